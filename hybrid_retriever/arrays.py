@@ -1,0 +1,59 @@
+"""Array helpers shared by the postings, the vectors and the filter columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+Array: TypeAlias = NDArray[Any]
+
+
+def hash_text(text: str) -> int:
+    return xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+
+
+def hash_texts(texts: Iterable[str]) -> Array:
+    return np.array([hash_text(text) for text in texts], np.uint64)
+
+
+def tiebreak(id_: str) -> int:
+    """Orders equal scores the same way whatever the order of writes, and on any back end."""
+    return hash_text(id_) >> 33
+
+
+class Growable:
+    """An array that appends in amortised constant time. `values` is the filled part."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = self._buffer = values
+
+    def extend(self, more: Array) -> None:
+        old, new = len(self.values), len(self.values) + len(more)
+        if new > len(self._buffer):
+            self._buffer = np.empty((new + new // 2, *more.shape[1:]), self._buffer.dtype)
+            if old:
+                self._buffer[:old] = self.values
+        self._buffer[old:new] = more
+        self.values = self._buffer[:new]
+
+
+def leaders(scores: Array, depth: int, above: float = -np.inf) -> Array:
+    """Positions of the `depth` highest scores over `above`, unordered, with all that tie."""
+    if len(scores) > 64 * depth:
+        # The depth-th best of a part is no higher than that of the whole, so it bounds the search.
+        bound = np.partition(scores[::8], -depth)[-depth]
+        rows = (scores >= bound if bound > above else scores > above).nonzero()[0]
+    else:
+        rows = (scores > above).nonzero()[0]
+    if len(rows) > depth:
+        kept = scores[rows]
+        rows = rows[kept >= np.partition(kept, -depth)[-depth]]
+    return rows
+
+
+def best_first(scores: Array, ties: Array, depth: int) -> Array:
+    return np.lexsort((ties, -scores))[:depth]

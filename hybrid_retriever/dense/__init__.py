@@ -1,0 +1,1 @@
+"""The embedding leg: models, vectors and what their similarities mean."""

@@ -1,0 +1,1 @@
+"""Fuses the answers of any retrievers, ours or not. The frameworks only supply the children."""

@@ -1,0 +1,8 @@
+"""Does it help on your corpus? With labels: `evaluate` and `tune`. Without: `check_up`."""
+
+from hybrid_retriever.evaluation.checkup import CheckUp, check_up
+from hybrid_retriever.evaluation.comparison import evaluate
+from hybrid_retriever.evaluation.report import Evaluation
+from hybrid_retriever.evaluation.tuning import Tuning, tune
+
+__all__ = ["CheckUp", "Evaluation", "Tuning", "check_up", "evaluate", "tune"]

@@ -1,0 +1,86 @@
+"""Runs each leg, plain RRF and the hybrid on labelled queries."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hybrid_retriever import checks
+from hybrid_retriever.errors import require
+from hybrid_retriever.evaluation.metrics import per_query
+from hybrid_retriever.evaluation.report import HYBRID, Evaluation, Outcome
+from hybrid_retriever.evaluation.sets import Labels, labels_from
+from hybrid_retriever.filters import Where
+from hybrid_retriever.fusion import RRF, EvidenceRRF
+from hybrid_retriever.index import HybridIndex
+from hybrid_retriever.lexical import identifiers
+from hybrid_retriever.progress import progress
+from hybrid_retriever.questions import content_words
+
+# The baselines ignore the index's own weights, fusion and stages.
+_BARE: dict[str, Any] = {"weights": [1, 1], "stages": ()}
+SYSTEMS: dict[str, dict[str, Any]] = {
+    "lexical": {**_BARE, "mode": "lexical", "fusion": EvidenceRRF()},
+    "dense": {**_BARE, "mode": "dense", "fusion": RRF(abstain=False)},
+    "plain RRF": {**_BARE, "fusion": RRF(abstain=False)},
+    HYBRID: {},
+}
+
+
+def evaluate(
+    index: HybridIndex,
+    queries: Any,
+    relevant: Any = None,
+    *,
+    k: int = 10,
+    where: Where | None = None,
+    systems: Mapping[str, Mapping[str, Any]] | None = None,
+    types: Mapping[str, str] | None = None,
+) -> Evaluation:
+    """Compare the lexical leg, the dense leg, plain RRF and the hybrid.
+
+    Labels are a BEIR folder or a CSV file, a dict of query -> relevant ids, or `queries` and
+    `relevant` under the same keys. `systems` adds rows: name -> options of `search`.
+    `types` names each query's type, by key, in place of the guess.
+    """
+    require("ir_measures", "eval")
+    labels = checked_labels(index, queries, relevant)
+    checks.check_count(k)
+    everything = {**SYSTEMS, **(systems or {})}
+    index.search(next(iter(labels.queries.values())), where=where)  # loading is not latency
+    outcomes = {}
+    with progress(len(everything) * len(labels.queries), "Evaluating", "query") as bar:
+        for name, options in everything.items():
+            run, seconds = {}, []
+            for key, query in labels.queries.items():
+                start = time.perf_counter()
+                run[key] = [hit.id for hit in index.search(query, k, where, **options)]
+                seconds.append(time.perf_counter() - start)
+                bar.update()
+            outcomes[name] = Outcome(
+                list(run.values()), per_query(labels, run, k), np.array(seconds)
+            )
+    kinds = [(types or {}).get(key) or query_type(text) for key, text in labels.queries.items()]
+    return Evaluation(labels, kinds, outcomes, k)
+
+
+def checked_labels(index: HybridIndex, queries: Any, relevant: Any) -> Labels:
+    labels = labels_from(queries, relevant)
+    named = list(dict.fromkeys(id_ for judged in labels.relevant.values() for id_ in judged))
+    if named and not index.get(named):
+        raise ValueError(
+            f"The index holds none of the labelled ids, such as {named[0]!r}. "
+            "Labels must use the ids that the documents were added with."
+        )
+    return labels
+
+
+def query_type(query: str) -> str:
+    if identifiers.asked(query):
+        return "identifier"
+    if query.rstrip().endswith(("?", "\uff1f")):
+        return "question"
+    return "keywords" if len(content_words(query)) <= 4 else "description"

@@ -1,0 +1,40 @@
+"""Metrics from ir-measures, which wraps trec_eval, and a paired test from SciPy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hybrid_retriever.arrays import Array
+from hybrid_retriever.errors import require
+from hybrid_retriever.evaluation.sets import Labels
+
+Run = Mapping[str, Sequence[str]]
+"""Query key -> document ids, best first."""
+
+
+def per_query(labels: Labels, run: Run, k: int = 10) -> dict[str, Array]:
+    """nDCG, recall and MRR at k, in the order of the queries. NaN where nothing is relevant."""
+    library = require("ir_measures", "eval")
+    measures = {library.nDCG @ k: "nDCG", library.R @ k: "recall", library.RR: "MRR"}
+    judged = {key: ids for key, ids in labels.relevant.items() if any(g > 0 for g in ids.values())}
+    # trec_eval sorts by score and breaks ties its own way, so it is given ranks.
+    scored = {key: {id_: -float(at) for at, id_ in enumerate(run[key][:k])} for key in judged}
+    place = {key: at for at, key in enumerate(labels.queries)}
+    blank = [0.0 if key in judged else np.nan for key in labels.queries]
+    values = {name: np.array(blank) for name in measures.values()}
+    if answered := {key: ids for key, ids in scored.items() if ids}:
+        for metric in library.pytrec_eval.iter_calc(list(measures), judged, answered):
+            values[measures[metric.measure]][place[metric.query_id]] = metric.value
+    return values
+
+
+def p_value(differences: Array) -> float:
+    """Two-sided paired t-test of the claim that the mean difference is zero."""
+    differences = differences[~np.isnan(differences)]
+    if len(differences) < 2 or not differences.any():
+        return 1.0
+    if np.ptp(differences) < 1e-12:  # no variance to test against: the sign test
+        return float(0.5 ** (len(differences) - 1))
+    return float(require("scipy.stats", "eval").ttest_1samp(differences, 0.0).pvalue)

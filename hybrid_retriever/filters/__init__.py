@@ -1,0 +1,6 @@
+"""One filter language, parsed once, then evaluated here or translated for a server."""
+
+from hybrid_retriever.filters.parse import Where, narrow, parse
+from hybrid_retriever.filters.tree import Filter
+
+__all__ = ["Filter", "Where", "narrow", "parse"]

@@ -1,0 +1,132 @@
+"""Metadata as columns, so that a filter becomes a mask over all rows at array speed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from hybrid_retriever.arrays import Array, Growable
+from hybrid_retriever.filters.tree import (
+    And,
+    Condition,
+    Exists,
+    Filter,
+    HasId,
+    Not,
+    OneOf,
+    Range,
+    scalar,
+)
+
+
+class Column:
+    """The rows that have one key, each with the number of its value among the distinct ones."""
+
+    def __init__(self, values: list[Any], entries: Array) -> None:
+        self.values = values
+        self.entries = Growable(entries)
+        self._known: dict[Hashable, int] | None = None
+        self._measures: dict[str, Array] = {}
+        self._lock = threading.Lock()
+
+    def _codes(self) -> dict[Hashable, int]:
+        if self._known is None:
+            self._known = {_identity(value): code for code, value in enumerate(self.values)}
+        return self._known
+
+    def extend(self, rows: list[int], values: list[Any]) -> None:
+        known, codes = self._codes(), []
+        for value in values:
+            codes.append(known.setdefault(_identity(value), len(self.values)))
+            if codes[-1] == len(self.values):
+                self.values.append(value)
+        self.entries.extend(np.array([rows, codes], np.int32).T)
+
+    def passing(self, condition: Condition) -> Array:
+        """Which of the distinct values pass."""
+        if isinstance(condition, Exists):
+            return np.ones(len(self.values), bool)
+        if isinstance(condition, OneOf):
+            known, passing = self._codes(), np.zeros(len(self.values), bool)
+            passing[[known[key] for _, v in condition.values if (key := _identity(v)) in known]] = (
+                True
+            )
+            return passing
+        if isinstance(condition, Range) and all(
+            map(_fits_a_float, (condition.low, condition.high))
+        ):
+            return np.asarray(condition.covers(self._measured(condition)))
+        return np.fromiter(map(condition.test, self.values), bool, len(self.values))
+
+    def _measured(self, condition: Range) -> Array:
+        with self._lock:
+            done = self._measures.get(condition.scale, np.zeros(0))
+            if new := [condition.measure(value) for value in self.values[len(done) :]]:
+                capped = [np.nan if at is None else _as_float(at) for at in new]
+                done = self._measures[condition.scale] = np.concatenate([done, capped])
+            return done
+
+    def compacted(self, alive: Array) -> Column:
+        rows, codes = self.entries.values[alive[self.entries.values[:, 0]]].T
+        used, codes = np.unique(codes, return_inverse=True)
+        entries = np.array([(alive.cumsum() - 1)[rows], codes], np.int32).T
+        return Column([self.values[code] for code in used.tolist()], entries)
+
+
+def _as_float(number: float) -> float:
+    return float(number if isinstance(number, float) else max(-1e308, min(number, 1e308)))
+
+
+def _fits_a_float(bound: float) -> bool:
+    return abs(bound) < 2**53 or abs(bound) == np.inf
+
+
+def _identity(value: Any) -> Hashable:
+    """Equal for values that no filter can tell apart."""
+    found = scalar(value)
+    if found and found[0] != "bool":
+        return found[1]  # type: ignore[no-any-return]
+    return (repr(found or value),)
+
+
+class Columns:
+    def __init__(self, columns: dict[str, Column] | None = None) -> None:
+        self.columns = columns or {}
+
+    def extend(self, first_row: int, documents: Iterable[Mapping[str, Any]]) -> None:
+        by_key: dict[str, tuple[list[int], list[Any]]] = {}
+        for row, fields in enumerate(documents, first_row):
+            for key, value in fields.items():
+                rows, values = by_key.setdefault(key, ([], []))
+                rows.append(row)
+                values.append(value)
+        for key, (rows, values) in by_key.items():
+            if key not in self.columns:
+                self.columns[key] = Column([], np.zeros((0, 2), np.int32))
+            self.columns[key].extend(rows, values)
+
+    def mask(self, where: Filter, size: int, row_of: Mapping[str, int]) -> Array:
+        if isinstance(where, Not):
+            return ~self.mask(where.part, size, row_of)
+        mask = np.full(size, isinstance(where, And))
+        if isinstance(where, HasId):
+            mask[[row_of[id_] for id_ in where.ids if id_ in row_of]] = True
+        elif isinstance(where, Condition):
+            if column := self.columns.get(where.key):
+                rows, codes = column.entries.values.T
+                passing = column.passing(where).take(codes)
+                if len(rows) == size:
+                    return np.asarray(passing)
+                mask[rows] = passing
+        else:
+            combine = np.logical_and if isinstance(where, And) else np.logical_or
+            for part in where.parts:
+                combine(mask, self.mask(part, size, row_of), out=mask)
+        return mask
+
+    def compacted(self, alive: Array) -> Columns:
+        columns = {key: column.compacted(alive) for key, column in self.columns.items()}
+        return Columns({key: column for key, column in columns.items() if column.values})

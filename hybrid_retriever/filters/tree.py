@@ -1,0 +1,158 @@
+"""A parsed filter, and what it means for one document."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import time
+from decimal import Decimal
+from typing import Any, Literal, TypeAlias
+from uuid import UUID
+
+import numpy as np
+
+from hybrid_retriever.filters.dates import moment
+
+Scalar: TypeAlias = tuple[Literal["text", "bool", "number"], Any]
+
+
+def scalar(value: object) -> Scalar | None:
+    """A value as equality sees it: 1 equals 1.0, but neither True nor "1"."""
+    if isinstance(value, np.bool_ | np.integer | np.floating):
+        value = value.item()
+    elif isinstance(value, UUID | time):
+        value = str(value)
+    elif isinstance(value, Decimal) and value.is_finite():
+        value = float(value)
+    if isinstance(value, str):
+        return "text", str.__str__(value)
+    if isinstance(value, bool):
+        return "bool", value
+    if isinstance(value, int) or (isinstance(value, float) and not math.isnan(value)):
+        return "number", value
+    return None
+
+
+def number(value: object) -> float | None:
+    found = scalar(value)
+    return found[1] if found and found[0] == "number" else None
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of one key's value. It fails where the key is missing."""
+
+    key: str
+
+    def test(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    def matches(self, fields: Mapping[str, Any]) -> bool:
+        return self.key in fields and self.test(fields[self.key])
+
+
+@dataclass(frozen=True)
+class Exists(Condition):
+    def test(self, value: Any) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class OneOf(Condition):
+    values: frozenset[Scalar]
+
+    def test(self, value: Any) -> bool:
+        return scalar(value) in self.values
+
+
+@dataclass(frozen=True)
+class Range(Condition):
+    scale: Literal["number", "time"]
+    low: float = -math.inf
+    high: float = math.inf
+    low_open: bool = False
+    high_open: bool = False
+
+    def measure(self, value: Any) -> float | None:
+        return moment(value) if self.scale == "time" else number(value)
+
+    def covers(self, at: Any) -> Any:
+        """For one position on the scale, or an array of them."""
+        above = at > self.low if self.low_open else at >= self.low
+        return above & (at < self.high if self.high_open else at <= self.high)
+
+    def test(self, value: Any) -> bool:
+        at = self.measure(value)
+        return at is not None and bool(self.covers(at))
+
+
+def element(value: object) -> str | None:
+    """A list's item as `$contains` sees it. As in Chroma, 1 is not 1.0 here."""
+    found = scalar(value)
+    return repr(found[1]) if found else None
+
+
+@dataclass(frozen=True)
+class Contains(Condition):
+    item: str | bool | float
+    spelling: str
+
+    def test(self, value: Any) -> bool:
+        return isinstance(value, list | tuple) and self.spelling in map(element, value)
+
+
+@dataclass(frozen=True)
+class Satisfies(Condition):
+    """A test that no server can run, such as LlamaIndex's substring operators."""
+
+    predicate: Callable[[Any, Any], bool]
+    operand: Scalar | None = None
+
+    def test(self, value: Any) -> bool:
+        return self.predicate(value, self.operand and self.operand[1])
+
+
+@dataclass(frozen=True)
+class HasId:
+    ids: frozenset[str]
+
+    def matches(self, fields: Mapping[str, Any]) -> bool:
+        return fields[ID] in self.ids
+
+
+@dataclass(frozen=True)
+class And:
+    parts: tuple[Filter, ...]
+
+    def matches(self, fields: Mapping[str, Any]) -> bool:
+        return all(part.matches(fields) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Or:
+    parts: tuple[Filter, ...]
+
+    def matches(self, fields: Mapping[str, Any]) -> bool:
+        return any(part.matches(fields) for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Not:
+    part: Filter
+
+    def matches(self, fields: Mapping[str, Any]) -> bool:
+        return not self.part.matches(fields)
+
+
+Filter: TypeAlias = Condition | HasId | And | Or | Not
+# The key under which a filter sees a document's id. Metadata cannot use the prefix.
+ID = "hybrid:id"
+
+
+def conjuncts(where: Filter) -> Iterator[Filter]:
+    if isinstance(where, And):
+        for part in where.parts:
+            yield from conjuncts(part)
+    else:
+        yield where

@@ -1,0 +1,42 @@
+"""Who may vote: a hit needs signal, a leg needs a hit, and the legs together need evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybrid_retriever.arrays import Array
+from hybrid_retriever.results import Ranking
+
+# The evidence of a leg that cannot judge the query. It leaves the other under half of the case.
+NEUTRAL_EVIDENCE = 0.6
+# Under this trust a leg only adds noise to one that has found the query's words.
+_LEAST_TRUST = 0.15
+
+
+def signal_count(ranking: Ranking, scores: Array | None) -> int:
+    """How many hits, from the top, lie above the leg's floor."""
+    if scores is None or ranking.floor is None:
+        return len(ranking)
+    above = (scores > ranking.floor).nonzero()[0]
+    return int(above[-1]) + 1 if len(above) else 0
+
+
+def silence(ranking: Ranking, scores: Array | None, peers: Sequence[Ranking]) -> str | None:
+    """Why this leg casts no vote, or None. `peers` are the legs that were asked the same query."""
+    if not signal_count(ranking, scores):
+        return ranking.reason or ("no hit has any signal" if len(ranking) else "it found nothing")
+    evidence = [peer.evidence for peer in peers]
+    if len(peers) > 1 and None not in evidence and sum(e or 0.0 for e in evidence) < 1:
+        return ranking.reason or "its best hit is too weak"
+    others = [peer for peer in peers if peer is not ranking]
+    if ranking.trust < _LEAST_TRUST and any(
+        len(peer) and (peer.evidence or 0) >= 0.5 for peer in others
+    ):
+        return "the model cannot tell this corpus's documents apart"
+    unproven = ranking.evidence is None and not ranking.exact and ranking.background is None
+    if unproven and scores is not None and len(scores) > 1 and not np.ptp(scores):
+        differ = any(p.scores is not None and len(p) and np.ptp(p.scores) for p in others)
+        return "it gives every hit the same score" if differ else None
+    return None

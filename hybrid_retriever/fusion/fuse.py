@@ -1,0 +1,170 @@
+"""Counts the legs' votes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from hybrid_retriever.arrays import Array
+from hybrid_retriever.checks import check_count, check_list, check_number, check_same_length
+from hybrid_retriever.fusion.abstention import signal_count, silence
+from hybrid_retriever.fusion.evidence import EvidenceRRF
+from hybrid_retriever.results import Hit, Ranking, Result, Vote
+
+Weights = Mapping[str, float] | Sequence[float]
+_LEAST_SCORE = 1e-9
+
+
+@runtime_checkable
+class Fusion(Protocol):
+    @property
+    def abstain(self) -> bool: ...
+    @property
+    def exact_first(self) -> bool: ...
+
+    def votes(self, ranking: Ranking, scores: Array | None) -> Array:
+        """One positive vote for each hit of the ranking."""
+
+    def score(self, total: float, weight: float) -> float:
+        """A hit's summed vote on a scale from 0 to 1; `weight` is that of the legs that voted."""
+
+
+def fuse(
+    rankings: Sequence[Ranking],
+    fusion: Fusion | None = None,
+    *,
+    weights: Weights | None = None,
+    k: int | None = None,
+    abstain: bool = True,
+) -> Result:
+    """Fuse any rankings. The hits carry ids, scores and votes, and no text."""
+    rankings = check_list(rankings, "rankings")
+    for ranking in rankings:
+        _check(ranking)
+    names = [ranking.name for ranking in rankings]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Each ranking needs a name of its own; {repeated[0]!r} is repeated.")
+    tally = Tally(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
+    hits = islice(tally.hits(), None if k is None else check_count(k))
+    return Result("", tuple(hits), tally.abstained, tuple(tally.notes))
+
+
+def check_fusion(fusion: object) -> Fusion:
+    if fusion is None:
+        return EvidenceRRF()
+    if isinstance(fusion, type) or not isinstance(fusion, Fusion):
+        raise TypeError(f"fusion must be EvidenceRRF() or RRF(), not {fusion!r}.")
+    return fusion
+
+
+def check_weights(weights: Weights | None, names: Sequence[str]) -> list[float]:
+    """One weight for each name, scaled so that the largest is 1."""
+    if weights is None:
+        return [1.0] * len(names)
+    if isinstance(weights, Mapping):
+        if unknown := [name for name in weights if name not in names]:
+            raise ValueError(f"weights names {unknown[0]!r}; the legs are {', '.join(names)}.")
+        weights = [weights.get(name, 1.0) for name in names]
+    listed = check_same_length(len(names), "weights", check_list(weights, "weights"), "leg")
+    values = [check_number(weight, "A weight") for weight in listed]
+    if not any(values):
+        raise ValueError("At least one weight must be above zero.")
+    return [value / max(values) for value in values]
+
+
+def _check(ranking: Ranking) -> None:
+    if not isinstance(ranking, Ranking):
+        raise TypeError(f"Expected a Ranking(name, ids, scores), not {type(ranking).__name__}.")
+    if len(set(ranking.ids)) < len(ranking):
+        raise ValueError(f"Ranking {ranking.name!r} lists an id twice.")
+    if ranking.scores is not None:
+        scores = np.asarray(ranking.scores, float)
+        if not np.isfinite(scores).all():
+            raise ValueError(f"Ranking {ranking.name!r} has a score that is NaN or infinite.")
+        if not ranking.exact and (np.diff(scores) > 0).any():
+            raise ValueError(
+                f"Ranking {ranking.name!r} must be best first, and higher scores must be better. "
+                "Sort it, and turn distances into similarities."
+            )
+
+
+class _Ballot(NamedTuple):
+    name: str
+    places: dict[str, int]
+    scores: Array | None
+    votes: list[float]
+
+
+class Tally:
+    """The count of one query's votes. Hits are made on demand, since few are ever read."""
+
+    def __init__(
+        self, rankings: Sequence[Ranking], fusion: Fusion, weights: Sequence[float], abstain: bool
+    ) -> None:
+        self.abstained: dict[str, str] = {}
+        self.notes: list[str] = []
+        self._fusion = fusion
+        self._ballots: list[_Ballot] = []
+        self._totals: dict[str, float] = {}
+        self._exact: dict[str, float] = {}
+        self._weight = 0.0
+        asked = [ranking for ranking, weight in zip(rankings, weights, strict=True) if weight]
+        for ranking, weight in zip(rankings, weights, strict=True):
+            scores = None if ranking.scores is None else np.asarray(ranking.scores, np.float64)
+            count = len(ranking)
+            reason = None if count else ranking.reason or "it found nothing"
+            if not weight:
+                reason = "its weight is zero"
+            elif abstain and fusion.abstain:
+                peers = [peer for peer in asked if peer.variant == ranking.variant]
+                reason = silence(ranking, scores, peers)
+                count = signal_count(ranking, scores)
+            if reason:
+                self.abstained[ranking.name] = reason
+            else:
+                self._count(ranking, scores, weight, count)
+
+    def _count(self, ranking: Ranking, scores: Array | None, weight: float, count: int) -> None:
+        if count < len(ranking):
+            self.notes.append(
+                f"{ranking.name}: its hits from rank {count + 1} on cast no vote, "
+                f"as they score {ranking.floor:.3g} or less"
+            )
+        votes = (weight * self._fusion.votes(ranking, scores)[:count]).tolist()
+        ids = ranking.ids[:count]
+        totals = self._totals
+        for id_, vote in zip(ids, votes, strict=True):
+            totals[id_] = totals.get(id_, 0.0) + vote
+        places = dict(zip(ids, range(count), strict=True))
+        self._ballots.append(_Ballot(ranking.name, places, scores, votes))
+        self._weight += weight
+        if self._fusion.exact_first and not ranking.variant:
+            for id_, rarity in ranking.exact.items():
+                self._exact[id_] = max(self._exact.get(id_, 0.0), round(rarity, 6))
+
+    def hits(self) -> Iterator[Hit]:
+        totals, exact = self._totals, self._exact
+        # The sorts are stable, so equal totals keep the order of the legs.
+        order = sorted(totals, key=totals.__getitem__, reverse=True)
+        if exact:
+            best = self._fusion.score(totals[order[0]], self._weight)
+            order.sort(key=lambda id_: -exact.get(id_, 0.0))
+        ceiling = 1.0
+        for id_ in order:
+            score = self._fusion.score(totals[id_], self._weight)
+            if id_ in exact:  # above every hit without the identifier, and above one half
+                score = 1 - (1 - score) * min(1 - best, 0.5)
+            ceiling = max(min(ceiling, score), _LEAST_SCORE)
+            yield Hit(id_, score=ceiling, votes=self._votes(id_), exact=exact.get(id_, 0.0))
+
+    def _votes(self, id_: str) -> dict[str, Vote]:
+        votes = {}
+        for name, places, scores, cast in self._ballots:
+            if (at := places.get(id_)) is not None:
+                score = None if scores is None else float(scores[at])
+                votes[name] = Vote(at + 1, score, cast[at] / (self._totals[id_] or 1.0))
+        return votes

@@ -1,0 +1,1 @@
+"""The keyword leg: text to terms, terms to BM25 scores."""

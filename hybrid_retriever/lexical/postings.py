@@ -1,0 +1,178 @@
+"""Postings as sorted arrays, in segments, so that a write costs what it changes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import chain, count
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_retriever.arrays import Array, hash_texts
+from hybrid_retriever.lexical.query import LEAD_TERMS, STOP
+
+# A posting is three 16-bit numbers: its row within the segment, its count, and its marks.
+SEGMENT_ROWS = 1 << 16
+# The top mark says that the term is among the text's first. The other fifteen are a Bloom filter
+# of the terms that follow it, which finds adjacent words without storing positions.
+LEAD_MARK = 1 << 15
+_FOLLOWER_MARKS = 15
+_LAST_HASH = np.array([np.iinfo(np.uint64).max], np.uint64)
+
+
+def follower_marks(hashes: Array) -> Array:
+    return np.asarray(1 << (hashes % _FOLLOWER_MARKS), np.uint16)
+
+
+class Segment(NamedTuple):
+    first_row: int
+    rows: int
+    terms: Array
+    """Sorted 64-bit hashes, ended by the largest, so that a search always lands on an entry."""
+    offsets: Array
+    postings: Array
+
+    @classmethod
+    def of(cls, first_row: int, rows: int, hashes: Array, postings: Array) -> Segment:
+        """From postings whose rows ascend within each term."""
+        order = np.argsort(hashes, kind="stable")
+        hashes = hashes[order]
+        starts = _run_starts(hashes)
+        offsets = np.concatenate([starts, [len(hashes)] * 2]).astype(np.uint32)
+        terms = np.concatenate([hashes[starts], _LAST_HASH])
+        return cls(first_row, rows, terms, offsets, postings.take(order, axis=1))
+
+    def hashes(self) -> Array:
+        return np.repeat(self.terms, np.diff(self.offsets))
+
+    def spans(self, hashes: Array) -> tuple[Array, Array]:
+        at = self.terms.searchsorted(hashes)
+        return self.offsets[at], self.offsets[at + (self.terms[at] == hashes)]
+
+
+class Gathered(NamedTuple):
+    """The postings of some terms, ordered by segment, then term, then row."""
+
+    rows: Array
+    counts: Array
+    marks: Array
+    sizes: Array
+    """How many postings each term has in each segment."""
+
+
+class Postings:
+    def __init__(self, segments: Sequence[Segment] = ()) -> None:
+        self.segments = list(segments)
+
+    @property
+    def rows(self) -> int:
+        return self.segments[-1].first_row + self.segments[-1].rows if self.segments else 0
+
+    def add(self, documents: Sequence[Sequence[str]]) -> Array:
+        """Append documents, given as terms, and return their lengths."""
+        lengths = [np.zeros(0, np.int64)]
+        for start in range(0, len(documents), 4096):
+            segment, added = _index(documents[start : start + 4096], self.rows)
+            self._append(segment)
+            lengths.append(added)
+        return np.concatenate(lengths)
+
+    def _append(self, segment: Segment) -> None:
+        # Sizes fall off geometrically: few segments to search, and each row is merged rarely.
+        while self.segments and self.segments[-1].rows <= min(
+            4 * segment.rows, SEGMENT_ROWS - segment.rows
+        ):
+            segment = _merge(self.segments.pop(), segment)
+        self.segments.append(segment)
+
+    def gather(self, hashes: Array, mask: Array | None) -> Gathered:
+        """The postings of these terms in the rows that `mask` lets through."""
+        parts = []
+        for segment in self.segments:
+            starts, ends = segment.spans(hashes)
+            postings = segment.postings
+            parts += [postings[:, a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+        sizes = np.array([part.shape[1] for part in parts], np.intp)
+        found = np.concatenate(parts, axis=1) if parts else np.zeros((3, 0), np.uint16)
+        rows = found[0].astype(np.intp)
+        if len(self.segments) > 1:
+            firsts = np.repeat([segment.first_row for segment in self.segments], len(hashes))
+            rows += firsts.repeat(sizes)
+        if mask is not None:
+            kept = mask[rows].nonzero()[0]
+            rows, found = rows[kept], found.take(kept, axis=1)
+            sizes = np.diff(kept.searchsorted(sizes.cumsum()), prepend=0)
+        return Gathered(rows, found[1], found[2], sizes.reshape(len(self.segments), len(hashes)))
+
+    def holds(self, hashes: Array) -> Array:
+        """Which of these terms any row, live or not, holds."""
+        known = np.zeros(len(hashes), bool)
+        for segment in self.segments:
+            known |= segment.terms[segment.terms.searchsorted(hashes)] == hashes
+        return known
+
+    def compacted(self, alive: Array) -> Postings:
+        """The same postings without the dead rows, renumbered."""
+        compact = Postings()
+        for segment in self.segments:
+            living = alive[segment.first_row : segment.first_row + segment.rows]
+            kept = living[segment.postings[0]]
+            postings = segment.postings[:, kept]
+            postings[0] = (living.cumsum() - 1)[postings[0]]
+            if rows := int(living.sum()):
+                compact._append(Segment.of(compact.rows, rows, segment.hashes()[kept], postings))
+        return compact
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = {"segment_rows": np.array([segment.rows for segment in self.segments], np.int64)}
+        for number, segment in enumerate(self.segments):
+            for name in ("terms", "offsets", "postings"):
+                arrays[f"{name}_{number}"] = getattr(segment, name)
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Postings:
+        loaded = cls()
+        for number, rows in enumerate(arrays["segment_rows"].tolist()):
+            parts = (arrays[f"{name}_{number}"] for name in ("terms", "offsets", "postings"))
+            loaded.segments.append(Segment(loaded.rows, rows, *parts))
+        return loaded
+
+
+def _run_starts(ordered: Array) -> Array:
+    return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
+
+
+def _merge(older: Segment, newer: Segment) -> Segment:
+    postings = np.concatenate([older.postings, newer.postings], axis=1)
+    postings[0, older.postings.shape[1] :] += older.rows
+    hashes = np.concatenate([older.hashes(), newer.hashes()])
+    return Segment.of(older.first_row, older.rows + newer.rows, hashes, postings)
+
+
+def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment, Array]:
+    numbering: defaultdict[str, int] = defaultdict(count().__next__)
+    terms = np.fromiter(map(numbering.__getitem__, chain.from_iterable(documents)), np.int64)
+    hashes = hash_texts(numbering)
+    is_stop = np.array([term[:1] == STOP for term in numbering], bool)[terms]
+    rows = np.repeat(np.arange(len(documents)), [len(document) for document in documents])
+
+    marks = np.zeros(len(terms), np.uint16)
+    content = np.flatnonzero(~is_stop)
+    # A word is followed by the next word that is not a stop word; a stop word by its neighbour.
+    stop_pairs = np.flatnonzero(is_stop[:-1] & is_stop[1:])
+    for before, after in ((content[:-1], content[1:]), (stop_pairs, stop_pairs + 1)):
+        marks[before] = follower_marks(hashes)[terms[after]] * (rows[before] == rows[after])
+    lengths = np.bincount(rows[content], minlength=len(documents))
+    position = np.arange(len(content)) - (lengths.cumsum() - lengths)[rows[content]]
+    marks[content[position < LEAD_TERMS]] |= LEAD_MARK
+
+    keys = terms * SEGMENT_ROWS + rows
+    order = np.argsort(keys)
+    starts = _run_starts(keys[order])
+    first = order[starts]
+    counts = np.minimum(np.diff(starts, append=len(keys)), np.iinfo(np.uint16).max)
+    merged = np.bitwise_or.reduceat(marks[order], starts) if len(keys) else marks
+    postings = np.array([rows[first], counts, merged], np.uint16)
+    return Segment.of(first_row, len(documents), hashes[terms[first]], postings), lengths

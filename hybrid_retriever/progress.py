@@ -1,0 +1,14 @@
+"""A progress bar for long work."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+
+def progress(total: int, what: str, unit: str = "doc") -> Any:
+    """Shown after a second, in a terminal or a notebook; never in a log file."""
+    from tqdm import tqdm
+
+    hidden = False if "ipykernel" in sys.modules else None
+    return tqdm(total=total, desc=what, unit=unit, delay=1, leave=False, disable=hidden)

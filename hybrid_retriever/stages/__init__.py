@@ -1,0 +1,20 @@
+"""Optional steps before the legs (expansion, validity) and after fusion (the rest)."""
+
+from hybrid_retriever.stages.base import Corpus, Stage, Variant
+from hybrid_retriever.stages.expansion import Expand
+from hybrid_retriever.stages.freshness import AsOf, Boost, Latest, Recency
+from hybrid_retriever.stages.mmr import MMR
+from hybrid_retriever.stages.rerank import Rerank
+
+__all__ = [
+    "MMR",
+    "AsOf",
+    "Boost",
+    "Corpus",
+    "Expand",
+    "Latest",
+    "Recency",
+    "Rerank",
+    "Stage",
+    "Variant",
+]

@@ -1,0 +1,156 @@
+"""Currency and authority, from metadata."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
+from typing import Any
+
+from hybrid_retriever.checks import check_number
+from hybrid_retriever.filters import dates, parse
+from hybrid_retriever.filters.tree import Scalar, number, scalar
+from hybrid_retriever.results import Hit
+from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered
+
+_CANDIDATES = 40
+_VERSION = re.compile(r"[^\d]*(\d+(?:\.\d+)*)([-.]?[a-z][\w.]*)?", re.IGNORECASE)
+
+
+def _moment(value: object, what: str) -> int:
+    if (at := dates.moment(value)) is None:
+        raise ValueError(f"{what} must be a date or ISO text such as '2024-06-30', not {value!r}.")
+    return at
+
+
+class AsOf(Stage):
+    """Only documents valid on a date (by default, now). Both ends count; either may be missing."""
+
+    def __init__(
+        self, when: date | str | None = None, start: str = "valid_from", end: str = "valid_to"
+    ) -> None:
+        if when is not None:
+            _moment(when, "AsOf's date")
+        self._when, self._start, self._end = when, start, end
+
+    @property
+    def where(self) -> Any:  # type: ignore[override]
+        when = self._when or datetime.now(UTC).replace(second=59, microsecond=0)
+        # An end given as a date lasts through that day, so the end is compared by day.
+        day = date.fromordinal(719_163 + _moment(when, "The date") // dates.DAY)
+        return parse({"$not": {"$or": [{self._start: {"$gt": when}}, {self._end: {"$lt": day}}]}})
+
+    def describe(self) -> str:
+        return f"AsOf: only documents valid on {self._when or 'this day'} were searched"
+
+
+class Latest(Stage):
+    """Only the newest version of each document. Where an older one matched better, the best chunk
+    of the newest takes its place. Versions are numbers, dates, or text such as "v2.10".
+    """
+
+    def __init__(self, key: str = "source", version: str = "version") -> None:
+        self.key, self.version = key, version
+
+    def candidates(self, k: int) -> int:
+        return max(_CANDIDATES, 2 * k)
+
+    def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
+        families = {family for hit in hits if (family := self._family(hit.metadata))}
+        if not families:
+            return hits
+        newest: dict[Scalar, Any] = {}
+        for document in corpus.documents({self.key: {"$in": [name for _, name in families]}}):
+            if family := self._family(document.metadata):
+                version = document.metadata[self.version]
+                newest[family] = max(newest.get(family, version), version, key=self._order)
+        kept: dict[str, Hit] = {}
+        seen: set[Scalar] = set()
+        for hit in hits:
+            family = self._family(hit.metadata)
+            version = hit.metadata.get(self.version)
+            if family is None or self._order(version) >= self._order(newest.get(family, version)):
+                kept.setdefault(hit.id, hit)
+            elif family not in seen:
+                where = {self.key: family[1], self.version: newest[family]}
+                for successor in corpus.search(query, 1, where, abstain=False):
+                    note = f"Latest: version {newest[family]} replaces {hit.id} ({version})"
+                    kept.setdefault(successor.id, noted(successor, note, hit.score))
+            if family:
+                seen.add(family)
+        return list(kept.values())
+
+    def _family(self, metadata: Mapping[str, Any]) -> Scalar | None:
+        return None if metadata.get(self.version) is None else scalar(metadata.get(self.key))
+
+    def _order(self, version: Any) -> tuple[tuple[float, ...], bool, str]:
+        if (at := dates.moment(version)) is not None:
+            return (at,), True, ""
+        if (value := number(version)) is not None:
+            return (value,), True, ""
+        if not (match := _VERSION.fullmatch(str(version))):
+            raise ValueError(
+                f"Latest cannot order the {self.version!r} {version!r}. Use numbers, ISO dates, "
+                "or text such as 'v2.10'."
+            )
+        parts = re.sub(r"(\.0+)+$", "", match[1]).split(".")
+        return tuple(map(int, parts)), not match[2], match[2] or ""  # 2.0-rc1 comes before 2.0
+
+
+class _Weighting(Stage):
+    """Multiplies each hit's odds, score / (1 - score), which are proportional to its votes."""
+
+    field: str
+
+    def factor(self, value: Any) -> float:
+        raise NotImplementedError
+
+    def candidates(self, k: int) -> int:
+        return max(_CANDIDATES, 2 * k)
+
+    def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
+        return reordered(map(self._weighted, hits))
+
+    def _weighted(self, hit: Hit) -> Hit:
+        value = hit.metadata.get(self.field)
+        if value is None or (factor := self.factor(value)) == 1:
+            return hit
+        score = min(hit.score, 0.99)
+        note = f"{type(self).__name__}: x{factor:.3g} for {self.field} = {value}"
+        return noted(hit, note, score * factor / (score * factor + 1 - score))
+
+
+class Recency(_Weighting):
+    """Halves a hit's weight for each `half_life_days` of age. The field is a date, ISO text or
+    Unix seconds; a document without it is left alone.
+    """
+
+    def __init__(
+        self, field: str = "date", half_life_days: float = 365, now: date | str | None = None
+    ) -> None:
+        self.field = field
+        self._half_life = check_number(half_life_days, "half_life_days", low=1e-6) * dates.DAY
+        self._now = None if now is None else _moment(now, "now")
+
+    def factor(self, value: Any) -> float:
+        seconds = number(value)
+        at = _moment(value, f"The {self.field!r} field") if seconds is None else seconds * 1e6
+        now = _moment(datetime.now(UTC), "now") if self._now is None else self._now
+        return float(0.5 ** (max(now - at, 0) / self._half_life))
+
+
+class Boost(_Weighting):
+    """Multiplies a hit's weight by `factors[value]`, or with no table by the field's own number."""
+
+    def __init__(self, field: str, factors: Mapping[Any, float] | None = None) -> None:
+        self.field = field
+        self._factors = factors and {
+            scalar(value): check_number(factor, "A factor") for value, factor in factors.items()
+        }
+
+    def factor(self, value: Any) -> float:
+        if self._factors is None:
+            return check_number(value, f"The {self.field!r} field, used as a factor,")
+        values = value if isinstance(value, list | tuple) else [value]
+        listed = [self._factors[found] for v in values if (found := scalar(v)) in self._factors]
+        return max(listed, default=1.0)

@@ -1,0 +1,46 @@
+"""Maximal Marginal Relevance (Carbonell and Goldstein 1998), on the stored vectors.
+
+The next hit is the one with the highest (1 - diversity) * relevance - diversity * redundancy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from hybrid_retriever.checks import check_count, check_number
+from hybrid_retriever.results import Hit
+from hybrid_retriever.stages.base import Corpus, Stage, noted
+
+
+class MMR(Stage):
+    """Keeps near-duplicates from filling the top k. Holders of an identifier stay first."""
+
+    def __init__(self, diversity: float = 0.5, candidates: int = 40) -> None:
+        self.diversity = check_number(diversity, "diversity", high=1)
+        self._candidates = check_count(candidates, "candidates")
+
+    def candidates(self, k: int) -> int:
+        return max(self._candidates, 2 * k)
+
+    def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
+        if len(hits) < 3:
+            return hits
+        vectors = corpus.vectors(hits)
+        similarity = np.einsum("ik,jk->ij", vectors, vectors)
+        # Models differ in how alike unrelated texts look, so the least alike pair counts as zero.
+        # Squaring spares hits that only share a subject.
+        least = min(float(similarity.min()), 0.8)
+        overlap = ((similarity - least) / (1 - least)) ** 2
+        relevance = np.array([hit.score for hit in hits]) / hits[0].score
+        merit = (1 - self.diversity) * relevance + 1e6 * np.array([hit.exact for hit in hits])
+        redundancy = np.zeros(len(hits))
+        chosen: list[Hit] = []
+        for place in range(len(hits)):
+            at = int(np.argmax(merit - self.diversity * redundancy))
+            note = f"MMR: rank {at + 1} to {place + 1}, redundancy {redundancy[at]:.2f}"
+            chosen.append(noted(hits[at], note))
+            merit[at] = -np.inf
+            redundancy = np.maximum(redundancy, overlap[at])
+        return chosen

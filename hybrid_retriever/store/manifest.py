@@ -1,0 +1,90 @@
+"""What cannot be rebuilt from the documents. It lives in the collection's own metadata."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from hybrid_retriever.dense.identity import ModelIdentity
+from hybrid_retriever.errors import MismatchError
+from hybrid_retriever.lexical.analyzer import Analyzer, AnyAnalyzer, CustomAnalyzer
+from hybrid_retriever.lexical.languages import language_code
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    format: int = FORMAT
+    model: ModelIdentity | None = None
+    analyzer: str = ""
+    """The name of the user's own analyzer; empty for the built-in one."""
+    analyzer_stamp: str = ""
+    language: str = "en"
+    language_given: bool = False
+    language_age: int = 0
+    """How many writes the corpus had seen when its language was last detected."""
+    tuned: dict[str, Any] = field(default_factory=dict)
+    shadowed: bool = False
+    """Whether every row came from us, and so has the numeric twins of its dates."""
+
+    def inheriting(self, source: Manifest, empty: bool) -> Manifest:
+        """With the settings of the index whose documents are being copied in."""
+        manifest = replace(self, tuned=self.tuned or source.tuned)
+        if not empty or self.language_given:
+            return manifest
+        kept = ("language", "language_given", "language_age")
+        return replace(manifest, **{name: getattr(source, name) for name in kept})
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> Manifest:
+        stored = json.loads(text)
+        if stored["format"] > FORMAT:
+            raise MismatchError(
+                f"This index has format {stored['format']}, newer than the format {FORMAT} that "
+                "this release reads. Upgrade hybrid-retriever."
+            )
+        return cls(**{**stored, "model": stored["model"] and ModelIdentity(**stored["model"])})
+
+
+class Analysis:
+    """The user's `analyzer=` and `language=`, reconciled with what an index was built with."""
+
+    def __init__(self, analyzer: Any = None, language: str | None = None) -> None:
+        if analyzer is not None and language is not None:
+            raise ValueError("language= applies to the built-in analyzer; give only one of them.")
+        self._custom = None if analyzer is None else CustomAnalyzer(analyzer)
+        self._language = None if language is None else language_code(language)
+
+    def apply(self, manifest: Manifest | None) -> Manifest:
+        """The stored manifest, or a new one, with the user's choices in it."""
+        if manifest is None and self._custom:
+            return Manifest(analyzer=self._custom.name, analyzer_stamp=self._custom.stamp)
+        manifest = manifest or Manifest()
+        self._check(manifest)
+        if self._language:
+            return replace(manifest, language=self._language, language_given=True)
+        return manifest
+
+    def analyzer(self, manifest: Manifest) -> AnyAnalyzer:
+        self._check(manifest)
+        return self._custom or Analyzer(manifest.language)
+
+    def _check(self, manifest: Manifest) -> None:
+        if manifest.analyzer_stamp != (self._custom.stamp if self._custom else ""):
+            built = (
+                f"the analyzer {manifest.analyzer}"
+                if manifest.analyzer
+                else "the built-in analyzer"
+            )
+            given = (
+                f"{self._custom.name} gives different terms" if self._custom else "none was given"
+            )
+            raise MismatchError(
+                f"This index was built with {built}, and {given}. Open it with the same analyzer=, "
+                "or build a new index."
+            )

@@ -1,0 +1,115 @@
+"""A `Document` as a Chroma row, and back.
+
+Plain values stay plain. Whatever Chroma would refuse or alter is stored as the nearest plain
+value, with the exact one under a reserved key.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from datetime import date, time
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from hybrid_retriever import checks
+from hybrid_retriever.documents import PARENT_KEYS, Document, Node
+from hybrid_retriever.filters.chroma import HIDDEN, TIME, is_chroma_key
+from hybrid_retriever.filters.dates import moment
+from hybrid_retriever.store import values
+
+RESERVED = "hybrid:"
+EXACT = RESERVED + "exact"
+NODE_CONTENT, NODE_TYPE = "_node_content", "_node_type"
+
+
+def plain(value: Any) -> Any:
+    """The nearest value that Chroma can hold, or None."""
+    if isinstance(value, np.datetime64 | UUID):
+        return str(value)
+    if isinstance(value, Decimal):
+        return float(value) if value.is_finite() else None
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, list | tuple):
+        items = [None if isinstance(item, list | tuple) else plain(item) for item in value]
+        return items if len(set(map(type, items))) == 1 and items[0] is not None else None
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**63 else None
+    return value if isinstance(value, str) else None
+
+
+def _survives(value: Any) -> bool:
+    """Whether Chroma gives the value back unchanged."""
+    if type(value) is list:
+        return plain(value) is not None and all(map(_survives, value))
+    if type(value) is float:  # its parser can change the last of 16 or 17 digits
+        return len(text := repr(value)) <= 16 and text.lstrip("-").replace(".", "").isdigit()
+    return type(value) in (str, bool, int) and plain(value) is not None
+
+
+def to_row(document: Document, times: bool = True) -> dict[str, Any]:
+    """The row's metadata. With `times`, each date also gets a number that a server can compare."""
+    if not isinstance(document.metadata, Mapping):
+        raise TypeError(f"Metadata must be a dict, not {type(document.metadata).__name__}.")
+    row: dict[str, Any] = {}
+    exact: dict[str, list[Any]] = {}
+    encoder = values.Encoder()
+    for key, value in document.metadata.items():
+        key = checks.check_text(key, f"The metadata key {key!r:.80}", checks.MAX_ID_CHARACTERS)
+        if key.startswith(RESERVED) or key in (NODE_CONTENT, NODE_TYPE):
+            raise ValueError(f"The metadata key {key!r} is reserved; rename it.")
+        encoded = encoder.encode(value, key)
+        taken = document.node is not None and key in PARENT_KEYS
+        stored = plain(value) if is_chroma_key(key) and not taken else None
+        if stored is not None:
+            row[key] = stored
+        if stored is None or not _survives(value):
+            exact[key] = [stored, encoded]
+        if stored is None and value is not None and is_chroma_key(key):
+            row[HIDDEN + key] = True
+        if times and (at := moment(value)) is not None:
+            row[TIME + key] = at
+    if exact:
+        row[EXACT] = json.dumps(exact, sort_keys=True)
+    if node := document.node:
+        content = checks.check_text(node.content, "The node", 4 * checks.MAX_DOCUMENT_CHARACTERS)
+        row |= {NODE_CONTENT: content, NODE_TYPE: node.type}
+        row |= dict.fromkeys(PARENT_KEYS, node.parent)
+    return row
+
+
+def from_row(id_: str, text: str, row: Mapping[str, Any] | None) -> Document:
+    if not row:
+        return Document(id_, text)
+    metadata = {key: value for key, value in row.items() if not key.startswith(RESERVED)}
+    node = None
+    if NODE_CONTENT in metadata:
+        parents = [metadata.pop(key, "None") for key in PARENT_KEYS]
+        node = Node(metadata.pop(NODE_CONTENT), metadata.pop(NODE_TYPE, "TextNode"), parents[0])
+        # LlamaIndex's store overwrites the user's keys of these names, and turns None into "".
+        for key, value in json.loads(node.content).get("metadata", {}).items():
+            if key in PARENT_KEYS or (value is None and metadata.get(key) == ""):
+                metadata[key] = value
+    if EXACT in row:
+        for key, (stored, encoded) in json.loads(row[EXACT]).items():
+            # If another tool has changed the plain value since, that one is the truth.
+            if (node and key in PARENT_KEYS) or _agree(row.get(key), stored):
+                metadata[key] = values.decode(encoded)
+    return Document(id_, text, dict(sorted(metadata.items())), node)
+
+
+def _agree(found: Any, stored: Any) -> bool:
+    if isinstance(found, list) and isinstance(stored, list):
+        return len(found) == len(stored) and all(map(_agree, found, stored))
+    if isinstance(found, float) and isinstance(stored, float):
+        return math.isclose(found, stored, rel_tol=1e-14, abs_tol=1e-320)
+    return bool(found == stored)

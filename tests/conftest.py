@@ -1,0 +1,85 @@
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import chromadb
+import pytest
+from chromadb.config import Settings
+from hypothesis import HealthCheck, settings
+
+from hybrid_retriever import HybridIndex
+from tests.samples import HELP, WordEmbedder, tenants
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+QUIET = Settings(anonymized_telemetry=False)
+
+
+@pytest.fixture(scope="session")
+def help_index():
+    """The real default model. Tests must not write to it."""
+    with HybridIndex() as index:
+        index.add(HELP.values(), HELP.keys())
+        yield index
+
+
+@pytest.fixture(scope="session")
+def tenant_index():
+    with HybridIndex() as index:
+        index.add(*tenants())
+        yield index
+
+
+@pytest.fixture
+def index():
+    with HybridIndex(embedder=WordEmbedder()) as index:
+        yield index
+
+
+@pytest.fixture
+def chroma(tmp_path):
+    client = chromadb.PersistentClient(tmp_path / "chroma", QUIET.model_copy())
+    yield client
+    client.close()
+
+
+class ChromaServer:
+    def __init__(self, folder):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            self.port = free.getsockname()[1]
+        self._folder = folder
+
+    def start(self):
+        program = Path(sys.executable).with_name("chroma")
+        place = ["--path", self._folder, "--host", "127.0.0.1", "--port", str(self.port)]
+        self._process = subprocess.Popen([program, "run", *place], stdout=subprocess.DEVNULL)
+        for _ in range(300):
+            with socket.socket() as probe:
+                if not probe.connect_ex(("127.0.0.1", self.port)):
+                    return
+            time.sleep(0.1)
+        raise TimeoutError("chroma run did not start")
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+    def client(self):
+        return chromadb.HttpClient("127.0.0.1", self.port, settings=QUIET.model_copy())
+
+
+@pytest.fixture(scope="session")
+def chroma_server(tmp_path_factory):
+    server = ChromaServer(tmp_path_factory.mktemp("server"))
+    server.start()
+    yield server
+    server.stop()
