@@ -1,0 +1,143 @@
+"""What our LangChain retrievers share: their settings, and how a call's arguments join them."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+from langchain_core.callbacks import (
+    AsyncCallbackManagerForRetrieverRun,
+    CallbackManagerForRetrieverRun,
+)
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import get_config_list
+from pydantic import ConfigDict, Field, StrictInt, model_validator
+
+from hybrid_retriever import Result, checks
+from hybrid_retriever.ensemble.answers import Answer
+from hybrid_retriever.filters import narrow
+from hybrid_retriever.request import Request
+from langchain_hybrid_retriever.documents import from_hit
+
+_PER_CALL = ("k", "filter", "abstain", "weights", "fusion", "stages")
+
+
+class Configured(BaseRetriever):
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+
+    filter: Any = None
+    """A scope: a filter given per call or through `configurable_fields` only narrows it."""
+    abstain: bool = True
+    fusion: Any = None
+    stages: Any = None
+    scope: Any = Field(default=None, exclude=True, repr=False)
+    """The first filter, kept as a field because `configurable_fields` rebuilds from fields."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.scope is None:
+            self.scope = (narrow(self.filter),)
+        self.request()
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "filter":  # the owner's assignment sets a new scope
+            self.scope = (narrow(value),)
+        super().__setattr__(name, value)
+
+    @abstractmethod
+    def _defaults(self) -> Request: ...
+
+    def request(self, **call: Any) -> Request:
+        """This retriever's settings, with one call's arguments over them."""
+        call.pop("verbose", None)  # LangChain's own, forwarded with the rest
+        if unknown := call.keys() - _PER_CALL:
+            raise TypeError(
+                f"Unexpected keyword argument {min(unknown)!r}. Use {', '.join(_PER_CALL)}."
+            )
+        own = {"abstain": self.abstain, "fusion": self.fusion, "stages": self.stages}
+        given = {name: value for name, value in call.items() if value is not None}
+        first, current = self.scope[0], narrow(self.filter)
+        where = narrow(first, None if current == first else current, given.pop("filter", None))
+        return self._defaults().but(where=where, **own | given)
+
+
+class EngineRetriever(Configured):
+    """A retriever over an index or a keyword search of ours."""
+
+    k: StrictInt = 4
+
+    @property
+    @abstractmethod
+    def engine(self) -> Any: ...
+
+    def search(self, query: str, **kwargs: Any) -> Result:
+        """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
+        return self._search_many([query], kwargs)[0]
+
+    def _search_many(self, queries: Sequence[str], kwargs: dict[str, Any]) -> list[Result]:
+        texts = [checks.check_query(query) for query in queries]
+        return list(self.engine.run(texts, None, self.request(**kwargs)))
+
+    def answer(self, query: str, outer: Request) -> Answer:
+        """The rankings before fusion, for an ensemble."""
+        answer: Answer = self.engine.answer(
+            query, None, self.request(k=outer.depth, filter=outer.where)
+        )
+        return answer
+
+    def documents(self, result: Result) -> list[Document]:
+        return [from_hit(hit) for hit in result]
+
+    def _get_relevant_documents(
+        self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any
+    ) -> list[Document]:
+        result = kwargs.pop("_result", None)
+        return self.documents(self.search(query, **kwargs) if result is None else result)
+
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **kwargs: Any
+    ) -> list[Document]:
+        result = kwargs.pop("_result", None)
+        if result is None:
+            result = await asyncio.to_thread(self.search, query, **kwargs)
+        return self.documents(result)
+
+    def _prefetch(self, inputs: list[str], kwargs: dict[str, Any]) -> list[Result] | None:
+        try:
+            return self._search_many(inputs, kwargs)
+        except Exception:  # one by one, each error then reaches its own input's callbacks
+            return None
+
+    def batch(
+        self,
+        inputs: list[str],
+        config: RunnableConfig | list[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[list[Document]]:
+        """The queries are embedded together."""
+        if (results := self._prefetch(inputs, kwargs)) is None:
+            return super().batch(inputs, config, return_exceptions=return_exceptions, **kwargs)
+        calls = zip(inputs, get_config_list(config, len(inputs)), results, strict=True)
+        return [self.invoke(query, own, _result=result) for query, own, result in calls]
+
+    async def abatch(
+        self,
+        inputs: list[str],
+        config: RunnableConfig | list[RunnableConfig] | None = None,
+        *,
+        return_exceptions: bool = False,
+        **kwargs: Any,
+    ) -> list[list[Document]]:
+        if (results := await asyncio.to_thread(self._prefetch, inputs, kwargs)) is None:
+            return await super().abatch(
+                inputs, config, return_exceptions=return_exceptions, **kwargs
+            )
+        calls = zip(inputs, get_config_list(config, len(inputs)), results, strict=True)
+        return [await self.ainvoke(query, own, _result=result) for query, own, result in calls]

@@ -1,0 +1,86 @@
+"""The lexical leg alone, with the constructors of langchain-community's BM25Retriever."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from typing import Any, Self
+
+from langchain_core.documents import Document
+from pydantic import Field, model_validator
+
+from hybrid_retriever import HybridIndex, Result, checks
+from hybrid_retriever.ensemble.answers import Answer
+from hybrid_retriever.keywords import KeywordSearch
+from hybrid_retriever.request import Request
+from langchain_hybrid_retriever import documents as convert
+from langchain_hybrid_retriever.base import EngineRetriever
+
+
+class BM25Retriever(EngineRetriever):
+    """Over a fixed list of `docs`, or over an `index` that may change.
+
+    A document without a word of the query is never returned.
+    """
+
+    docs: list[Document] = Field(default_factory=list, repr=False)
+    index: HybridIndex | None = None
+    vectorizer: Any = None
+    """Your own BM25Okapi, BM25L or BM25Plus over `docs`; its scores are kept."""
+    preprocess_func: Callable[[str], list[str]] | None = None
+    bm25_params: dict[str, float] | None = None
+    language: str | None = None
+    keywords: Any = Field(default=None, exclude=True, repr=False)
+
+    @model_validator(mode="after")
+    def _build(self) -> Self:
+        own = (self.docs, self.vectorizer, self.preprocess_func, self.bm25_params, self.language)
+        if self.index is not None:
+            if any(own):
+                raise ValueError("With index=, the index's own documents and analyzer are used.")
+        elif self.keywords is None:
+            if self.vectorizer is not None and self.bm25_params:
+                raise ValueError("A vectorizer brings its own parameters; leave bm25_params out.")
+            # The stock class splits on white space, so that is what such a vectorizer expects.
+            analyzer = self.preprocess_func or (str.split if self.vectorizer else None)
+            ours = [convert.to_ours(document) for document in self.docs]
+            self.keywords = KeywordSearch(
+                ours, analyzer, self.language, self.vectorizer, self.bm25_params
+            )
+        return self
+
+    @classmethod
+    def from_documents(cls, documents: Iterable[Document], **kwargs: Any) -> Self:
+        return cls(docs=deepcopy(checks.check_list(documents, "documents")), **kwargs)
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Iterable[str],
+        metadatas: Iterable[Mapping[str, Any] | None] | None = None,
+        ids: Iterable[str] | None = None,
+        bm25_params: dict[str, float] | None = None,
+        preprocess_func: Callable[[str], list[str]] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        documents = convert.from_texts(texts, metadatas, ids)
+        return cls.from_documents(
+            documents, bm25_params=bm25_params, preprocess_func=preprocess_func, **kwargs
+        )
+
+    @property
+    def engine(self) -> Any:
+        return self.keywords if self.index is None else self.index.searcher
+
+    def _defaults(self) -> Request:
+        base = Request() if self.index is None else self.index.request()
+        return base.but(self.k, mode="lexical")
+
+    def documents(self, result: Result) -> list[Document]:
+        if self.index is not None:
+            return super().documents(result)
+        return [convert.from_hit(hit, self.docs[int(hit.id)]) for hit in result]
+
+    def answer(self, query: str, outer: Request) -> Answer:
+        answer = super().answer(query, outer)
+        return answer if self.index is not None else answer.placed(self.docs, convert.to_ours)

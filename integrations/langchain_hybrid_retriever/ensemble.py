@@ -1,0 +1,152 @@
+"""Takes the place of LangChain's EnsembleRetriever."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from langchain_core.callbacks import (
+    AsyncCallbackManagerForRetrieverRun,
+    CallbackManager,
+    CallbackManagerForRetrieverRun,
+)
+from langchain_core.documents import Document
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config, patch_config
+from langchain_core.runnables.configurable import DynamicRunnable
+from langchain_core.runnables.utils import ConfigurableFieldSpec, get_unique_config_specs
+from pydantic import Field, StrictInt
+
+from hybrid_retriever import EvidenceRRF, Result, checks
+from hybrid_retriever.ensemble.answers import Answer, from_listing
+from hybrid_retriever.ensemble.run import EnsembleSearch, distinct_names, off_the_loop
+from hybrid_retriever.fusion.fuse import check_weights
+from hybrid_retriever.request import Request
+from langchain_hybrid_retriever import children
+from langchain_hybrid_retriever.base import Configured
+from langchain_hybrid_retriever.documents import from_hit
+
+Invoke = Callable[..., list[Document]]
+
+
+class AbstainingEnsembleRetriever(Configured):
+    """Fuses any retrievers. One without evidence casts no vote."""
+
+    retrievers: list[Runnable[str, list[Document]]] = Field(min_length=1)
+    weights: list[float] | None = None
+    c: int | None = None
+    """The constant that is added to each rank."""
+    id_key: str | None = None
+    k: StrictInt | None = None
+    """By default the sum of the children's, which is the most that the stock class returns."""
+    skip_failures: bool = False
+    """Go on without a child that raises. It then shows as an abstention."""
+
+    @property
+    def config_specs(self) -> list[ConfigurableFieldSpec]:
+        return get_unique_config_specs(s for child in self.retrievers for s in child.config_specs)
+
+    def _defaults(self) -> Request:
+        if self.fusion is not None and self.c is not None:
+            raise ValueError("Give the rank constant either as c or as the fusion's k.")
+        check_weights(self.weights or None, [""] * len(self.retrievers))
+        fusion = None if self.c is None else EvidenceRRF(self.c)
+        return Request().but(self.k, weights=self.weights or None, fusion=fusion)
+
+    def search(self, query: str, config: RunnableConfig | None = None, **kwargs: Any) -> Result:
+        """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
+        return self._start(ensure_config(config), kwargs, _invoke).run(query)
+
+    def invoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        # The base class keeps the config from the search, but configurable children need it.
+        return super().invoke(input, config, _config=ensure_config(config), **kwargs)
+
+    async def ainvoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        return await super().ainvoke(input, config, _config=ensure_config(config), **kwargs)
+
+    def _get_relevant_documents(
+        self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any
+    ) -> list[Document]:
+        return self._retrieve(query, run_manager, kwargs, _invoke)
+
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **kwargs: Any
+    ) -> list[Document]:
+        loop = asyncio.get_running_loop()
+
+        def invoke(child: Any, *arguments: Any, **options: Any) -> list[Document]:
+            call = child.ainvoke(*arguments, **options)
+            return list(asyncio.run_coroutine_threadsafe(call, loop).result())
+
+        return await off_the_loop(
+            partial(self._retrieve, query, run_manager.get_sync(), kwargs, invoke)
+        )
+
+    def _retrieve(
+        self,
+        query: str,
+        manager: CallbackManagerForRetrieverRun,
+        kwargs: dict[str, Any],
+        invoke: Invoke,
+    ) -> list[Document]:
+        config = patch_config(kwargs.pop("_config", None), callbacks=manager.get_child())
+        search = self._start(config, kwargs, invoke)
+        return [from_hit(hit, search.original(hit)) for hit in search.run(query)]
+
+    def _start(
+        self, config: RunnableConfig, kwargs: dict[str, Any], invoke: Invoke
+    ) -> EnsembleSearch:
+        resolved = [
+            child.prepare(config)[0] if isinstance(child, DynamicRunnable) else child
+            for child in self.retrievers
+        ]
+        if self.k is None and kwargs.get("k") is None:
+            kwargs = kwargs | {"k": min(sum(map(children.own_k, resolved)), checks.MAX_K)}
+        names = distinct_names([child.get_name() for child in resolved])
+        asking = [partial(_ask, child, at, config, invoke) for at, child in enumerate(resolved, 1)]
+        return EnsembleSearch(
+            dict(zip(names, asking, strict=True)),
+            self.request(**kwargs),
+            self.id_key,
+            self.skip_failures,
+        )
+
+
+def _invoke(child: Any, *arguments: Any, **options: Any) -> list[Document]:
+    return list(child.invoke(*arguments, **options))
+
+
+def _ask(
+    child: Any, number: int, config: RunnableConfig, invoke: Invoke, query: str, request: Request
+) -> Answer:
+    tag = f"retriever_{number}"
+    read = children.reader_for(child)
+    if read is None:
+        options = {"filter": request.where} if isinstance(child, Configured) else {}
+        documents = invoke(
+            child, query, {**config, "tags": [*config.get("tags", []), tag]}, **options
+        )
+        return from_listing(children.listing(documents), request.where, deep=False)
+    # The child is read, not invoked, so its run is reported on its behalf.
+    manager = CallbackManager.configure(
+        config.get("callbacks"),
+        local_tags=[tag, *(child.tags or ())],
+        local_metadata=child.metadata,
+    )
+    run = manager.on_retriever_start(None, query, name=child.get_name())
+    try:
+        answer = read(query, request)
+    except Exception as error:
+        run.on_retriever_error(error)
+        raise
+    shown = [answer.documents[id_] for id_ in answer.listed() if id_ in answer.documents]
+    limit = children.own_k(child)
+    run.on_retriever_end(
+        [Document(d.text, id=d.id or None, metadata=d.metadata) for d in shown[:limit]]
+    )
+    return answer

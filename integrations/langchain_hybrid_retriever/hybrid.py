@@ -1,0 +1,165 @@
+"""Retrievers over a `HybridIndex`."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from langchain_core.documents import Document
+from langchain_core.indexing import DeleteResponse, DocumentIndex, UpsertResponse
+from langchain_core.retrievers import BaseRetriever
+from pydantic import ConfigDict, model_validator
+
+from hybrid_retriever import HybridIndex, checks, writer
+from hybrid_retriever.filters import Where, narrow
+from hybrid_retriever.request import Mode, Request
+from langchain_hybrid_retriever import documents as convert
+from langchain_hybrid_retriever.base import EngineRetriever
+
+_INDEX_OPTIONS = ("analyzer", "language", "min_similarity")
+
+
+def _take(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: kwargs.pop(name) for name in names if name in kwargs}
+
+
+class HybridRetriever(EngineRetriever, DocumentIndex):
+    """Keyword and embedding search, fused. It is also a `DocumentIndex` for the indexing API."""
+
+    model_config = ConfigDict(extra="forbid")  # DocumentIndex would bring back "ignore"
+
+    index: HybridIndex
+    mode: Mode = "hybrid"
+    weights: Any = None
+
+    def __init__(self, **fields: Any) -> None:
+        # Past DocumentIndex, whose constructor would give every user a beta warning.
+        BaseRetriever.__init__(self, **fields)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_search_kwargs(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """`as_retriever` takes k and filter this way."""
+        fields = dict(fields)
+        given = dict(fields.pop("search_kwargs", None) or {})
+        if fields.pop("search_type", "similarity") != "similarity":
+            raise ValueError("For MMR use stages=[MMR()]; for a threshold, min_similarity=.")
+        if twice := given.keys() & fields.keys():
+            raise ValueError(f"{min(twice)} is given both directly and in search_kwargs.")
+        return fields | given
+
+    @classmethod
+    def from_documents(
+        cls,
+        documents: Iterable[Document],
+        embedding: Any = None,
+        *,
+        ids: Sequence[str] | None = None,
+        persist_directory: str | os.PathLike[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        index = HybridIndex(persist_directory, embedding, **_take(kwargs, *_INDEX_OPTIONS))
+        retriever = cls(index=index, **kwargs)
+        # These are the whole corpus, of which the retriever's filter may show only a part.
+        index.add_documents(_ours(documents, ids))
+        return retriever
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Iterable[str],
+        embedding: Any = None,
+        metadatas: Iterable[Mapping[str, Any] | None] | None = None,
+        ids: Iterable[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        return cls.from_documents(convert.from_texts(texts, metadatas, ids), embedding, **kwargs)
+
+    @classmethod
+    def from_vectorstore(cls, vectorstore: Any, **kwargs: Any) -> Self:
+        """Search a langchain-chroma store as it stands. The store keeps working."""
+        if not hasattr(vectorstore, "_collection"):
+            raise TypeError(
+                f"from_vectorstore needs a Chroma store, not {type(vectorstore).__name__}. Put "
+                "any other store's retriever in an AbstainingEnsembleRetriever."
+            )
+        options = _take(kwargs, *_INDEX_OPTIONS, "refresh_seconds")
+        index = HybridIndex.from_chroma(vectorstore._collection, vectorstore.embeddings, **options)
+        return cls(index=index, **kwargs)
+
+    @property
+    def engine(self) -> Any:
+        return self.index.searcher
+
+    def _defaults(self) -> Request:
+        return self.index.request(self.k, mode=self.mode, weights=self.weights)
+
+    def add_documents(
+        self, documents: Iterable[Document], ids: Sequence[str] | None = None
+    ) -> list[str]:
+        """Add or replace. A retriever with a filter writes only inside it."""
+        ours = _ours(documents, ids)
+        if (scope := self.request().where) is not None:
+            ours = writer.as_stored(ours)
+            for document in (*ours, *self.index.get([document.id for document in ours])):
+                if not document.passes(scope):
+                    raise ValueError(
+                        f"The document {document.id!r}, or the one that it would replace, lies "
+                        "outside this retriever's filter. Write it through retriever.index."
+                    )
+        return self.index.add_documents(ours)
+
+    def add_texts(
+        self,
+        texts: Iterable[str],
+        metadatas: Iterable[Mapping[str, Any] | None] | None = None,
+        ids: Iterable[str] | None = None,
+    ) -> list[str]:
+        return self.add_documents(convert.from_texts(texts, metadatas, ids))
+
+    async def aadd_documents(
+        self, documents: Iterable[Document], ids: Sequence[str] | None = None
+    ) -> list[str]:
+        return await asyncio.to_thread(self.add_documents, documents, ids)
+
+    def upsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
+        _refuse(kwargs)
+        return {"succeeded": self.add_documents(items), "failed": []}
+
+    def delete(
+        self, ids: list[str] | None = None, filter: Where | None = None, **kwargs: Any
+    ) -> DeleteResponse:
+        _refuse(kwargs)
+        if ids is None and narrow(filter) is None:
+            raise ValueError("delete needs ids, or a filter that is not empty.")
+        where = self.request(filter=filter).where
+        gone = list(dict.fromkeys(document.id for document in self.index.get(ids, where)))
+        count = self.index.delete(gone, where)
+        return {"succeeded": gone, "failed": [], "num_deleted": count, "num_failed": 0}
+
+    def get(self, ids: Sequence[str], /, **kwargs: Any) -> list[Document]:
+        _refuse(kwargs)
+        found = self.index.get(checks.check_ids(ids), self.request().where)
+        return [Document(d.text, id=d.id, metadata=d.metadata) for d in found]
+
+
+class ChromaRetriever(HybridRetriever):
+    """The dense leg alone. Hits no better than chance are left out."""
+
+    mode: Mode = "dense"
+
+
+def _ours(documents: Iterable[Document], ids: Sequence[str] | None) -> list[Any]:
+    ours = [convert.to_ours(document) for document in checks.check_list(documents, "documents")]
+    if ids is None:
+        return ours
+    named = checks.check_same_length(len(ours), "ids", checks.check_ids(ids), "document")
+    return [replace(document, id=id_) for document, id_ in zip(ours, named, strict=True)]
+
+
+def _refuse(kwargs: Mapping[str, Any]) -> None:
+    if kwargs:
+        raise TypeError(f"Unexpected keyword argument {min(kwargs)!r}.")

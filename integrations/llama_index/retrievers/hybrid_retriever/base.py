@@ -1,0 +1,102 @@
+"""What our LlamaIndex retrievers share."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from llama_index.core.base.base_retriever import BaseRetriever
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
+from llama_index.core.settings import Settings
+
+from hybrid_retriever import Result, Stage, checks
+from hybrid_retriever.arrays import Array
+from hybrid_retriever.dense.models import as_vectors
+from hybrid_retriever.ensemble.answers import Answer
+from hybrid_retriever.fusion import Fusion, Weights
+from hybrid_retriever.request import Request
+from llama_index.retrievers.hybrid_retriever import nodes
+from llama_index.retrievers.hybrid_retriever.filters import to_filter
+
+
+def bundle_of(query: str | QueryBundle) -> QueryBundle:
+    bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
+    checks.check_query(bundle.query_str)
+    return bundle
+
+
+class Configured(BaseRetriever):
+    def __init__(
+        self,
+        similarity_top_k: int,
+        filters: Any = None,
+        *,
+        abstain: bool = True,
+        weights: Weights | None = None,
+        fusion: Fusion | None = None,
+        stages: Sequence[Stage] | None = None,
+        callback_manager: CallbackManager | None = None,
+        objects: list[IndexNode] | None = None,
+        object_map: dict[str, Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            callback_manager or Settings.callback_manager, object_map, objects, verbose
+        )
+        self.similarity_top_k, self.filters = similarity_top_k, filters
+        self.abstain, self.weights, self.fusion, self.stages = abstain, weights, fusion, stages
+        self.request()
+
+    def _defaults(self) -> Request:
+        return Request()
+
+    def request(self) -> Request:
+        k = checks.check_count(self.similarity_top_k, "similarity_top_k")
+        return self._defaults().but(
+            k, to_filter(self.filters), None, self.abstain, self.weights, self.fusion, self.stages
+        )
+
+
+class EngineRetriever(Configured):
+    """A retriever over an index or a keyword search of ours."""
+
+    @property
+    @abstractmethod
+    def engine(self) -> Any: ...
+
+    def _vectors(self, bundle: QueryBundle) -> Array | None:
+        return None if bundle.embedding is None else as_vectors([bundle.embedding], 1)
+
+    def search(self, query: str | QueryBundle) -> Result:
+        """What `retrieve` finds, with the reasons: `retriever.search(query).explain()`."""
+        bundle = bundle_of(query)
+        result: Result = self.engine.run([bundle.query_str], self._vectors(bundle), self.request())[
+            0
+        ]
+        return result
+
+    def retrieve_many(self, queries: Sequence[str]) -> list[list[NodeWithScore]]:
+        """Several queries, embedded together. It sends no callback events."""
+        texts = [checks.check_query(query) for query in checks.check_list(queries, "queries")]
+        return [
+            self._handle_recursive_retrieval(QueryBundle(result.query), self.nodes(result))
+            for result in self.engine.run(texts, None, self.request())
+        ]
+
+    def answer(self, bundle: QueryBundle, outer: Request) -> Answer:
+        """The rankings before fusion, for an ensemble."""
+        request = self.request().but(outer.depth, outer.where)
+        answer: Answer = self.engine.answer(bundle.query_str, self._vectors(bundle), request)
+        return answer
+
+    def nodes(self, result: Result) -> list[NodeWithScore]:
+        return [nodes.from_hit(hit) for hit in result]
+
+    def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return self.nodes(self.search(query_bundle))
+
+    async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return await asyncio.to_thread(self._retrieve, query_bundle)

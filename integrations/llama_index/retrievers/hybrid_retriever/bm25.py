@@ -1,0 +1,161 @@
+"""The lexical leg alone, with the arguments of llama-index-retrievers-bm25."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
+
+from hybrid_retriever import HybridIndex, Result
+from hybrid_retriever.ensemble.answers import Answer
+from hybrid_retriever.keywords import KeywordSearch
+from hybrid_retriever.lexical.languages import language_code, stop_words
+from hybrid_retriever.request import Request
+from hybrid_retriever.store import rows
+from llama_index.retrievers.hybrid_retriever import nodes as convert
+from llama_index.retrievers.hybrid_retriever.base import EngineRetriever
+from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
+
+_FILE = "bm25_nodes.json"
+
+
+class BM25Retriever(EngineRetriever):
+    """Over a fixed list of nodes, or over a `HybridIndex` that may change.
+
+    A node without a word of the query is never returned. `existing_bm25` is your own BM25Okapi,
+    BM25L or BM25Plus, built over the nodes with `tokenizer`; its scores are kept.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[BaseNode] | HybridIndex,
+        stemmer: Any = None,
+        language: str | None = None,
+        existing_bm25: Any = None,
+        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        *,
+        skip_stemming: bool = False,
+        token_pattern: str | None = None,
+        tokenizer: Callable[[str], list[str]] | None = None,
+        bm25_params: dict[str, float] | None = None,
+        filters: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        self.index = nodes if isinstance(nodes, HybridIndex) else None
+        by_hand = stemmer or skip_stemming or token_pattern
+        self._settings = {
+            "language": language,
+            "skip_stemming": skip_stemming,
+            "token_pattern": token_pattern,
+            "bm25_params": bm25_params,
+        }
+        self._needs = "stemmer" if stemmer else "tokenizer" if tokenizer else None
+        if isinstance(nodes, HybridIndex):
+            if by_hand or language or existing_bm25 or tokenizer or bm25_params:
+                raise ValueError("Over a HybridIndex, the index's own analyzer is used.")
+        else:
+            if by_hand and tokenizer:
+                raise ValueError("A tokenizer replaces stemmer, skip_stemming and token_pattern.")
+            if by_hand:
+                tokenizer = _tokenizer(stemmer, language or "en", skip_stemming, token_pattern)
+            if existing_bm25 is not None and tokenizer is None:
+                raise ValueError("existing_bm25 needs the tokenizer= that it was built with.")
+            self._nodes = convert.checked(nodes)
+            self._keywords = KeywordSearch(
+                [convert.view(node) for node in self._nodes],
+                tokenizer,
+                None if by_hand else language,
+                existing_bm25,
+                bm25_params,
+                [node.get_content(MetadataMode.EMBED) for node in self._nodes],
+            )
+        super().__init__(similarity_top_k, filters, **kwargs)
+
+    @classmethod
+    def from_defaults(
+        cls,
+        index: Any = None,
+        nodes: Sequence[BaseNode] | None = None,
+        docstore: Any = None,
+        **kwargs: Any,
+    ) -> Self:
+        if sum(source is not None for source in (index, nodes, docstore)) != 1:
+            raise ValueError("Pass exactly one of index, nodes and docstore.")
+        store = getattr(index, "vector_store", None)
+        if isinstance(index, HybridIndex) or isinstance(store, HybridVectorStore):
+            return cls(index if store is None else store.client, **kwargs)
+        if store is not None and store.stores_text:  # then the docstore is empty
+            nodes = store.get_nodes(None)
+        elif nodes is None:
+            nodes = list((docstore if index is None else index.docstore).docs.values())
+        return cls(nodes, **kwargs)
+
+    def persist(self, path: str | os.PathLike[str]) -> None:
+        """Save the nodes and settings as JSON. Filters are not saved."""
+        if self.index is not None:
+            raise ValueError("This retriever's HybridIndex stores itself; give it a folder.")
+        documents = map(convert.to_document, self._nodes)
+        saved = {
+            "format": 1,
+            "needs": self._needs,
+            "settings": self._settings | {"similarity_top_k": self.similarity_top_k},
+            "rows": [[d.id, d.text, rows.to_row(d, times=False)] for d in documents],
+        }
+        Path(path).mkdir(parents=True, exist_ok=True)
+        draft = Path(path, _FILE + ".tmp")
+        draft.write_text(json.dumps(saved), encoding="ascii")
+        draft.replace(Path(path, _FILE))
+
+    @classmethod
+    def from_persist_dir(cls, path: str | os.PathLike[str], **kwargs: Any) -> Self:
+        saved = json.loads(Path(path, _FILE).read_text(encoding="ascii"))
+        if saved["format"] > 1:
+            raise ValueError(f"{path} has a newer format than this release reads. Upgrade.")
+        if saved["needs"] and saved["needs"] not in kwargs:
+            raise ValueError(f"This retriever was built with a {saved['needs']}=; pass it again.")
+        nodes = [convert.to_node(rows.from_row(*row)) for row in saved["rows"]]
+        return cls(nodes, **saved["settings"] | kwargs)
+
+    @property
+    def engine(self) -> Any:
+        return self._keywords if self.index is None else self.index.searcher
+
+    def _defaults(self) -> Request:
+        return (Request() if self.index is None else self.index.request()).but(mode="lexical")
+
+    def nodes(self, result: Result) -> list[NodeWithScore]:
+        if self.index is not None:
+            return super().nodes(result)
+        return [convert.from_hit(hit, self._nodes[int(hit.id)]) for hit in result]
+
+    def answer(self, bundle: QueryBundle, outer: Request) -> Answer:
+        answer = super().answer(bundle, outer)
+        return answer if self.index is not None else answer.placed(self._nodes, convert.view)
+
+
+def _tokenizer(
+    stemmer: Any, language: str, skip: bool, pattern: str | None
+) -> Callable[[str], list[str]]:
+    """The stock class's analysis, for those who tune its parts."""
+    import Stemmer
+
+    find, stop = (
+        re.compile(pattern or r"(?u)\b\w\w+\b").findall,
+        stop_words(language_code(language)),
+    )
+    stem = (stemmer or Stemmer.Stemmer("english")).stemWords
+    lock = threading.Lock()
+
+    def tokenize(text: str) -> list[str]:
+        kept = [word for word in find(text.lower()) if word not in stop]
+        with lock:
+            return kept if skip else list(stem(kept))
+
+    return tokenize

@@ -1,0 +1,157 @@
+"""Retrievers over a `HybridIndex`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
+from llama_index.core.indices.vector_store import VectorStoreIndex
+from llama_index.core.schema import BaseNode, QueryBundle
+from llama_index.core.vector_stores import SimpleVectorStore
+
+from hybrid_retriever import HybridIndex
+from hybrid_retriever.arrays import Array
+from hybrid_retriever.request import Mode, Request
+from llama_index.retrievers.hybrid_retriever import nodes as convert
+from llama_index.retrievers.hybrid_retriever.base import EngineRetriever
+from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
+
+_INDEX_OPTIONS = ("analyzer", "language", "min_similarity")
+
+
+class _Follower:
+    """Keeps a copy of an in-memory `VectorStoreIndex` in step with it."""
+
+    def __init__(self, source: VectorStoreIndex, copy: HybridIndex) -> None:
+        self._source, self._copy = source, copy
+        self._seen: dict[str, list[float]] = {}
+        self._lock = threading.Lock()
+
+    def follow(self) -> None:
+        store: Any = self._source.vector_store
+        with self._lock:
+            if store.data.embedding_dict == self._seen:  # quick: unchanged lists are identical
+                return
+            now = dict(store.data.embedding_dict)
+            changed = [id_ for id_, vector in now.items() if self._seen.get(id_) is not vector]
+            found = self._source.docstore.get_nodes(changed)
+            self._copy.delete(list(self._seen.keys() - now.keys()))
+            convert.add(
+                self._copy, [n.model_copy(update={"embedding": now[n.node_id]}) for n in found]
+            )
+            self._seen = now
+
+
+class HybridRetriever(EngineRetriever):
+    """Keyword and embedding search, fused. `index` is a `HybridIndex` or a `VectorStoreIndex`."""
+
+    mode: ClassVar[Mode] = "hybrid"
+
+    def __init__(
+        self,
+        index: HybridIndex | VectorStoreIndex,
+        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        filters: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        self._follower = None
+        if isinstance(index, VectorStoreIndex):
+            source, model = index, kwargs.pop("embed_model", None) or index._embed_model
+            if isinstance(source.vector_store, SimpleVectorStore):
+                index = HybridIndex(None, convert.embedder(model), **_index_options(kwargs))
+                self._follower = _Follower(source, index)
+            else:
+                index = _attach(source.vector_store, model, kwargs)
+        if not isinstance(index, HybridIndex):
+            raise TypeError(
+                f"index must be a HybridIndex or a VectorStoreIndex, not {type(index).__name__}. "
+                "For nodes, use from_defaults(nodes=...)."
+            )
+        self.index = index
+        super().__init__(similarity_top_k, filters, **kwargs)
+
+    @classmethod
+    def from_defaults(
+        cls,
+        index: HybridIndex | VectorStoreIndex | None = None,
+        nodes: Sequence[BaseNode] | None = None,
+        vector_store: Any = None,
+        docstore: Any = None,
+        embed_model: Any = None,
+        persist_dir: str | os.PathLike[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """From one of `index`, `nodes`, `vector_store` and `docstore`, or from `persist_dir`."""
+        given = sum(source is not None for source in (index, nodes, vector_store, docstore))
+        attaching = index is not None or vector_store is not None
+        if given > 1 or (attaching and persist_dir) or not (given or persist_dir):
+            raise ValueError(
+                "Pass exactly one of index, nodes, vector_store and docstore. persist_dir goes "
+                "with nodes or docstore, or alone to reopen."
+            )
+        if index is not None:
+            return cls(
+                index, **kwargs, **({} if embed_model is None else {"embed_model": embed_model})
+            )
+        if vector_store is not None:
+            return cls(_attach(vector_store, embed_model, kwargs), **kwargs)
+        own = HybridIndex(persist_dir, convert.embedder(embed_model), **_index_options(kwargs))
+        retriever = cls(own, **kwargs)
+        retriever.insert_nodes(
+            list(docstore.docs.values()) if docstore is not None else nodes or []
+        )
+        return retriever
+
+    @property
+    def engine(self) -> Any:
+        if self._follower:
+            self._follower.follow()
+        return self.index.searcher
+
+    def _defaults(self) -> Request:
+        return self.index.request(mode=self.mode)
+
+    def _vectors(self, bundle: QueryBundle) -> Array | None:
+        if bundle.embedding is None and bundle.custom_embedding_strs:
+            vectors = self.index.binding.queries(bundle.custom_embedding_strs)
+            return vectors.mean(axis=0, keepdims=True)  # type: ignore[no-any-return]
+        return super()._vectors(bundle)
+
+    def insert_nodes(self, nodes: Sequence[BaseNode]) -> list[str]:
+        """Add or replace nodes in the index, whatever this retriever's filters."""
+        return convert.add(self.index, nodes)
+
+    def delete_nodes(self, node_ids: Sequence[str]) -> int:
+        """Only nodes inside this retriever's filters are deleted."""
+        return self.index.delete(node_ids, self.request().where)
+
+    def delete_ref_doc(self, ref_doc_id: str) -> int:
+        return self.index.delete(where=self.request().but(where={"ref_doc_id": ref_doc_id}).where)
+
+
+class ChromaRetriever(HybridRetriever):
+    """The dense leg alone. Hits no better than chance are left out."""
+
+    mode: ClassVar[Mode] = "dense"
+
+
+def _index_options(kwargs: dict[str, Any], *more: str) -> dict[str, Any]:
+    return {name: kwargs.pop(name) for name in (*_INDEX_OPTIONS, *more) if name in kwargs}
+
+
+def _attach(store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex:
+    if isinstance(store, HybridVectorStore):
+        index = store.client
+        if embed_model is not None or index.binding.model is None:
+            index.binding.offer(convert.embedder(embed_model))
+        return index
+    if not hasattr(getattr(store, "client", None), "configuration_json"):
+        raise TypeError(
+            f"Expected a ChromaVectorStore or a HybridVectorStore, not {type(store).__name__}. "
+            "Put any other store's retriever in an AbstainingEnsembleRetriever."
+        )
+    options = _index_options(kwargs, "refresh_seconds")
+    return HybridIndex.from_chroma(store.client, convert.embedder(embed_model), **options)

@@ -1,0 +1,135 @@
+"""LlamaIndex's nodes to our documents and back, in the layout of its own Chroma store."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+from llama_index.core.base.embeddings.base import BaseEmbedding
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, TextNode
+from llama_index.core.settings import Settings
+from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
+from pydantic import Field
+
+from hybrid_retriever import Document, Hit, HybridIndex, Vote, checks
+from hybrid_retriever.documents import Node
+from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, plain
+
+# Where a vector store, which can return only plain nodes, puts a hit's votes.
+VOTES = "hybrid_votes"
+
+
+class ScoredNode(NodeWithScore):
+    """A `NodeWithScore` that knows why it was retrieved. None of that is in the node."""
+
+    hit: Any = Field(default=None, exclude=True, repr=False)
+
+    @property
+    def votes(self) -> Mapping[str, Vote]:
+        return dict(self.hit.votes)
+
+
+class Embedder:
+    def __init__(self, embed_model: BaseEmbedding) -> None:
+        self._model, self.model_name = embed_model, embed_model.model_name
+
+    def embed_documents(self, texts: list[str]) -> Any:
+        return self._model.get_text_embedding_batch(texts)
+
+    def embed_query(self, text: str) -> Any:
+        return self._model.get_query_embedding(text)
+
+
+def embedder(embed_model: Any) -> Any:
+    """The model given, else one that the user has put in `Settings`, else our local default.
+
+    Reading `Settings.embed_model` itself would make it OpenAI's.
+    """
+    model = Settings._embed_model if embed_model is None else embed_model
+    return Embedder(model) if isinstance(model, BaseEmbedding) else model
+
+
+def checked(nodes: Sequence[BaseNode]) -> list[BaseNode]:
+    listed = checks.check_list(nodes, "nodes")
+    for node in listed:
+        if not isinstance(node, BaseNode):
+            raise TypeError(f"Expected a LlamaIndex node, not {type(node).__name__}.")
+    return listed
+
+
+def view(node: BaseNode) -> Document:
+    """Enough of a node to filter and merge it."""
+    parent = Node("", node.class_name(), node.ref_doc_id or "None")
+    return Document(node.node_id, node.get_content(MetadataMode.NONE), node.metadata, parent)
+
+
+def to_document(node: BaseNode) -> Document:
+    metadata = {key: value for key, value in node.metadata.items() if key != VOTES}
+    # The exact values are stored with the document; this copy only has to be JSON.
+    changes = {
+        "metadata": {key: _for_json(value) for key, value in metadata.items()},
+        "embedding": None,
+        "excluded_llm_metadata_keys": [k for k in node.excluded_llm_metadata_keys if k != VOTES],
+        "excluded_embed_metadata_keys": [
+            k for k in node.excluded_embed_metadata_keys if k != VOTES
+        ],
+        "relationships": {kind: _related(info) for kind, info in node.relationships.items()},
+    }
+    row = node_to_metadata_dict(node.model_copy(update=changes), remove_text=True)
+    stored = Node(row[NODE_CONTENT], row[NODE_TYPE], row["ref_doc_id"])
+    return Document(node.node_id, node.get_content(MetadataMode.NONE), metadata, stored)
+
+
+def _for_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _for_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_for_json(item) for item in value]
+    return value if isinstance(value, int) else plain(value)
+
+
+def _related(info: Any) -> Any:
+    if isinstance(info, list):
+        return [_related(item) for item in info]
+    return info.model_copy(update={"metadata": _for_json(info.metadata)})
+
+
+def add(index: HybridIndex, nodes: Sequence[BaseNode]) -> list[str]:
+    """Nodes that have an embedding keep it; the rest are embedded as LlamaIndex would."""
+    nodes = checked(nodes)
+    documents = [to_document(node) for node in nodes]
+    texts = [node.get_content(MetadataMode.EMBED) for node in nodes]
+    vectors = [node.embedding for node in nodes]
+    bare = [at for at, vector in enumerate(vectors) if vector is None]
+    if len(bare) == len(nodes):
+        return index.add_documents(documents, None, texts)
+    if bare:
+        for at, vector in zip(
+            bare, index.binding.documents([texts[at] for at in bare]), strict=True
+        ):
+            vectors[at] = vector
+    return index.add_documents(documents, vectors)
+
+
+def to_node(found: Document | Hit) -> BaseNode:
+    if found.node is None:
+        return TextNode(id_=found.id, text=found.text, metadata=found.metadata)
+    node: BaseNode
+    if found.node.type == "TextNode":  # the usual kind, which pydantic parses much faster itself
+        node = TextNode.model_validate_json(found.node.content)
+        node.text = found.text
+    else:
+        node = metadata_dict_to_node(
+            {NODE_CONTENT: found.node.content, NODE_TYPE: found.node.type}, found.text
+        )
+    # The stored node knows the keys' order, and the record their current values.
+    node.metadata = {key: None for key in node.metadata if key in found.metadata} | found.metadata
+    return node
+
+
+def from_hit(hit: Hit, original: BaseNode | None = None) -> NodeWithScore:
+    if original is None:
+        return ScoredNode(node=to_node(hit), score=hit.score, hit=hit)
+    copy = original.model_copy(update={"metadata": deepcopy(original.metadata)})
+    return ScoredNode(node=copy, score=hit.score, hit=hit)

@@ -1,0 +1,163 @@
+"""A `HybridIndex` as a LlamaIndex vector store."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from llama_index.core.schema import BaseNode
+from llama_index.core.vector_stores.types import (
+    BasePydanticVectorStore,
+    MetadataFilters,
+    VectorStoreQuery,
+    VectorStoreQueryResult,
+)
+from pydantic import PrivateAttr
+
+from hybrid_retriever import MMR, Hit, HybridIndex, checks
+from hybrid_retriever.filters import narrow
+from hybrid_retriever.filters.tree import And, HasId
+from hybrid_retriever.fusion.evidence import DEPTH
+from hybrid_retriever.request import Mode
+from llama_index.retrievers.hybrid_retriever import nodes as convert
+from llama_index.retrievers.hybrid_retriever.filters import to_filter
+
+_MODES: dict[str, Mode] = {
+    "default": "dense",
+    "mmr": "dense",
+    "hybrid": "hybrid",
+    "sparse": "lexical",
+    "text_search": "lexical",
+}
+
+
+class HybridVectorStore(BasePydanticVectorStore):
+    """Over an index, a folder, or memory. LlamaIndex does the embedding; give the same
+    `embed_model` here as well, and queries that nothing answers return nothing.
+    """
+
+    stores_text: bool = True
+    _index: HybridIndex = PrivateAttr()
+
+    def __init__(
+        self,
+        index: HybridIndex | str | os.PathLike[str] | None = None,
+        embed_model: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(stores_text=True)
+        if isinstance(index, HybridIndex):
+            if options or embed_model is not None:
+                raise ValueError("Give the model and the options to the HybridIndex itself.")
+            self._index = index
+        else:
+            model = False if embed_model is None else convert.embedder(embed_model)
+            self._index = HybridIndex(index, model, **options)
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "HybridVectorStore"
+
+    @property
+    def client(self) -> HybridIndex:
+        return self._index
+
+    def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        return convert.add(self._index, nodes)
+
+    def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        self._index.delete(where={"ref_doc_id": ref_doc_id})
+
+    def delete_nodes(
+        self,
+        node_ids: list[str] | None = None,
+        filters: MetadataFilters | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._index.delete(node_ids, to_filter(filters))
+
+    def clear(self) -> None:
+        self._index.delete(where=And(()))
+
+    def get_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        return [convert.to_node(found) for found in self._index.get(node_ids, to_filter(filters))]
+
+    def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        """`kwargs`, which are LlamaIndex's `vector_store_kwargs`, go to `HybridIndex.search`."""
+        if query.mode not in _MODES:
+            raise ValueError(
+                f"The query mode must be one of {', '.join(_MODES)}, not {query.mode}."
+            )
+        mode, k = _MODES[query.mode], query.similarity_top_k
+        if mode == "lexical":
+            k = query.sparse_top_k or k
+        elif mode == "hybrid":
+            k = query.hybrid_top_k or k
+            if (query.sparse_top_k or 0) > max(k, DEPTH):
+                raise ValueError(
+                    f"Each leg offers {DEPTH} candidates; sparse_top_k cannot be more."
+                )
+            if query.alpha is not None:
+                alpha = checks.check_number(query.alpha, "alpha", high=1)
+                kwargs["weights"] = [1 - alpha, alpha]
+        if query.mode == "mmr":
+            relevance = kwargs.pop("mmr_threshold", query.mmr_threshold)
+            kwargs["stages"] = [
+                *kwargs.get("stages", ()),
+                MMR(0.5 if relevance is None else 1 - relevance),
+            ]
+        # An empty list arrives by default, and means no restriction.
+        where = narrow(
+            to_filter(query.filters),
+            kwargs.pop("where", None),
+            HasId(frozenset(query.node_ids)) if query.node_ids else None,
+            {"ref_doc_id": {"$in": query.doc_ids}} if query.doc_ids else None,
+        )
+        result = self._index.search(
+            query.query_str or "", k, where, vector=query.query_embedding, mode=mode, **kwargs
+        )
+        return VectorStoreQueryResult(
+            [_with_votes(hit) for hit in result],
+            [hit.score for hit in result],
+            [hit.id for hit in result],
+        )
+
+    # The inherited async methods would run the sync ones on the event loop.
+
+    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        return await asyncio.to_thread(self.add, nodes)
+
+    async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        await asyncio.to_thread(self.delete, ref_doc_id)
+
+    async def adelete_nodes(
+        self,
+        node_ids: list[str] | None = None,
+        filters: MetadataFilters | None = None,
+        **kwargs: Any,
+    ) -> None:
+        await asyncio.to_thread(self.delete_nodes, node_ids, filters)
+
+    async def aclear(self) -> None:
+        await asyncio.to_thread(self.clear)
+
+    async def aget_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        return await asyncio.to_thread(self.get_nodes, node_ids, filters)
+
+    async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        return await asyncio.to_thread(self.query, query, **kwargs)
+
+
+def _with_votes(hit: Hit) -> BaseNode:
+    node = convert.to_node(hit)
+    node.metadata[convert.VOTES] = {leg: asdict(vote) for leg, vote in hit.votes.items()}
+    node.excluded_llm_metadata_keys.append(convert.VOTES)
+    node.excluded_embed_metadata_keys.append(convert.VOTES)
+    return node
