@@ -1,0 +1,3 @@
+from hybrid_retriever.cli.main import main
+
+raise SystemExit(main())
