@@ -1,0 +1,1 @@
+"""The same index on a Chroma server and an OpenSearch cluster."""

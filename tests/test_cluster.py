@@ -1,0 +1,272 @@
+"""Two real OpenSearch nodes and a real Chroma server, and the contract that both stores keep."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import chromadb
+import pytest
+from hypothesis import given, settings
+from opensearchpy import OpenSearch
+
+from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, ServerError
+from hybrid_retriever.filters import parse
+from hybrid_retriever.filters.tree import Not, Satisfies
+from hybrid_retriever.servers import store as server_store
+from tests import strategies
+from tests.conftest import QUIET
+from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants
+
+pytestmark = pytest.mark.cluster
+PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
+
+
+def control(*arguments):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = Path(__file__).parents[1] / "scripts" / "cluster"
+    subprocess.run([script, *arguments], check=True, env={**os.environ, "PATH": path})
+
+
+def opensearch():
+    return OpenSearch([{"host": "127.0.0.1", "port": PORT + n} for n in (1, 2)])
+
+
+def connect(name=None, embedder=None, client=None, **options):
+    chroma = chromadb.HttpClient("127.0.0.1", PORT + 3, settings=QUIET.model_copy())
+    collection = chroma.get_or_create_collection(
+        name or str(uuid.uuid4()), metadata={"hnsw:space": "cosine"}
+    )
+    return HybridIndex.from_servers(
+        collection, client or opensearch(), embedder, **{"shards": 4} | options
+    )
+
+
+def name_of(index):
+    return index.store.record.collection.name
+
+
+def wait_until_green():
+    opensearch().cluster.health(
+        wait_for_status="green", wait_for_nodes=2, timeout="120s", request_timeout=130
+    )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def servers():
+    try:
+        control("start")
+        wait_until_green()
+        yield
+    finally:
+        control("stop")
+
+
+@pytest.fixture(scope="module")
+def pair():
+    """The same documents, embedded and on the servers."""
+    with HybridIndex() as local:
+        local.add(*tenants())
+        local.add([*FILLER, "The Who played in Leeds"])
+        remote = connect()
+        assert local.copy_to(remote) == len(local) == len(remote)
+        yield local, remote
+
+
+@pytest.mark.parametrize("where", [None, {"tenant": "a"}])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "card declined",
+        "err 4012",
+        "ERR-4013",
+        "spare parts for the kettle",
+        "The Who",
+        "pasword",
+        PARAPHRASE,
+        OFF_TOPIC,
+        "summarize this",
+        'title:* OR "kettle"~2 {{x}} \\',
+    ],
+)
+def test_both_stores_keep_one_contract(pair, query, where):
+    for mode in ("lexical", "dense", "hybrid"):
+        local, remote = (index.search(query, 3, where, mode=mode) for index in pair)
+        assert [hit.text for hit in remote] == [hit.text for hit in local]
+        assert remote.abstained.keys() == local.abstained.keys()
+        for ours, theirs in zip(local, remote, strict=True):
+            expected = {
+                leg: pytest.approx(vote.score, abs=1e-3) for leg, vote in ours.votes.items()
+            }
+            assert {leg: vote.score for leg, vote in theirs.votes.items()} == expected
+
+
+@pytest.fixture(scope="module")
+def varied():
+    metadatas = strategies.corpus(
+        strategies.SCALARS + strategies.LISTS + strategies.DATES + strategies.ODD
+    )
+    index = connect(embedder=WordEmbedder())
+    index.add(["word"] * len(metadatas), map(str, range(len(metadatas))), metadatas)
+    return index
+
+
+@settings(max_examples=150)
+@given(strategies.our_filters)
+def test_filters_keep_their_meaning(varied, where):
+    expected = {document.id for document in varied.get() if document.passes(parse(where))}
+    assert varied.store.scope(parse(where)).size == len(expected)
+    assert set(ids(varied.search("word", 100, where, mode="lexical"))) == expected
+    assert set(ids(varied.get(where=where))) == expected
+
+
+def test_what_a_server_cannot_express_is_applied_to_deeper_fetches(monkeypatch):
+    monkeypatch.setattr(server_store, "_SCANNED_SCOPE", 0)
+    index = connect(embedder=WordEmbedder())
+    index.add(
+        [f"kettle n{n % 7}" for n in range(500)], map(str, range(500)), [{"name": "common"}] * 500
+    )
+    index.add(["kettle with a lid"], ["rare"], [{"name": "rare one", "flag": None}])
+    wheres = [{"flag": {"$exists": True}}, Not(Satisfies("name", str.startswith, ("text", "com")))]
+    for where in wheres:
+        [hit] = index.search("kettle", where=where, abstain=False)
+        assert (hit.id, set(hit.votes)) == ("rare", {"lexical", "dense"})
+
+
+def test_writes_stages_and_a_second_client():
+    index = connect(embedder=WordEmbedder())
+    versions = [{"source": "s", "version": n} for n in (1, 2)]
+    index.add(["red kettle", "blue sofa", "green lamp"], ["a", "b", "c" * 1000], [*versions, None])
+    other = connect(name_of(index), embedder := WordEmbedder())
+    assert embedder.documents == []
+    assert ids(other.search("kettle", 1, stages=[Latest(), MMR()])) == ["b"]
+    other.add(["grey tent"], ["a"])
+    assert other.delete(where={"version": 2}) == 1
+    assert ids(index.search("kettle sofa tent", mode="lexical")) == ["a"]
+    with pytest.raises(MismatchError):
+        connect(name_of(index), WordEmbedder(seed=1))
+
+
+def test_an_existing_collection_is_indexed_and_others_edits_are_resynced():
+    collection = connect().store.record.collection
+    vectors = WordEmbedder().embed_documents(["red kettle", "blue sofa"])
+    collection.add(["a"], vectors[:1], documents=["red kettle"])
+    index = connect(collection.name, WordEmbedder(), opensearch_index=f"second-{collection.name}")
+    assert ids(index.search("kettle", mode="lexical")) == ["a"]
+    collection.delete(["a"])
+    collection.add(["b"], vectors[1:], documents=["blue sofa"])
+    assert not index.search("kettle", mode="lexical")
+    index.refresh()
+    assert ids(index.search("kettle sofa", mode="lexical")) == ["b"]
+    assert index.store.scope(None).size == 1
+
+
+@pytest.mark.parametrize("repair", ["repeat", "resync"])
+def test_a_half_written_change_is_an_error_and_is_repaired(repair):
+    index, name = (
+        connect(embedder=WordEmbedder(), opensearch_index=f"half-{repair}"),
+        f"half-{repair}",
+    )
+    index.add(["red kettle"], ["a"])
+    changes = [lambda: index.add(["blue sofa"], ["b"]), lambda: index.delete(["a"])]
+    opensearch().indices.put_settings(index=name, body={"blocks.write": True})
+    for change in changes:
+        with pytest.raises(ServerError, match=r"reached Chroma.*OpenSearch at 127"):
+            change()
+    assert not index.search("kettle", mode="lexical")
+    opensearch().indices.put_settings(index=name, body={"blocks.write": False})
+    for step in changes if repair == "repeat" else [index.refresh]:
+        step()
+    assert ids(index.search("kettle sofa", mode="lexical")) == ["b"]
+    assert index.store.scope(None).size == 1
+
+
+def test_only_the_rejected_items_of_a_bulk_are_sent_again():
+    sizes = []
+
+    class Busy(OpenSearch):
+        def bulk(self, body, **options):
+            sizes.append(len(body) // 2)
+            if len(body) < 6:
+                return super().bulk(body=body, **options)
+            reply = super().bulk(body=body[2:], **options)
+            reply["items"].append(
+                {"index": {**body[0]["index"], "status": 429, "error": {"reason": "busy"}}}
+            )
+            return reply
+
+    index = connect(embedder=WordEmbedder(), client=Busy(f"http://127.0.0.1:{PORT + 1}"))
+    index.add(["red kettle", "red sofa", "red lamp"])
+    assert sizes[-2:] == [3, 1]
+    assert len(index.search("red", mode="lexical")) == 3
+
+
+WORKER = """
+import sys
+from tests.test_cluster import *
+index = connect(sys.argv[1], WordEmbedder())
+for round in range(8):
+    names = [f"{sys.argv[2]}{round}n{n}" for n in range(25)]
+    index.add([*names, f"shared by {names[0]}"], [*names, "shared"])
+    assert index.search(names[3])[0].id == names[3]
+"""
+
+
+def test_four_processes_write_and_search_at_once():
+    name = str(uuid.uuid4())
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER, name, who]) for who in "wxyz"]
+    assert [worker.wait(300) for worker in workers] == [0] * 4
+    index = connect(name, WordEmbedder())
+    stamps = {
+        id_: s
+        for page in index.store._cluster.scan({"exists": {"field": "id"}})
+        for id_, s in page.items()
+    }
+    assert len(stamps) == 801
+    assert stamps == {document.id: index.store._stamp(document) for document in index.get()}
+
+
+def test_a_server_that_never_answers_times_out_and_no_secret_shows(pair):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = OpenSearch(f"http://me:hunter2@127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(ServerError, match=r"OpenSearch at 127.*Timeout") as caught:
+            connect(name_of(pair[1]), client=client, timeout=1)
+        assert "hunter2" not in str(caught.value)
+        result = connect(name_of(pair[1]), client=client, timeout=0.5, allow_one_leg=True).search(
+            PARAPHRASE
+        )
+    assert result[0].text == HELP["returns"]
+    assert "OpenSearch at" in result.abstained["lexical"]
+
+
+def test_chroma_down_is_an_error_unless_one_leg_is_allowed(pair):
+    lenient = connect(name_of(pair[1]), allow_one_leg=True)
+    control("stop", "chroma")
+    try:
+        with pytest.raises(ServerError, match="Chroma server at 127"):
+            pair[1].search("refund")
+        result = lenient.search("refund", where={"tenant": "b"})
+    finally:
+        control("start", "chroma")
+    assert (ids(result), "Chroma server" in result.abstained["dense"]) == (["b/returns"], True)
+    assert "dense" in pair[1].search("refund")[0].votes
+
+
+def test_a_replica_takes_over_and_a_lost_shard_is_an_error(pair):
+    fragile = connect(embedder=WordEmbedder(), replicas=0)
+    fragile.add(FILLER)
+    queries = [*FILLER[::7], "ERR-4012"]
+    wait_until_green()
+    before = list(map(ids, pair[1].search_many(queries, 10)))
+    control("stop", "node2")
+    first = OpenSearch(f"http://127.0.0.1:{PORT + 1}")
+    for _ in range(120):
+        if first.cluster.health()["number_of_nodes"] == 1:
+            break
+        time.sleep(0.5)
+    assert list(map(ids, pair[1].search_many(queries, 10))) == before
+    with pytest.raises(ServerError, match="OpenSearch at"):
+        fragile.search("kettle")
