@@ -13,11 +13,13 @@ Array: TypeAlias = NDArray[Any]
 
 
 def hash_text(text: str) -> int:
-    return xxh3_64_intdigest(text.encode(errors="surrogatepass"))
+    return xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))
 
 
 def hash_texts(texts: Iterable[str]) -> Array:
-    return np.array([hash_text(text) for text in texts], np.uint64)
+    return np.array(
+        [xxh3_64_intdigest(text.encode("utf-8", "surrogatepass")) for text in texts], np.uint64
+    )
 
 
 def tiebreak(id_: str) -> int:

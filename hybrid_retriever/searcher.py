@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,9 +26,10 @@ from hybrid_retriever.request import Request
 from hybrid_retriever.results import Hit, Ranking, Result
 from hybrid_retriever.stages.base import Variant
 from hybrid_retriever.store.base import Scope, Store
+from hybrid_retriever.store.record import batches
 
 LEGS = (lexical.NAME, dense.NAME)
-_ATTEMPTS = 3
+_ATTEMPTS, _BATCH = 3, 32
 # A paraphrase must be this far from an unrelated question towards the query itself.
 _LEAST_KINSHIP = 0.25
 
@@ -39,6 +42,7 @@ class _Asked:
     request: Request
     calibration: Calibration | None
     about_the_corpus: bool
+    has_model: bool
 
 
 class Searcher:
@@ -47,9 +51,8 @@ class Searcher:
 
     def run(self, queries: Sequence[str], vectors: Array | None, request: Request) -> list[Result]:
         request = request.staged()
-        asked = self._prepare(queries, vectors, request)
         results = []
-        for query, one in zip(queries, asked, strict=True):
+        for query, one in zip(queries, self._prepared(queries, vectors, request), strict=True):
             if isinstance(one, str):
                 results.append(Result(query, abstained=dict.fromkeys(_legs(request), one)))
             else:
@@ -73,6 +76,18 @@ class Searcher:
     def unit_vectors(self, ids: Sequence[str]) -> dict[str, Array]:
         with self._store.reading():
             return self._store.unit_vectors(ids)
+
+    def _prepared(
+        self, queries: Sequence[str], vectors: Array | None, request: Request
+    ) -> Iterator[_Asked | str]:
+        """Of many queries, the next are embedded while the last are searched."""
+        if len(queries) <= _BATCH or vectors is not None:
+            yield from self._prepare(queries, vectors, request)
+            return
+        prepare = partial(copy_context().run, self._prepare, vectors=None, request=request)
+        with ThreadPoolExecutor(1) as pool:
+            for batch in pool.map(prepare, batches(queries, _BATCH)):
+                yield from batch
 
     def _prepare(
         self, queries: Sequence[str], vectors: Array | None, request: Request
@@ -119,7 +134,8 @@ class Searcher:
         about = questions.is_about_the_corpus(query)
         if not about and calibration and vector is not None:
             about = calibration.asks_about_the_corpus(vector)
-        return _Asked(found, request, calibration, about and request.mode != "lexical")
+        about = about and request.mode != "lexical"
+        return _Asked(found, request, calibration, about, self._binding.model is not None)
 
     def _search(self, asked: _Asked) -> Result:
         query, request, store = asked.variants[0].text, asked.request, self._store
@@ -154,7 +170,7 @@ class Searcher:
             }
             reason = self._objection(variant, asked, scope)
             ran = {} if reason else {leg: legs[leg] for leg in weight_of if weight_of[leg]}
-            answers = dict(zip(ran, store.run(ran), strict=True))
+            answers = dict(zip(ran, store.run(ran, scope), strict=True))
             for leg, weight in weight_of.items():
                 ranking = answers[leg] if leg in answers else Ranking(leg, reason=reason)
                 rankings.append(pipeline.for_variant(ranking, own.text, variant))
@@ -164,7 +180,7 @@ class Searcher:
     def _objection(self, variant: Variant, asked: _Asked, scope: Scope) -> str | None:
         if not scope.size:
             return "no document passes the filter"
-        if not scope.has_words and self._binding.model:
+        if not scope.has_words and asked.has_model:
             return "the documents hold no words"
         own, vector = asked.variants[0].vector, variant.vector
         if variant.vetted or own is None or vector is None:

@@ -52,7 +52,9 @@ def test_questions_about_the_corpus_are_not_off_topic(search, query):
     assert search(query)
 
 
-@pytest.mark.parametrize("query", ["ERR-4013", "err 4013", "what does error ERR-4013 mean?"])
+@pytest.mark.parametrize(
+    "query", ["ERR-4013", "err 4013", "what does error ERR-4013 mean?", "What does ERR-4013 mean?"]
+)
 def test_an_absent_code_returns_no_neighbour_and_is_named(search, query):
     result = search(query)
     assert not result

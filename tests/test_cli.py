@@ -125,6 +125,30 @@ def test_csv(tmp_path, content, line):
     ]
 
 
+@pytest.mark.parametrize(
+    ("column", "expected"),
+    [
+        ("12.50|1,300.5|n/a", [12.5, 1300.5, "n/a"]),
+        ("12,5|1.300", [12.5, 1300]),
+        ("1.25E+01|-3", [12.5, -3]),
+        ("007|12", ["007", "12"]),
+        ("31/01/2024|01/02/2024", ["2024-01-31", "2024-02-01"]),
+        ("1/31/2024|1/2/2024", ["2024-01-31", "2024-01-02"]),
+        ("31 Jan 2024|1 May 2024", ["2024-01-31", "2024-05-01"]),
+    ],
+)
+def test_a_column_is_read_as_a_whole(tmp_path, column, expected):
+    (tmp_path / "a.csv").write_text("name;value\nx;" + column.replace("|", "\nx;"))
+    assert [fields["value"] for _, fields in readers.read(tmp_path / "a.csv")] == expected
+
+
+@pytest.mark.parametrize("cell", ["01/02/2024", "1.234"])
+def test_an_ambiguous_column_stays_text_and_is_named(tmp_path, caplog, cell):
+    (tmp_path / "a.csv").write_text(f"name,value\nx,{cell}")
+    assert readers.read(tmp_path / "a.csv")[0][1]["value"] == cell
+    assert f"'value' stays text for filters, since '{cell}' could be" in caplog.text
+
+
 def test_json_lines(tmp_path):
     (tmp_path / "a.jsonl").write_text(
         '\n{"Text": "a\u2028b", "metadata": {"tenant": "a"}}\n{"q": "why", "a": "because"}'

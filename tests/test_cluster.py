@@ -20,6 +20,7 @@ from hybrid_retriever.servers import store as server_store
 from tests import strategies
 from tests.conftest import QUIET
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants
+from tests.test_docs import NEEDS_SERVERS, ROOT, run_page
 
 pytestmark = pytest.mark.cluster
 PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
@@ -202,6 +203,12 @@ def test_only_the_rejected_items_of_a_bulk_are_sent_again():
     index.add(["red kettle", "red sofa", "red lamp"])
     assert sizes[-2:] == [3, 1]
     assert len(index.search("red", mode="lexical")) == 3
+
+
+def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_page(ROOT / "docs" / NEEDS_SERVERS)
+    assert (tmp_path / "kb").exists()
 
 
 WORKER = """

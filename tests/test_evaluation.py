@@ -46,7 +46,8 @@ def test_losses_are_listed_and_stay_text():
     "content",
     [
         'query,doc_id,grade\n"refund, please",007,2\nrefund,b,1\n',
-        "\ufeffLabels for March\r\n\r\nQuery;Doc ID;Relevance\r\nrefund, please;007;2,0\r\n;;\r\nrefund;b;1\r\n",
+        "\ufeffLabels for March\r\n\r\nQuery;Doc ID;Relevance\r\n"
+        "refund, please;007;2,0\r\n;;\r\nrefund;b;1\r\n",
         "Exported:\t2024-01-31\ngrade\tQUERY\tdoc-id\n2\trefund, please\t007\n1\trefund\tb",
     ],
 )

@@ -1,3 +1,4 @@
+import pickle
 import threading
 import uuid
 
@@ -215,6 +216,9 @@ def test_bm25_takes_the_stock_arguments():
     texts = ["Card declined", "card accepted", "parcel lost"]
     retriever = BM25Retriever.from_texts(texts, bm25_params={"k1": 1.2}, preprocess_func=str.split)
     assert retriever.invoke("card") == [Document("card accepted")]
+    built_in = pickle.loads(pickle.dumps(BM25Retriever.from_documents(DOCS)))
+    assert built_in.invoke("refunds") == DOCS[:1]
+    assert built_in.vectorizer.get_scores(built_in.preprocess_func("refunds")).argmax() == 0
     with pytest.raises(ValueError, match="epsilon"):
         BM25Retriever.from_texts(texts, bm25_params={"epsilon": 0.1})
     own = BM25Plus([text.split() for text in texts])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,11 +10,15 @@ from typing import Any
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
 from hybrid_retriever import tables
+from hybrid_retriever.cli import cells
+from hybrid_retriever.explain import printable
 
 # About the 256 tokens that the default model reads.
 CHUNK_CHARACTERS = 1000
 MAX_FILE_BYTES = 200 * 2**20
 _TEXT_KEYS = ("text", "content", "page_content", "body")
+
+_log = logging.getLogger("hybrid_retriever")
 
 Chunk = tuple[str, dict[str, Any]]
 
@@ -78,21 +81,17 @@ def _csv(path: Path) -> Iterator[Chunk]:
         name if name and name not in header[:at] else f"{name or 'column'} {at + 1}"
         for at, name in enumerate(header)
     ]
-    for line, cells in rows:
-        fields = {name: cell for name, cell in zip(names, cells, strict=True) if cell}
-        short = {name: _typed(cell) for name, cell in fields.items() if len(cell) <= 200}
-        yield from _record(_labelled(fields), short, line)
-
-
-def _typed(cell: str) -> Any:
-    """A number if it is written as JSON would write it, so that "007" and "1.10" stay text."""
-    if cell[0] in "-0123456789":
+    values: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for at, name in enumerate(names):
         try:
-            value = json.loads(cell)
-        except ValueError:
-            return cell
-        return value if repr(value) == cell else cell
-    return cell
+            if "version" not in name.lower():  # 1.10 is not 1.1
+                values[name] = cells.values_of(row[at] for _, row in rows)
+        except cells.AmbiguousError as error:
+            _log.warning(printable(f"{path}: {name!r} stays text for filters, since {error}."))
+    for line, row in rows:
+        fields = {name: cell for name, cell in zip(names, row, strict=True) if cell}
+        short = {name: values[name].get(c, c) for name, c in fields.items() if len(c) <= 200}
+        yield from _record(_labelled(fields), short, line)
 
 
 def _pdf(path: Path) -> Iterator[Chunk]:

@@ -25,7 +25,7 @@ SNIPPETS = 48
 _SNIPPET_LETTERS = 60
 _SNIPPET_DEPTH = 256
 # Models that suit a corpus find their snippets' sources at least this well.
-_FULL_RECOGNITION = 0.75
+_FULL_RECOGNITION = 0.85
 _SAMPLED_VECTORS = 512
 _DRIFT = 0.1
 _CACHED_SCOPES = 1024

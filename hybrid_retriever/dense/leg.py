@@ -18,7 +18,7 @@ _HIT_SHARE = 0.4
 # Similarities differ by chance by about this share of their spread over unrelated documents.
 _NOISE = 0.3
 # The nearer the best hit is to a paraphrase, the more the leg weighs; at this margin, fully.
-_FULL_MARGIN = 0.55
+_FULL_MARGIN = 0.45
 
 
 def calibrated(

@@ -22,6 +22,9 @@ _PREFIXES = (
     (r"nomic-embed-text", "search_query: ", "search_document: "),
 )
 
+# transformers corrupts models that two threads load at once.
+_loading = threading.Lock()
+
 
 @runtime_checkable
 class Embedder(Protocol):
@@ -97,7 +100,8 @@ def as_vectors(vectors: Any, count: int) -> Array:
 def loading(name: str, load: Callable[[], Any]) -> Any:
     """Run `load`; the hub's and the runtimes' many failures become one error."""
     try:
-        return load()
+        with _loading:
+            return load()
     except ImportError:
         raise
     except Exception as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -30,7 +29,6 @@ class Column:
         self.entries = Growable(entries)
         self._known: dict[Hashable, int] | None = None
         self._measures: dict[str, Array] = {}
-        self._lock = threading.Lock()
 
     def _codes(self) -> dict[Hashable, int]:
         if self._known is None:
@@ -62,12 +60,11 @@ class Column:
         return np.fromiter(map(condition.test, self.values), bool, len(self.values))
 
     def _measured(self, condition: Range) -> Array:
-        with self._lock:
-            done = self._measures.get(condition.scale, np.zeros(0))
-            if new := [condition.measure(value) for value in self.values[len(done) :]]:
-                capped = [np.nan if at is None else _as_float(at) for at in new]
-                done = self._measures[condition.scale] = np.concatenate([done, capped])
-            return done
+        done = self._measures.get(condition.scale, np.zeros(0))
+        if new := [condition.measure(value) for value in self.values[len(done) :]]:
+            floats = [np.nan if at is None else _as_float(at) for at in new]
+            done = self._measures[condition.scale] = np.concatenate([done, floats])
+        return done
 
     def compacted(self, alive: Array) -> Column:
         rows, codes = self.entries.values[alive[self.entries.values[:, 0]]].T

@@ -1,6 +1,6 @@
 """RRF in which each vote is as strong as the evidence behind it.
 
-Over a leg's top 100 scores, with mean m, last score z and spread s = hypot(deviation, noise):
+Over a leg's top 150 scores, with mean m, last score z and spread s = hypot(deviation, noise):
 
     vote = trust * strength * sqrt((top - m) / s) * (score - z) / s * (k + 1) / (k + rank)
 
@@ -19,7 +19,7 @@ from hybrid_retriever.arrays import Array
 from hybrid_retriever.checks import check_number
 from hybrid_retriever.results import Ranking
 
-DEPTH = 100
+DEPTH = 150
 # A leg that states no noise is taken to be good to this share of its top score.
 _DEFAULT_NOISE = 0.05
 # Keeps a leg's own order where its scores say nothing, and every listed hit above zero.

@@ -137,8 +137,10 @@ class Tally:
         votes = (weight * self._fusion.votes(ranking, scores)[:count]).tolist()
         ids = ranking.ids[:count]
         totals = self._totals
-        for id_, vote in zip(ids, votes, strict=True):
-            totals[id_] = totals.get(id_, 0.0) + vote
+        shared = {id_: totals[id_] for id_ in totals.keys() & ids}
+        totals.update(zip(ids, votes, strict=True))
+        for id_, earlier in shared.items():
+            totals[id_] += earlier
         places = dict(zip(ids, range(count), strict=True))
         self._ballots.append(_Ballot(ranking.name, places, scores, votes))
         self._weight += weight

@@ -18,6 +18,7 @@ class MissingCodes:
         self._bare = not identifiers.other_words(query, self.codes)
         # A product described in words may well be listed under a variant of its SKU.
         self._described = identifiers.describes(query, self.codes)
+        self._lexical = {ranking.name for ranking in own if ranking.missing}
         self._neighbour_seen = False
 
     @property
@@ -36,7 +37,8 @@ class MissingCodes:
         ):
             self._neighbour_seen = True
             return False
-        if self._bare:
+        # Unless the query says more in words, nearness to a code's embedding means nothing.
+        if self._bare or not (self._described or self._lexical & hit.votes.keys()):
             return False
         # Whatever made the query look answerable was the neighbour, so the rest must stand alone.
         if self._neighbour_seen and self._convincing:

@@ -48,6 +48,10 @@ class Analyzer:
         terms = list(chain.from_iterable(map(self._chunk_terms, text.split())))
         return [*terms, *self._prefixes(terms), *(i.term for i in identifiers.spaced(text))]
 
+    def __reduce__(self) -> tuple[type[Analyzer], tuple[str]]:
+        """Users pickle keyword retrievers, and stemmers cannot be pickled."""
+        return type(self), (self.language,)
+
     def parse(self, query: str) -> TermQuery:
         query = words.normalize(query)
         asked = identifiers.asked(query)
@@ -65,7 +69,8 @@ class Analyzer:
                 stream.append(term)
         if not typed:
             stream = [term for chunk in chunks for term in self._chunk_terms(chunk)]
-        minor = {term for term, chunk in typed.items() if self._is_minor(chunk)}
+        english = self.language == "en" and query.isascii()
+        minor = {term for term, chunk in typed.items() if not english and self._is_minor(chunk)}
         if len(minor) < len(typed):
             typed = {term: chunk for term, chunk in typed.items() if term not in minor}
         weights: dict[str, float] = {}
@@ -85,7 +90,7 @@ class Analyzer:
         """The terms of the words that lie one slip of the finger away."""
         word = typed.strip(_PUNCTUATION).casefold()
         language = self._language_of(word) if word.isalpha() and 3 <= len(word) <= 24 else None
-        if language is None:
+        if language is None or words.is_unspaced(word):
             return []
         cuts = [(word[:at], word[at:]) for at in range(len(word) + 1)]
         letters = languages.alphabet(language)
@@ -94,11 +99,10 @@ class Analyzer:
         if len(word) > 4:  # dropping or changing a letter of a short word mostly gives another word
             spellings += [a + b[1:] for a, b in cuts]
             spellings += [a + c + b[1:] for a, b in cuts[1:] for c in letters]
-        return list(dict.fromkeys(map(words.fold, self._stemmers.stems(language, spellings))))
+        stems = set(self._stemmers.stems(language, spellings))
+        return list(stems if letters.isascii() and word.isascii() else map(words.fold, stems))
 
     def _is_minor(self, chunk: str) -> bool:
-        if self.language == "en" and chunk.isascii():
-            return False
         word = chunk.strip(_PUNCTUATION).casefold()
         language = self._language_of(word) if word else None
         return language not in (None, "en") and word in languages.stop_words(language)

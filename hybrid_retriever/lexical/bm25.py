@@ -5,7 +5,8 @@ score = sum over the query's terms of idf * tf * (k1 + 1) / (tf + k1 * (1 - b + 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from rank_bm25 import BM25
 from hybrid_retriever.arrays import Array, Growable, best_first, hash_texts, leaders
 from hybrid_retriever.checks import check_number
 from hybrid_retriever.lexical.analyzer import Tokenizer
-from hybrid_retriever.lexical.postings import LEAD_MARK, Gathered, Postings, follower_marks
+from hybrid_retriever.lexical.postings import LEAD_MARK, Gathered, Postings, follower_mark
 from hybrid_retriever.lexical.query import K1, B, Matches, TermQuery, idf
 
 
@@ -32,8 +33,7 @@ class Scored(NamedTuple):
     scores: Array
     """One for each row."""
     found: Gathered
-    frequencies: Array
-    idf: Array
+    idf: list[float]
 
 
 class PostingsBM25(BM25):  # type: ignore[misc]
@@ -109,17 +109,17 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         hashes = hash_texts(terms)
         known = self.postings.holds(hashes)
         counts = np.zeros(len(terms), np.int64)
-        counts[known] = self.postings.gather(hashes[known], collection.mask).sizes.sum(axis=0)
+        counts[known] = self.postings.gather(hashes[known], collection.mask).frequencies
         return list(counts.tolist())
 
     def match(
         self, query: TermQuery, collection: Collection, depth: int, ids: Sequence[str], ties: Array
     ) -> Matches:
-        scores, found, frequencies, rarity = self._score(query, collection)
+        scores, found, rarity = self._score(query, collection)
 
-        def summed(terms: Iterable[str]) -> Array:
-            chosen = rarity * [term in terms for term in query.weights]
-            return np.bincount(found.rows, _spread(chosen, found), len(scores))
+        def summed(terms: Container[str]) -> Array:
+            chosen = [r * (term in terms) for term, r in zip(query.weights, rarity, strict=True)]
+            return np.bincount(found.rows, found.spread(chosen), len(scores))
 
         order = self._orderable(scores, found)
         exact = None
@@ -127,73 +127,68 @@ class PostingsBM25(BM25):  # type: ignore[misc]
             exact = summed({identifier.term for identifier in query.identifiers})
             order = order + exact * 1e9
         rows = leaders(order, depth, above=0.0)
-        rows = rows[best_first(order[rows], ties[rows], depth)]
+        rows = rows.take(best_first(order.take(rows), ties.take(rows), depth))
         best = [ids[row] for row in rows.tolist()]
         held = {} if exact is None else dict(zip(best, exact[rows].tolist(), strict=True))
         return Matches(
             best,
-            scores[rows],
+            scores.take(rows),
             {id_: rarity for id_, rarity in held.items() if rarity},
-            frequencies.tolist(),
+            found.frequencies,
             collection.size,
-            float(summed(query.words)[rows].max()) if best else 0.0,
+            max(summed(query.words).take(rows).tolist(), default=0.0),
         )
 
     def _orderable(self, scores: Array, found: Gathered) -> Array:
         """Scores that are above zero in just the rows that hold a query term."""
         return scores
 
-    def _saturate(self, counts: Array, relative_lengths: Array) -> Array:
-        k1, b = self.k1, self.b
-        return np.asarray(counts * (k1 + 1) / (counts + (k1 * (1 - b) + k1 * b * relative_lengths)))
+    def _saturate(self, counts: Array | float, lengths: Array, average: float) -> Array:
+        gains: Array = lengths * np.float64(self.k1 * self.b / average)
+        gains += self.k1 * (1 - self.b)
+        gains += counts
+        np.divide(counts, gains, out=gains)
+        gains *= self.k1 + 1
+        return gains
 
-    def _idf(self, query: TermQuery, frequencies: Array, collection: Collection) -> Array:
-        return idf(frequencies, collection.size)
+    def _idf(self, query: TermQuery, found: Gathered, collection: Collection) -> list[float]:
+        return idf(found.frequencies, collection.size)
 
     def _score(self, query: TermQuery, collection: Collection) -> Scored:
         hashes = hash_texts(query.weights)
         # Documents that hold nothing but stop words are not a corpus.
-        mask = collection.mask if collection.average_length else np.zeros(self.corpus_size, bool)
+        average = collection.average_length
+        mask = collection.mask if average else np.zeros(self.corpus_size, bool)
         found = self.postings.gather(hashes, mask)
-        frequencies = found.sizes.sum(axis=0)
-        rarity = self._idf(query, frequencies, collection)
-        lengths = self.lengths.values[found.rows] / np.float64(collection.average_length or 1)
-        gains = self._saturate(found.counts.astype(np.float64), lengths)
+        rarity = self._idf(query, found, collection)
+        if not len(found.rows):
+            return Scored(np.zeros(self.corpus_size), found, rarity)
+        lengths = self.lengths.values.take(found.rows)
+        gains = self._saturate(found.counts.astype(np.float64), lengths, average)
         if query.lead_weight:
             gains += (found.marks >= LEAD_MARK) * query.lead_weight
-        gains *= _spread(rarity * list(query.weights.values()), found)
-        if query.followers and len(gains):
-            self._reward_pairs(query, hashes, found, gains, lengths, collection.size)
-        scores = np.bincount(found.rows, gains, self.corpus_size).astype(np.float64, copy=False)
-        return Scored(scores, found, frequencies, rarity)
-
-    def _reward_pairs(
-        self,
-        query: TermQuery,
-        hashes: Array,
-        found: Gathered,
-        gains: Array,
-        lengths: Array,
-        size: int,
-    ) -> None:
-        """Add each adjacent pair as one more term, seen once, with the IDF of the pair."""
-        place = {term: at for at, term in enumerate(query.weights)}
-        following = np.array([place[query.followers.get(term, term)] for term in place])
-        steps = following - np.arange(len(place))
-        marks = follower_marks(hashes[following]) * (steps != 0)
-        marked = (found.marks & _spread(marks, found)).nonzero()[0]
-        # A mark can be another word's, so the follower has to be in the document too.
-        slots = np.arange(found.sizes.size).repeat(found.sizes.ravel())
-        keys = (slots << 32) + found.rows
-        terms = slots[marked] % len(place)
-        wanted = keys[marked] + (steps << 32)[terms]
-        present = keys.take(keys.searchsorted(wanted), mode="clip") == wanted
-        marked, terms = marked[present], terms[present]
-        rarity = query.pair_weight * idf(np.bincount(terms), size)
-        gains[marked] += rarity[terms] * self._saturate(np.ones(1), lengths[marked])
+        gains *= found.spread(list(map(operator.mul, rarity, query.weights.values())))
+        if query.followers:
+            places, terms = _adjacent(query, hashes, found)
+            # A pair is one more term, seen once, with an IDF of its own.
+            pair_rarity = np.array(idf(np.bincount(terms).tolist(), collection.size))
+            once = self._saturate(1.0, lengths.take(places), average)
+            gains[places] += query.pair_weight * pair_rarity.take(terms) * once
+        return Scored(np.bincount(found.rows, gains, self.corpus_size), found, rarity)
 
 
-def _spread(by_term: Array, found: Gathered) -> Array:
-    """One value for each term, repeated for each of its postings."""
-    segments = len(found.sizes)
-    return (by_term if segments == 1 else np.tile(by_term, segments)).repeat(found.sizes.ravel())
+def _adjacent(query: TermQuery, hashes: Array, found: Gathered) -> tuple[Array, Array]:
+    """The postings whose term is followed as in the query, and those terms' numbers."""
+    place = {term: at for at, term in enumerate(query.weights)}
+    steps = [place[query.followers.get(term, term)] - at for term, at in place.items()]
+    listed = hashes.tolist()
+    marks = [step and follower_mark(listed[at + step]) for at, step in enumerate(steps)]
+    marked = ((found.marks & found.spread(marks, np.uint16)) > 0).nonzero()[0]
+    # A mark can be another word's, so the follower has to be in the document too.
+    keys = np.arange(0, len(found.sizes) << 32, 1 << 32).repeat(found.sizes)
+    keys += found.rows
+    wanted = keys.take(marked)
+    terms = (wanted >> 32) % len(steps)
+    wanted += np.array([step << 32 for step in steps]).take(terms)
+    present = keys.take(keys.searchsorted(wanted), mode="clip") == wanted
+    return marked[present], terms[present]

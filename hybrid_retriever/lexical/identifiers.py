@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _QUANTITY = regex.compile(r"(?!0x)\d{1,4}(?:\.\d+)?(?:x\d+)*\p{L}*")
 _YEAR_OR_ROUND = regex.compile(r"1[5-9]\d\d|20\d\d|\d+00")
 _VERSION = regex.compile(r"v?(\d+(?:\.\d+){2,})|v(\d+\.\d+)")
 _NAME = regex.compile(r"\p{L}_+\p{L}|\p{Ll}{2}\p{Lu}\p{L}|\w@\w|\+\+|#|^\.\p{Lu}{2}")
+_ANY_SIGN = re.compile(r"[\d_@+#\x80-\U0010ffff]|[a-z.][A-Z]")  # a quick way to rule them all out
 _DIGITS = regex.compile(r"\d+")
 _LETTERS = regex.compile(r"[\p{L}\p{M}]+")
 # PlayStation, log4j2, interleukin-2, branch-3.3: as much a word as an identifier.
@@ -86,6 +88,8 @@ def _compounds(text: str) -> Iterator[Compound]:
 def asked(query: str) -> list[Identifier]:
     """The identifiers that a query asks about."""
     query = words.normalize(query)
+    if not _ANY_SIGN.search(query):
+        return []
     found = {identifier.term: identifier for identifier in spaced(query)}
     numbers = {
         part for i in found.values() if i.is_code or i.term.isdigit() for part in i.typed.split()

@@ -129,7 +129,7 @@ def is_foreign(query: str, code: str) -> bool:
     if not found:
         return False
     own = {script_of_language(code), *(("CJK", "HIRAGANA", "KATAKANA") if code == "ja" else ())}
-    if 2 * sum(script_of(c) in own for word in found for c in word) < sum(map(len, found)):
+    if 2 * sum(len(word) for word in found if script_of(word[0]) in own) < sum(map(len, found)):
         return True
     table = _languages_by_stop_word()
     votes = Counter(language for word in found for language in table.get(word, ()))

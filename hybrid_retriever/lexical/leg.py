@@ -84,7 +84,8 @@ def _respell(
     """The query with each unknown word replaced by its commonest neighbour, if any has one."""
     pairs = zip(query.weights, matches.frequencies, strict=True)
     unknown = [term for term, found in pairs if not found and term in query.words]
-    if len(unknown) > _RESPELT_WORDS:  # that is another subject or language, not a slip
+    # More than a few is another subject; one among many known words is not worth the time.
+    if not len(query.words) / 4 <= len(unknown) <= _RESPELT_WORDS:
         return None
     weights, typed = dict(query.weights), dict(query.words)
     for term in unknown:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,9 @@ _FOLLOWER_MARKS = 15
 _LAST_HASH = np.array([np.iinfo(np.uint64).max], np.uint64)
 
 
-def follower_marks(hashes: Array) -> Array:
-    return np.asarray(1 << (hashes % _FOLLOWER_MARKS), np.uint16)
+def follower_mark(term_hash: Any) -> Any:
+    """For one hash, or an array of them."""
+    return 1 << (term_hash % _FOLLOWER_MARKS)
 
 
 class Segment(NamedTuple):
@@ -46,9 +47,10 @@ class Segment(NamedTuple):
     def hashes(self) -> Array:
         return np.repeat(self.terms, np.diff(self.offsets))
 
-    def spans(self, hashes: Array) -> tuple[Array, Array]:
+    def spans(self, hashes: Array) -> Iterator[tuple[int, int]]:
         at = self.terms.searchsorted(hashes)
-        return self.offsets[at], self.offsets[at + (self.terms[at] == hashes)]
+        ends = self.offsets.take(at + (self.terms.take(at) == hashes))
+        return zip(self.offsets.take(at).tolist(), ends.tolist(), strict=True)
 
 
 class Gathered(NamedTuple):
@@ -58,7 +60,14 @@ class Gathered(NamedTuple):
     counts: Array
     marks: Array
     sizes: Array
-    """How many postings each term has in each segment."""
+    """How many postings each term has in each segment, flat."""
+    segments: int
+    frequencies: list[int]
+    """How many each term has in all."""
+
+    def spread(self, by_term: Sequence[float], dtype: type = np.float64) -> Array:
+        """One value for each term, repeated for each of its postings."""
+        return np.array([*by_term] * self.segments, dtype).repeat(self.sizes)
 
 
 class Postings:
@@ -88,22 +97,24 @@ class Postings:
 
     def gather(self, hashes: Array, mask: Array | None) -> Gathered:
         """The postings of these terms in the rows that `mask` lets through."""
-        parts = []
+        parts, firsts = [], []
         for segment in self.segments:
-            starts, ends = segment.spans(hashes)
             postings = segment.postings
-            parts += [postings[:, a:b] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+            parts += [postings[:, start:end] for start, end in segment.spans(hashes)]
+            firsts += [segment.first_row] * len(hashes)
         sizes = np.array([part.shape[1] for part in parts], np.intp)
         found = np.concatenate(parts, axis=1) if parts else np.zeros((3, 0), np.uint16)
         rows = found[0].astype(np.intp)
         if len(self.segments) > 1:
-            firsts = np.repeat([segment.first_row for segment in self.segments], len(hashes))
-            rows += firsts.repeat(sizes)
+            rows += np.array(firsts, np.intp).repeat(sizes)
         if mask is not None:
-            kept = mask[rows].nonzero()[0]
-            rows, found = rows[kept], found.take(kept, axis=1)
-            sizes = np.diff(kept.searchsorted(sizes.cumsum()), prepend=0)
-        return Gathered(rows, found[1], found[2], sizes.reshape(len(self.segments), len(hashes)))
+            kept = mask.take(rows).nonzero()[0]
+            rows, found = rows.take(kept), found.take(kept, axis=1)
+            sizes = kept.searchsorted(sizes.cumsum())
+            sizes[1:] -= sizes[:-1].copy()
+        listed = sizes.tolist()
+        frequencies = [sum(listed[term :: len(hashes)]) for term in range(len(hashes))]
+        return Gathered(rows, found[1], found[2], sizes, len(self.segments), frequencies)
 
     def holds(self, hashes: Array) -> Array:
         """Which of these terms any row, live or not, holds."""
@@ -163,7 +174,7 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
     # A word is followed by the next word that is not a stop word; a stop word by its neighbour.
     stop_pairs = np.flatnonzero(is_stop[:-1] & is_stop[1:])
     for before, after in ((content[:-1], content[1:]), (stop_pairs, stop_pairs + 1)):
-        marks[before] = follower_marks(hashes)[terms[after]] * (rows[before] == rows[after])
+        marks[before] = follower_mark(hashes)[terms[after]] * (rows[before] == rows[after])
     lengths = np.bincount(rows[content], minlength=len(documents))
     position = np.arange(len(content)) - (lengths.cumsum() - lengths)[rows[content]]
     marks[content[position < LEAD_TERMS]] |= LEAD_MARK

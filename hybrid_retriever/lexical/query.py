@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
-
-import numpy as np
 
 from hybrid_retriever.arrays import Array
 from hybrid_retriever.lexical.identifiers import Identifier
@@ -24,9 +23,9 @@ STOP_PAIR_WEIGHT = 2.0
 STOP = "∅"
 
 
-def idf(frequencies: Array, documents: int) -> Array:
+def idf(frequencies: Iterable[int], documents: int) -> list[float]:
     """log(1 + (N - df + 0.5) / (df + 0.5)), which is positive for every term."""
-    return np.log((documents + 1) / (frequencies + 0.5))
+    return [math.log((documents + 1) / (frequency + 0.5)) for frequency in frequencies]
 
 
 @dataclass(frozen=True, slots=True)

@@ -89,6 +89,10 @@ def nested(outer: Compound) -> Iterator[Compound]:
                     yield compound(f"{before}-{piece}")
 
 
+def is_unspaced(text: str) -> bool:
+    return not text.isascii() and any(run for run, _ in TOKEN.findall(text))
+
+
 def grams(run: str) -> list[str]:
     """Overlapping character groups, for the scripts that put no spaces between words."""
     # An ideograph or a Hangul syllable can be a word; Thai and its neighbours spell with letters.

@@ -25,13 +25,15 @@ class WrappedBM25(PostingsBM25):
         super().__init__(corpus, k1=original.k1, b=original.b)
         self.original = original
 
-    def _idf(self, query: TermQuery, frequencies: Array, collection: Collection) -> Array:
-        return np.array([self.original.idf.get(term) or 0.0 for term in query.weights])
+    def _idf(self, query: TermQuery, found: Gathered, collection: Collection) -> list[float]:
+        return [self.original.idf.get(term) or 0.0 for term in query.weights]
 
-    def _saturate(self, counts: Array, relative_lengths: Array) -> Array:
+    def _saturate(self, counts: Array | float, lengths: Array, average: float) -> Array:
         if not isinstance(self.original, BM25L):
-            return super()._saturate(counts, relative_lengths)
-        shifted = counts / (1 - self.b + self.b * relative_lengths) + self.original.delta
+            return super()._saturate(counts, lengths, average)
+        shifted = (
+            counts / (1 - self.b + lengths * np.float64(self.b / average)) + self.original.delta
+        )
         return np.asarray(counts * (self.k1 + 1) * shifted / (self.k1 + shifted))
 
     def _score(self, query: TermQuery, collection: Collection) -> Scored:
@@ -41,9 +43,9 @@ class WrappedBM25(PostingsBM25):
             terms = [term for term, count in query.weights.items() for _ in range(int(count))]
             scored.scores[:] = self.original.get_scores(terms)
         elif isinstance(self.original, BM25Plus):  # it pays every document, matching or not
-            scored.scores[:] += self.original.delta * (scored.idf @ list(query.weights.values()))
+            scored.scores[:] += self.original.delta * np.dot(scored.idf, [*query.weights.values()])
         # Rarity outside the scores has to be positive, which Okapi's IDF is not.
-        return scored._replace(idf=super()._idf(query, scored.frequencies, collection))
+        return scored._replace(idf=super()._idf(query, scored.found, collection))
 
     def _orderable(self, scores: Array, found: Gathered) -> Array:
         order = np.zeros(len(scores))

@@ -31,7 +31,7 @@ from hybrid_retriever.servers.cluster import Cluster, Json, key_of
 from hybrid_retriever.servers.deadlines import TimedRecord, start
 from hybrid_retriever.servers.terms import DEEPEST, OpenSearchTerms, ServerScope, tokens, within
 from hybrid_retriever.store import rows
-from hybrid_retriever.store.base import Legs, Store
+from hybrid_retriever.store.base import Legs, Scope, Store
 from hybrid_retriever.store.manifest import Analysis, Manifest
 from hybrid_retriever.store.record import BATCH, MANIFEST, Record, batches, manifest_in
 
@@ -135,7 +135,7 @@ class ServerStore(Store):
                 where, repr(where), self._size, True, failure=ServerError(str(error))
             )
 
-    def run(self, legs: Legs) -> list[Ranking]:
+    def run(self, legs: Legs, scope: Scope) -> list[Ranking]:
         futures = {name: start(leg) for name, leg in legs.items()}
         failed = {
             name: error

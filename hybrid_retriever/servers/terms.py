@@ -128,7 +128,7 @@ class OpenSearchTerms:
         }
         wanted = [(_field(term), _token(term)) for term in terms]
         counts = self._counts(wanted + [("marks", pair) for pair in pairs.values()], scope)
-        rarities = idf(np.array(counts), scope.size).tolist()
+        rarities = idf(counts, scope.size)
         rarity = dict(zip(terms, rarities, strict=False))
         pair_rarity = dict(zip(pairs, rarities[len(terms) :], strict=True))
         present = [term for term, count in zip(terms, counts, strict=False) if count]

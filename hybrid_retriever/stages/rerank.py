@@ -20,13 +20,17 @@ DEFAULT_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 Scorer = Callable[[str, Sequence[Hit]], Any]
 
 _WINDOW = 256
+# A reranker shows signal by agreeing broadly with the fused order, as one that cannot read the
+# corpus does not, or by splitting the candidates cleanly in two. Its say is a share of the best
+# fused vote, for each standard deviation of its scores.
+_AGREEING_SAY, _SEPARATING_SAY = 0.08, 0.3
 
 
 class Rerank(Stage):
     """
     model: a cross-encoder or its name, a function `(query, texts) -> scores`, a LangChain
         document compressor, or a LlamaIndex node postprocessor.
-    weight: the reranker's say beside the fused order's.
+    weight: multiplies the reranker's say.
     overrule: order by the reranker alone. Holders of an identifier stay first even so.
     """
 
@@ -73,7 +77,11 @@ class Rerank(Stage):
 
     def _combined(self, fused: Array, scores: Array) -> Array:
         votes = fused / np.maximum(1 - fused, 1e-3)
-        return np.asarray(_standard(votes) + self.weight * _standard(scores))
+        standard = _standard(scores)
+        agreement = max(float(_standard(np.log(votes)) @ standard) / len(scores), 0.0)
+        separation = float(np.diff(np.sort(scores)).max() / np.ptp(scores))
+        say = _AGREEING_SAY * agreement**3 + _SEPARATING_SAY * separation**4
+        return np.asarray(votes / votes.max() + self.weight * say * standard)
 
 
 def _standard(values: Array) -> Array:
@@ -82,7 +90,7 @@ def _standard(values: Array) -> Array:
 
 def _scorer(model: Any) -> Scorer:
     if isinstance(model, str):
-        return lambda query, hits: _cross_encoder(model)(query, hits)
+        return lambda query, hits: loading(model, lambda: _cross_encoder(model))(query, hits)
     if hasattr(model, "compress_documents"):
         return lambda query, hits: _by_compressor(model, query, hits)
     if hasattr(model, "postprocess_nodes"):
@@ -101,7 +109,7 @@ def _scorer(model: Any) -> Scorer:
 def _cross_encoder(name: str) -> Scorer:
     library = require("sentence_transformers", "sentence-transformers")
     identity = require("torch", "sentence-transformers").nn.Identity()
-    model = loading(name, lambda: library.CrossEncoder(name, activation_fn=identity))
+    model = library.CrossEncoder(name, activation_fn=identity)
     if name == DEFAULT_MODEL:
         model.max_seq_length = _WINDOW
     # Small batches pad less, which on a CPU matters more than their number.

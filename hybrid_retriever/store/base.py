@@ -106,7 +106,7 @@ class Store(ABC):
         with self.reading():
             return self.record.page(ids=list(ids))
 
-    def run(self, legs: Legs) -> list[Ranking]:
+    def run(self, legs: Legs, scope: Scope) -> list[Ranking]:
         return [leg() for leg in legs.values()]
 
     def load_calibration(self) -> Mapping[str, Array] | None:

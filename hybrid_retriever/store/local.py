@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -17,12 +19,16 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.lexical.analyzer import AnyAnalyzer
 from hybrid_retriever.lexical.languages import LANGUAGE_SAMPLE, detect_language
 from hybrid_retriever.progress import progress
-from hybrid_retriever.store.base import Store
+from hybrid_retriever.results import Ranking
+from hybrid_retriever.store.base import Legs, Scope, Store
 from hybrid_retriever.store.engine import Engine, check_process
 from hybrid_retriever.store.locks import ReadWriteLock
 from hybrid_retriever.store.manifest import Analysis, Manifest
 from hybrid_retriever.store.mirror import Mirror, RowScope
 from hybrid_retriever.store.record import Record, batches
+
+# From here on, the vector scan is long enough to be worth a second core.
+PARALLEL_ROWS = 10_000
 
 
 class LocalStore(Store):
@@ -32,6 +38,7 @@ class LocalStore(Store):
         self._mirror = Mirror(analysis.analyzer(manifest))
         self._age = 0
         self._closed = False
+        self._helper, self._helper_free = ThreadPoolExecutor(1), threading.Lock()
         self._process = os.getpid()
         self._suspects: set[str] = set()
         """Ids that may differ between the mirror and the record."""
@@ -103,6 +110,20 @@ class LocalStore(Store):
 
     def nearest(self, queries: Array, scope: RowScope, depth: int) -> list[tuple[list[str], Array]]:
         return [self._mirror.nearest(query, scope, depth) for query in queries]
+
+    def run(self, legs: Legs, scope: Scope) -> list[Ranking]:
+        if len(legs) < 2 or scope.size < PARALLEL_ROWS or not self._helper_free.acquire(False):
+            return super().run(legs, scope)
+        try:
+            first, second = legs.values()
+            future = self._helper.submit(second)
+            try:
+                ranking = first()
+            finally:
+                wait([future])  # it must not outlive the read lock
+            return [ranking, future.result()]
+        finally:
+            self._helper_free.release()
 
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         found = self.record.get(ids)

@@ -57,6 +57,8 @@ class Analysis:
     def __init__(self, analyzer: Any = None, language: str | None = None) -> None:
         if analyzer is not None and language is not None:
             raise ValueError("language= applies to the built-in analyzer; give only one of them.")
+        if type(analyzer) is Analyzer:
+            analyzer, language = None, analyzer.language
         self._custom = None if analyzer is None else CustomAnalyzer(analyzer)
         self._language = None if language is None else language_code(language)
 

@@ -47,6 +47,8 @@ class BM25Retriever(EngineRetriever):
             self.keywords = KeywordSearch(
                 ours, analyzer, self.language, self.vectorizer, self.bm25_params
             )
+            self.vectorizer = self.vectorizer or self.keywords.bm25
+            self.preprocess_func = analyzer or self.keywords.analyzer
         return self
 
     @classmethod

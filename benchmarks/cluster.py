@@ -1,0 +1,92 @@
+"""Ranking, latency and client memory on the servers that `scripts/cluster start` runs."""
+
+import argparse
+import os
+import subprocess
+import sys
+import uuid
+from functools import partial
+from pathlib import Path
+
+import chromadb
+import numpy as np
+import psutil
+from chromadb.config import Settings
+from opensearchpy import OpenSearch
+
+from benchmarks.common import CachedEmbedder, Table, build_index, ids_of, ndcg
+from benchmarks.timing import medians
+from hybrid_retriever import HybridIndex
+from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+
+PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
+DIMENSION = 16  # the client keeps no vectors, so their size plays no part in its memory
+
+
+def connect(name, embedder=None):
+    chroma = chromadb.HttpClient(
+        "127.0.0.1", PORT + 3, settings=Settings(anonymized_telemetry=False)
+    )
+    collection = chroma.get_or_create_collection(name, metadata={"hnsw:space": "cosine"})
+    nodes = OpenSearch([{"host": "127.0.0.1", "port": PORT + number} for number in (1, 2)])
+    return HybridIndex.from_servers(collection, nodes, embedder, shards=4, replicas=1)
+
+
+def ranking(sets):
+    embedder = CachedEmbedder()
+    table = Table("set", "nDCG@10 embedded", "on the servers", "ms embedded", "on the servers")
+    for path in sets:
+        labels = read_beir_labels(path).sample(600)
+        queries = list(labels.queries.values())
+        with build_index(read_beir_corpus(path), embedder) as local:
+            local.copy_to(remote := connect(str(uuid.uuid4())))
+            scores = [
+                ndcg(labels, ids_of(index.search_many(queries, 10))).mean()
+                for index in (local, remote)
+            ]
+            times = medians(
+                {at: partial(i.search, k=10) for at, i in enumerate((local, remote))}, queries[:120]
+            )
+        table.row(path.name, *scores, *(f"{ms:.1f}" for ms in times.values()), digits=4)
+
+
+def note(generator):
+    return " ".join(f"word{number}" for number in generator.zipf(1.3, 12) % 50_000)
+
+
+def client(name):
+    """A new process opens the index and searches; it prints its memory and its median latency."""
+    index, generator = connect(name, False), np.random.default_rng(1)
+
+    def search(query):
+        return index.search(query, 10, vector=generator.normal(size=DIMENSION))
+
+    [ms] = medians({"": search}, [note(generator)[:24] for _ in range(120)]).values()
+    print(psutil.Process().memory_info().rss / 2**20, ms)
+
+
+def memory(sizes):
+    table = Table("documents", "client memory, MB", "median ms")
+    name, generator = str(uuid.uuid4()), np.random.default_rng(0)
+    index = connect(name, False)
+    for size in sizes:
+        numbers = range(len(index), size)
+        vectors = generator.normal(size=(len(numbers), DIMENSION))
+        index.add([note(generator) for _ in numbers], map(str, numbers), vectors=vectors)
+        output = subprocess.check_output(
+            [sys.executable, "-m", "benchmarks.cluster", "--client", name]
+        )
+        table.row(f"{size:,}", *map(float, output.split()), digits=1)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", type=Path, metavar="SET_DIR")
+    parser.add_argument("--sizes", nargs="*", type=int, default=[10_000, 100_000])
+    parser.add_argument("--client", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.client:
+        client(options.client)
+    else:
+        ranking(options.sets)
+        memory(options.sizes)

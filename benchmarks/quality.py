@@ -1,0 +1,92 @@
+"""nDCG@10 on BEIR folders: each leg, the hybrid, and with --peers the real peers."""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import CachedEmbedder, Table, build_index, ids_of, ndcg
+from hybrid_retriever import RRF
+from hybrid_retriever.dense import minilm
+from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+
+SUBJECTS = json.loads(Path(__file__).with_name("subjects.json").read_text())
+SUBJECT_OF = {name: subject for subject, names in SUBJECTS.items() for name in names}
+PEERS = ["LangChain", "LlamaIndex", "LanceDB", "ours over LangChain's", "ours over LlamaIndex's"]
+OURS = ["lexical", "dense", "plain RRF", "hybrid", "hybrid - better leg"]
+
+
+def off_topic_queries(name, labels):
+    """Fifty from each set on another subject. A general corpus takes queries and lends none."""
+    if name not in SUBJECT_OF:
+        return []
+    lenders = [
+        o for o in labels if SUBJECT_OF.get(o, "general") not in (SUBJECT_OF[name], "general")
+    ]
+    return [query for other in lenders for query in labels[other].sample(50).queries.values()]
+
+
+def peer_scores(documents, labels, embedder):
+    from benchmarks import peers
+    from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
+    from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
+
+    embeddings = peers.LangChainEmbeddings(embedder)
+    chain = peers.langchain_children(
+        documents, embeddings, peers.chroma_collection(documents, embedder)
+    )
+    llama = peers.llamaindex_children(
+        documents,
+        peers.LlamaEmbedding(inner=embeddings),
+        peers.llamaindex_collection(documents, embedder),
+    )
+    systems = [
+        peers.langchain(chain),
+        peers.llamaindex(llama),
+        peers.lance(peers.lancedb_table(documents, embedder), embeddings),
+        peers.from_langchain(ForLangChain(retrievers=chain)),
+        peers.from_llamaindex(ForLlamaIndex(llama, peers.K)),
+    ]
+    return [ndcg(labels, map(system.search, labels.queries.values())).mean() for system in systems]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR")
+    parser.add_argument("--model", default=minilm.NAME)
+    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--queries", type=int, default=600)
+    options = parser.parse_args()
+    embedder = CachedEmbedder(options.model)
+    labels = {path.name: read_beir_labels(path).sample(options.queries) for path in options.sets}
+    table, silences = Table("set", *PEERS * options.peers, *OURS), {}
+    for path in options.sets:
+        own, documents = labels[path.name], read_beir_corpus(path)
+        queries = list(own.queries.values())
+        with build_index(documents, embedder) as index:
+            settings = [
+                {"mode": "lexical"},
+                {"mode": "dense", "abstain": False},
+                {"fusion": RRF(abstain=False)},
+                {},
+            ]
+            runs = [ids_of(index.search_many(queries, 10, **setting)) for setting in settings]
+            lexical, dense, plain, hybrid = (ndcg(own, run).mean() for run in runs)
+            answerable = ndcg(own, ids_of(index.search_many(queries, 10, abstain=False))) > 0
+            lost = answerable & np.array([not ids for ids in runs[-1]])
+            refused = [not r for r in index.search_many(off_topic_queries(path.name, labels), 10)]
+        silences[path.name] = int(answerable.sum()), int(lost.sum()), len(refused), sum(refused)
+        theirs = peer_scores(documents, own, embedder) if options.peers else []
+        table.row(path.name, *theirs, lexical, dense, plain, hybrid, hybrid - max(lexical, dense))
+    table.mean()
+
+    table = Table("set", "answerable", "of those, empty", "off-topic", "of those, empty")
+    silences["**all**"] = np.sum(list(silences.values()), axis=0).tolist()
+    for name, (answerable, lost, off_topic, refused) in silences.items():
+        share = f"{refused / off_topic:.1%}" if off_topic else ""
+        table.row(name, answerable, f"{lost / max(answerable, 1):.2%}", off_topic or "", share)
+
+
+if __name__ == "__main__":
+    main()
