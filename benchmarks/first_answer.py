@@ -45,6 +45,7 @@ def langchain(folder, query):
 
 def llamaindex(folder, query):
     import chromadb
+    from huggingface_hub.constants import HF_HUB_CACHE
     from llama_index.core import VectorStoreIndex
     from llama_index.core.llms import MockLLM
     from llama_index.core.retrievers import QueryFusionRetriever
@@ -54,7 +55,9 @@ def llamaindex(folder, query):
 
     collection = chromadb.PersistentClient(folder / "chroma").get_collection("hybrid-retriever")
     store = ChromaVectorStore(chroma_collection=collection)
-    dense = VectorStoreIndex.from_vector_store(store, HuggingFaceEmbedding(MODEL)).as_retriever()
+    dense = VectorStoreIndex.from_vector_store(
+        store, HuggingFaceEmbedding(MODEL, cache_folder=HF_HUB_CACHE)
+    ).as_retriever()
     children = [BM25Retriever.from_persist_dir(str(folder / "bm25s")), dense]
     options = {"mode": "reciprocal_rerank", "num_queries": 1, "use_async": False}
     return QueryFusionRetriever(children, MockLLM(), **options).retrieve(query)

@@ -61,14 +61,21 @@ def build(texts, size, cached):
         )
         peers.lancedb_table(documents, grown, folder / "lance")
         (folder / "done").touch()
+    # The core and LangChain store plain rows, which Chroma returns faster than nodes. The largest
+    # corpus takes too long to build twice.
+    if size <= 50_000:
+        with HybridIndex(folder / "plain", minilm.NAME) as index:
+            if len(index) < size:
+                index.add_documents(documents, grown.embed_documents(grown.texts))
+                index.calibrate()
     return folder, documents
 
 
-def ours(index):
+def ours(index, of_nodes):
     return {
         "core": peers.System(partial(index.search, k=K), partial(index.search_many, k=K)),
         "our LangChain": peers.from_langchain(for_langchain.HybridRetriever(index=index, k=K)),
-        "our LlamaIndex": peers.from_llamaindex(for_llamaindex.HybridRetriever(index, K)),
+        "our LlamaIndex": peers.from_llamaindex(for_llamaindex.HybridRetriever(of_nodes, K)),
     }
 
 
@@ -76,10 +83,10 @@ class Bench:
     def __init__(self, texts, size, cached, model):
         self.size, self.cached, self.model = size, cached, model
         self.folder, self.documents = build(texts, size, cached)
-        self.index, self.given = (
-            HybridIndex(self.folder / "ours"),
-            HybridIndex(self.folder / "ours", cached),
-        )
+        nodes = self.folder / "ours"
+        plain = self.folder / "plain" if size <= 50_000 else nodes
+        self.index, self.given = HybridIndex(plain), HybridIndex(plain, cached)
+        self.nodes, self.nodes_given = HybridIndex(nodes), HybridIndex(nodes, cached)
         client = chromadb.PersistentClient(
             self.folder / "chroma", Settings(anonymized_telemetry=False)
         )
@@ -100,7 +107,8 @@ class Bench:
 
     def systems(self, with_model):
         self.embeddings.query = (self.model if with_model else self.cached).embed_query
-        return {**ours(self.index if with_model else self.given), **self.peers}
+        indexes = (self.index, self.nodes) if with_model else (self.given, self.nodes_given)
+        return {**ours(*indexes), **self.peers}
 
     def latencies(self, queries, with_model):
         systems = {name: system.search for name, system in self.systems(with_model).items()}
@@ -141,7 +149,7 @@ class Bench:
                 systems["chroma", width] = lambda query, where=where: collection.query(
                     [self.cached.embed_query(query)], n_results=K, where=where()
                 )
-        return medians(systems, queries[:120])
+        return medians(systems, queries[:80])
 
     def recall(self, queries):
         mirror, found = self.index.store.terms, []
@@ -159,6 +167,7 @@ class Bench:
             with ThreadPoolExecutor(threads) as pool:
                 return list(pool.map(system.search, queries))
 
+        self.index.search_many(["warm", "up"])  # batches use a session of their own
         return {
             name: len(queries) / seconds(partial(run, s)) for name, s in self.systems(True).items()
         }
@@ -211,22 +220,22 @@ class Bench:
 
         class EmptyChain(BaseRetriever):
             def _get_relevant_documents(self, query, *, run_manager):
-                return search(query) and []
+                plain.search(query)
+                return []
 
         class EmptyLlama(LlamaRetriever):
             def _retrieve(self, query_bundle):
-                return search(query_bundle.query_str) and []
+                of_nodes.search(query_bundle.query_str)
+                return []
 
-        def search(query):
-            return [self.given.search(query)]
-
+        plain, of_nodes = self.given, self.nodes_given
         pairs = {
             "LangChain": (
                 for_langchain.HybridRetriever(index=self.given).invoke,
                 EmptyChain().invoke,
             ),
             "LlamaIndex": (
-                for_llamaindex.HybridRetriever(self.given, 4).retrieve,
+                for_llamaindex.HybridRetriever(of_nodes, 4).retrieve,
                 EmptyLlama().retrieve,
             ),
         }
@@ -283,13 +292,13 @@ def main():
     parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 20_000, 200_000])
     parser.add_argument("--queries", type=int, default=220, help="for each measurement")
     parser.add_argument("--plot", type=Path)
-    parser.add_argument("--only", choices=["build", "latency"])
+    parser.add_argument("--build-only", action="store_true")
     options = parser.parse_args()
     texts, pool = corpora.real(options.sets)
     cached = CachedEmbedder()
     for size in options.sizes:
         build(texts, size, cached)
-    if options.only == "build":
+    if options.build_only:
         return
     cached.embed_queries(pool)
     model, latency = HuggingFaceEmbeddings(model_name=minilm.NAME), {}
@@ -316,7 +325,6 @@ def main():
         )
         if size <= 50_000:
             compare(table, "batch, queries/s", bench.throughput(fresh()[:128]), False, 0)
-        if size <= 50_000 and not options.only:
             compare(table, "8 threads, queries/s", bench.throughput(fresh()[:128], 8), False, 0)
         lines = [f"the model alone: {np.median(latency[size]['model']):.2f} ms"]
         lines += [
@@ -327,7 +335,7 @@ def main():
             f"dense recall@10: {bench.recall(fresh()):.4f}",
             f"adapters add, ms: {bench.adapters(fresh())}",
         ]
-        if 10_000 <= size <= 50_000 and not options.only:
+        if 10_000 <= size <= 50_000:
             first = bench.first_answer(fresh()[0].replace('"', " "))
             compare(table, "first answer, s", {name: figure[0] for name, figure in first.items()})
             compare(
@@ -344,11 +352,10 @@ def main():
         print("", *lines, sep="\n- ", flush=True)
         bench.chroma[0].close()
         del bench
-    if not options.only:
-        rates = indexing(texts[:1000], model)
-        Table("indexing", "ours", "LangChain", "our model alone", "ratio").row(
-            "documents/s", *rates, rates[0] / rates[1], digits=1
-        )
+    rates = indexing(texts[:1000], model)
+    Table("indexing", "ours", "LangChain", "our model alone", "ratio").row(
+        "documents/s", *rates, rates[0] / rates[1], digits=1
+    )
     if options.plot:
         plot(latency, options.plot)
 

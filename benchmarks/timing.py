@@ -21,7 +21,10 @@ def in_turns(systems, queries):
 
 
 def medians(systems, queries):
-    return {name: float(np.median(values)) for name, values in in_turns(systems, queries).items()}
+    return {
+        name: round(float(np.median(values)), 3)
+        for name, values in in_turns(systems, queries).items()
+    }
 
 
 def seconds(work):

@@ -96,7 +96,8 @@ def from_row(id_: str, text: str, row: Mapping[str, Any] | None) -> Document:
         parents = [metadata.pop(key, "None") for key in PARENT_KEYS]
         node = Node(metadata.pop(NODE_CONTENT), metadata.pop(NODE_TYPE, "TextNode"), parents[0])
         # LlamaIndex's store overwrites the user's keys of these names, and turns None into "".
-        for key, value in json.loads(node.content).get("metadata", {}).items():
+        altered = "" in metadata.values() or any(key in node.content for key in PARENT_KEYS)
+        for key, value in json.loads(node.content).get("metadata", {}).items() if altered else ():
             if key in PARENT_KEYS or (value is None and metadata.get(key) == ""):
                 metadata[key] = value
     if EXACT in row:
