@@ -55,18 +55,15 @@ def note(generator):
 
 
 def client(name):
-    """A new process opens the index and searches; it prints its memory and its median latency."""
+    """A new process opens the index, searches, and prints its memory."""
     index, generator = connect(name, False), np.random.default_rng(1)
-
-    def search(query):
-        return index.search(query, 10, vector=generator.normal(size=DIMENSION))
-
-    [ms] = medians({"": search}, [note(generator)[:24] for _ in range(120)]).values()
-    print(psutil.Process().memory_info().rss / 2**20, ms)
+    for _ in range(100):
+        assert index.search(note(generator)[:24], 10, vector=generator.normal(size=DIMENSION))
+    print(psutil.Process().memory_info().rss / 2**20)
 
 
 def memory(sizes):
-    table = Table("documents", "client memory, MB", "median ms")
+    table = Table("documents", "client memory, MB")
     name, generator = str(uuid.uuid4()), np.random.default_rng(0)
     index = connect(name, False)
     for size in sizes:

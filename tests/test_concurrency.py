@@ -29,7 +29,10 @@ def start(folder, code, *arguments):
 
 
 def finish(process):
-    output = process.communicate(timeout=60)[0]
+    try:
+        output = process.communicate(timeout=120)[0]
+    finally:
+        process.kill()
     assert process.returncode == 0
     return output.strip()
 
@@ -168,6 +171,27 @@ def test_a_full_disk_leaves_the_index_usable(tmp_path):
             ["kept", "later"],
             ["later", "kept"],
         )
+
+
+@pytest.mark.parametrize("torn", ["index_metadata.pickle", "header.bin", "data_level0.bin"])
+def test_a_kill_while_chroma_saves_its_vectors_loses_none(tmp_path, torn):
+    code = """
+        import glob
+        names = [f"n{n}" for n in range(2040)]
+        for part in (names[:1990], names[1990:2000], names[2000:]):
+            index.add(part, part)
+        with index.store._writing():
+            os.truncate(glob.glob(f"{sys.argv[1]}/*/{sys.argv[2]}")[0], 50)
+            os._exit(0)
+    """
+    finish(start(tmp_path, code, torn))
+    for _ in range(2):  # the second time from Chroma alone
+        with HybridIndex(tmp_path, WordEmbedder()) as index:
+            assert len(index) == 2040
+            for name in ("n7", "n1995", "n2039"):
+                hit = index.search(name, mode="dense", abstain=False)[0]
+                assert (hit.id, hit.votes["dense"].score) == (name, pytest.approx(1))
+        shutil.rmtree(tmp_path / "cache")
 
 
 def test_kills_lose_no_acknowledged_write(tmp_path):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from hybrid_retriever.store.engine import check_process
 from hybrid_retriever.store.local import LocalStore
 from hybrid_retriever.store.locks import ReadWriteLock
 from hybrid_retriever.store.manifest import Analysis, Manifest
-from hybrid_retriever.store.record import MANIFEST, REVISION, Record, manifest_in
+from hybrid_retriever.store.record import MANIFEST, REVISION, Record, manifest_in, new_revision
 
 
 def language_of(record: Record, ids: list[str]) -> str:
@@ -84,7 +83,7 @@ class AttachedStore(LocalStore):
         before = len(self._mirror)
         yield
         self._count += len(self._mirror) - before
-        revision = f"{self._age}:{secrets.token_hex(8)}"
+        revision = new_revision(self._age)
         # If another writer slipped in, our revision stays old, and the next query scans.
         if self.record.note({REVISION: revision}).get(REVISION) == self._revision:
             self._revision = revision

@@ -11,6 +11,7 @@ import ctypes
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,9 @@ class Engine:
         self.lock = ReadWriteLock()
         self.revision: str | None = None
         """The last write that this engine's vector index has seen."""
+        self.write_failed = False
         self._folder = folder
+        self._stop: Callable[[], object]
         self._start()
 
     @classmethod
@@ -77,7 +80,6 @@ class Engine:
             client: Any = system.instance(ServerAPI)  # type: ignore[type-abstract]
             system.start()
             _running.add(system)
-            self._stop = weakref.finalize(self, _stop, system, os.getpid())
             names = [collection.name for collection in client.list_collections()]
             if names and COLLECTION not in names:
                 raise ValueError(
@@ -88,12 +90,15 @@ class Engine:
             model = client.get_or_create_collection(COLLECTION, configuration=space)
         except Exception as error:
             raise StoreError(f"Could not open {self._folder or 'Chroma'}: {error}.") from error
+        self._stop = weakref.finalize(self, _stop, system, os.getpid())
         self.record = Record(Collection(client, model, embedding_function=None))
 
     def restart(self) -> None:
-        self._stop()
-        self.revision = None
+        """If the new engine cannot start, the old one stays."""
+        stop_old = self._stop
         self._start()
+        stop_old()
+        self.revision, self.write_failed = None, False
 
 
 def _key(folder: Path) -> tuple[Path, int]:

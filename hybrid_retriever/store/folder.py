@@ -7,8 +7,7 @@ journal's ids from the record again. So a crash at any point needs no undo.
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,13 +16,22 @@ import filelock
 import numpy as np
 
 from hybrid_retriever.arrays import Array
+from hybrid_retriever.documents import Document
 from hybrid_retriever.errors import StoreError
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.engine import DATABASE, Engine, check_process
 from hybrid_retriever.store.local import LocalStore
 from hybrid_retriever.store.manifest import Analysis, Manifest
 from hybrid_retriever.store.mirror import Mirror
-from hybrid_retriever.store.record import MANIFEST, REVISION, Record, manifest_in
+from hybrid_retriever.store.record import (
+    MANIFEST,
+    REVISION,
+    Record,
+    age_of,
+    manifest_in,
+    new_revision,
+)
+from hybrid_retriever.store.recovery import Recovery
 
 LOCK = "hybrid-retriever.lock"
 LOCK_SECONDS = 120
@@ -42,7 +50,7 @@ class FolderStore(LocalStore):
         if folder.is_file():
             raise NotADirectoryError(f"{folder} is a file; an index needs a folder.")
         folder.mkdir(parents=True, exist_ok=True)
-        self._cache = Cache(folder)
+        self._cache, self._recovery = Cache(folder), Recovery(folder)
         self._revision = ""
         self._seen: object = ()
         self._unsaved = 0
@@ -54,7 +62,9 @@ class FolderStore(LocalStore):
                 manifest = replace(analysis.apply(stored), shadowed=True)
                 super().__init__(analysis, manifest, self._engine.lock)
                 if stored is None:
-                    self.record.note({MANIFEST: manifest.to_json(), REVISION: self._next()})
+                    self.record.note(
+                        {MANIFEST: manifest.to_json(), REVISION: new_revision(self._age)}
+                    )
                 self._catch_up()
                 self._amend(manifest)
                 if self.record.count() != len(self._mirror):  # another tool has written
@@ -67,7 +77,8 @@ class FolderStore(LocalStore):
     @contextmanager
     def _folder_lock(self) -> Iterator[None]:
         try:
-            with filelock.FileLock(self._folder / LOCK).acquire(LOCK_SECONDS, poll_interval=0.002):
+            lock = filelock.FileLock(self._folder / LOCK)
+            with lock.acquire(LOCK_SECONDS, poll_interval=0.002), self._recovery.flagged():
                 yield
         except filelock.Timeout:
             raise StoreError(
@@ -90,6 +101,9 @@ class FolderStore(LocalStore):
     def _catch_up(self) -> None:
         notes = self.record.notes()
         revision, engine = notes[REVISION], self._engine
+        if self._recovery.is_needed():
+            revision = self._recover(revision)
+        self._recovery.done()
         # Chroma's vector index never sees another process's writes until it is opened again.
         if engine.revision not in (None, revision) or self._suspects - self._unsettled:
             engine.restart()
@@ -98,7 +112,7 @@ class FolderStore(LocalStore):
         engine.revision = revision
         if revision != self._revision:
             language, self.manifest = self.manifest.language, manifest_in(notes) or self.manifest
-            self._age = int(revision.partition(":")[0])
+            self._age = age_of(revision)
             changed = self._cache.changed(self._revision, revision)
             self._revision = revision
             if changed is None or self.manifest.language != language:
@@ -109,6 +123,28 @@ class FolderStore(LocalStore):
             self.behind = True
         super()._catch_up()
         self._seen = self._cache.journal_state()
+
+    def _recover(self, revision: str) -> str:
+        """Returns the record's revision afterwards."""
+        arrays = self._cache.load("mirror", self._stamp())
+        if not arrays or self._cache.changed(str(arrays["revision"]), revision) is None:
+            return revision  # Chroma's files, which are most likely whole, are all there is
+        mirror = Mirror.from_arrays(self.analyzer, arrays)
+        units, digests = mirror.vectors.units.values, mirror.digests.values.tolist()
+        known = {(id_, digests[row]): units[row] for id_, row in mirror.row_of.items()}
+        known.update(self._cache.kept_vectors())
+        self._recovery.set_aside()
+        # A new revision makes other processes open the vector files again.
+        renewed = new_revision(age_of(revision))
+        self._cache.announce(revision, renewed, ())
+        self._engine.restart()
+        self.record.note({REVISION: renewed})
+        self._recovery.restore(self.record, known)
+        return renewed
+
+    def _upsert(self, documents: Sequence[Document], vectors: Array) -> None:
+        self._cache.keep_vectors(documents, vectors)
+        super()._upsert(documents, vectors)
 
     def _rebuild(self) -> None:
         analyzer = self._analysis.analyzer(self.manifest)
@@ -122,23 +158,23 @@ class FolderStore(LocalStore):
             super()._rebuild()
             self._save()
 
-    def _next(self) -> str:
-        return f"{self._age}:{secrets.token_hex(8)}"
-
     def _advance(self, ids: Collection[str], notes: Mapping[str, str]) -> None:
-        revision = self._next()
-        try:
-            self._cache.announce(self._revision, revision, ids)
-        except OSError as error:
-            raise StoreError(f"Could not write to {self._folder}: {error}.") from error
+        revision = new_revision(self._age)
+        self._cache.announce(self._revision, revision, ids)
         self.record.note({**notes, REVISION: revision})
         self._revision = self._engine.revision = revision
         self._seen = self._cache.journal_state()
 
     @contextmanager
     def _announced(self, ids: Collection[str]) -> Iterator[None]:
+        # After a failed write Chroma still reads, but its next write can hang. The restart waits
+        # until now, because on a disk that is still full it would end the reads too.
+        if self._engine.write_failed:
+            self._engine.restart()
+        self._engine.write_failed = True
         self._advance(ids, {})
         yield
+        self._engine.write_failed = False
         self._unsaved += len(ids)
         # Saving costs as much as the corpus, so it waits for a tenth of the corpus to change.
         if self._unsaved > len(self._mirror) // 10:
@@ -147,8 +183,10 @@ class FolderStore(LocalStore):
     def _store_manifest(self, manifest: Manifest) -> None:
         self._advance((), {MANIFEST: manifest.to_json()})
 
-    def _stamp(self, made_with: object) -> str:
-        return f"{_CACHE_VERSION} {self.record.collection.id} {made_with}"
+    def _stamp(self, *made_with: object) -> str:
+        return "".join(
+            f"{part};" for part in (_CACHE_VERSION, self.record.collection.id, *made_with)
+        )
 
     def _save(self) -> None:
         arrays = {**self._mirror.to_arrays(), "revision": np.array(self._revision)}

@@ -64,6 +64,9 @@ class LocalStore(Store):
         """Surrounds a write, to let other readers of the record learn of it."""
         yield
 
+    def _upsert(self, documents: Sequence[Document], vectors: Array) -> None:
+        self.record.upsert(documents, vectors, self.manifest.shadowed)
+
     def _store_manifest(self, manifest: Manifest) -> None:
         pass
 
@@ -162,7 +165,7 @@ class LocalStore(Store):
             if self.analyzer.stamp != analyzer.stamp:
                 terms = [self.analyzer(document.text) for document in documents]
             with self._change([document.id for document in documents]):
-                self.record.upsert(documents, vectors, self.manifest.shadowed)
+                self._upsert(documents, vectors)
                 with self._editing_mirror():
                     self._mirror.put(documents, vectors, terms)
 

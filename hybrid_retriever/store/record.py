@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -129,6 +130,14 @@ class Record:
         collection = self.collection
         place = {"tenant": collection.tenant, "database": collection.database}
         return self.call(getattr(collection._client, method), **arguments, **place)
+
+
+def new_revision(age: int) -> str:
+    return f"{age}:{secrets.token_hex(8)}"
+
+
+def age_of(revision: str) -> int:
+    return int(revision.partition(":")[0])
 
 
 def manifest_in(notes: Mapping[str, Any]) -> Manifest | None:
