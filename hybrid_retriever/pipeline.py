@@ -85,9 +85,7 @@ def select(
             break
     abstained, notes = tally.abstained, tally.notes
     if missing and missing.codes:
-        notes.append(
-            missing.reason + f"; {dropped} hit(s) on other codes were dropped" * (dropped > 0)
-        )
+        notes.append(missing.reason + f"; {dropped} hit(s) without it were dropped" * (dropped > 0))
         if not hits:
             abstained = {ranking.name: missing.reason for ranking in rankings}
     return Result(query, tuple(hits), abstained, tuple(notes))

@@ -84,7 +84,11 @@ class Searcher:
         if len(queries) <= _BATCH or vectors is not None:
             yield from self._prepare(queries, vectors, request)
             return
-        prepare = partial(copy_context().run, self._prepare, vectors=None, request=request)
+        context = copy_context()
+
+        def prepare(batch: Sequence[str]) -> list[_Asked | str]:
+            return context.run(self._prepare, batch, None, request)
+
         with ThreadPoolExecutor(1) as pool:
             for batch in pool.map(prepare, batches(queries, _BATCH)):
                 yield from batch

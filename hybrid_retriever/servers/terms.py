@@ -136,7 +136,7 @@ class OpenSearchTerms:
         named = {identifier.term for identifier in query.identifiers}
         # Enough to lift a holder of an identifier over any score, and small enough for a float.
         pin = (K1 + 3) * sum(query.weights[term] * rarity[term] for term in present)
-        parts = [
+        parts: list[Json] = [
             {
                 "field": _field(term),
                 "token": _token(term),
