@@ -147,7 +147,8 @@ def test_any_sequence_of_writes_equals_a_fresh_build(tmp_path_factory):
         def holds_the_model(self):
             assert {d.id: (d.text, d.metadata["n"]) for d in self.index.get()} == self.model
             dense = self.index.search("lamp", 50, mode="dense", abstain=False)
-            assert {hit.id for hit in dense if hit.votes} == self.model.keys()
+            has_words = any(set(text.split()) - {"the"} for text, _ in self.model.values())
+            assert {hit.id for hit in dense if hit.votes} == set(self.model if has_words else ())
 
         def teardown(self):
             with self.index, HybridIndex(None, WordEmbedder(), language="en") as fresh:
