@@ -128,7 +128,9 @@ class OpenSearchTerms:
         }
         wanted = [(_field(term), _token(term)) for term in terms]
         counts = self._counts(wanted + [("marks", pair) for pair in pairs.values()], scope)
-        rarities = idf(counts, scope.size)
+        # Other clients may have written since the scope was measured.
+        size = max(scope.size, *counts)
+        rarities = idf(counts, size)
         rarity = dict(zip(terms, rarities, strict=False))
         pair_rarity = dict(zip(pairs, rarities[len(terms) :], strict=True))
         present = [term for term, count in zip(terms, counts, strict=False) if count]
@@ -164,7 +166,7 @@ class OpenSearchTerms:
             scores[order],
             {ids[at]: float(exact[at]) for at in order if exact[at]},
             counts[: len(terms)],
-            scope.size,
+            size,
             max(masses, default=0.0),
         )
 
