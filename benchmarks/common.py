@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.arrays import hash_text
-from hybrid_retriever.dense import minilm
-from hybrid_retriever.dense.models import Model
 from hybrid_retriever.evaluation.metrics import per_query
+from hybrid_retriever.models import minilm
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.support.arrays import hash_text
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "hybrid-retriever"
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.common import CachedEmbedder, Table, build_index, ids_of, ndcg
 from hybrid_retriever import RRF
-from hybrid_retriever.dense import minilm
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+from hybrid_retriever.models import minilm
 
 SUBJECTS = json.loads(Path(__file__).with_name("subjects.json").read_text())
 SUBJECT_OF = {name: subject for subject, names in SUBJECTS.items() for name in names}

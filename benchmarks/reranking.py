@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.common import CACHE, CachedEmbedder, Table, build_index, ids_of, ndcg
 from hybrid_retriever import Hit, Rerank
-from hybrid_retriever.arrays import hash_text
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+from hybrid_retriever.support.arrays import hash_text
 
 
 class CachedScores:

@@ -34,9 +34,9 @@ from benchmarks import corpora, first_answer, peers
 from benchmarks.common import CACHE, CachedEmbedder, Table
 from benchmarks.timing import in_turns, medians, seconds
 from hybrid_retriever import MMR, HybridIndex, Rerank
-from hybrid_retriever.arrays import hash_text
-from hybrid_retriever.dense import minilm
 from hybrid_retriever.lexical.leg import rank_by_words
+from hybrid_retriever.models import minilm
+from hybrid_retriever.support.arrays import hash_text
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 
 K = peers.K

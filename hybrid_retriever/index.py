@@ -9,25 +9,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from hybrid_retriever import checks, writer
-from hybrid_retriever.binding import Binding
 from hybrid_retriever.dense.calibration import Calibration
-from hybrid_retriever.dense.models import Model, as_vectors
-from hybrid_retriever.documents import Document
 from hybrid_retriever.filters import Where, narrow, parse
 from hybrid_retriever.filters.tree import HasId
 from hybrid_retriever.fusion import RRF, EvidenceRRF, Fusion, Weights
 from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.request import Mode, Request
-from hybrid_retriever.results import Result
-from hybrid_retriever.searcher import LEGS, Searcher
+from hybrid_retriever.models.embedders import Model, as_vectors
+from hybrid_retriever.search.request import Mode, Request
+from hybrid_retriever.search.searcher import LEGS, Searcher
 from hybrid_retriever.stages import Stage
+from hybrid_retriever.store import writer
 from hybrid_retriever.store.attached import AttachedStore
 from hybrid_retriever.store.base import Store
+from hybrid_retriever.store.binding import Binding
 from hybrid_retriever.store.folder import FolderStore
 from hybrid_retriever.store.local import MemoryStore
 from hybrid_retriever.store.manifest import Analysis
 from hybrid_retriever.store.record import Record, batches
+from hybrid_retriever.support import checks
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.results import Result
 
 FUSIONS: dict[str, type[RRF] | type[EvidenceRRF]] = {"RRF": RRF, "EvidenceRRF": EvidenceRRF}
 
@@ -111,7 +112,7 @@ class HybridIndex:
         **options: Unpack[IndexOptions],
     ) -> Self:
         """An index on a Chroma server's collection and an `opensearchpy.OpenSearch` client."""
-        from hybrid_retriever.servers.store import ServerStore
+        from hybrid_retriever.store.servers.store import ServerStore
 
         record, index = Record(collection), cls.__new__(cls)
         analysis = index._configure(record.embedder() if embedder is None else embedder, options)

@@ -4,9 +4,9 @@ import pytest
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.dense.calibration import SNIPPETS
-from hybrid_retriever.dense.models import Model
 from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS
 from hybrid_retriever.dense.probes import OFF_TOPIC as PROBES
+from hybrid_retriever.models.embedders import Model
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids
 
 CORPUS = [*HELP.items(), *((f"filler-{at}", text) for at, text in enumerate(FILLER))]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hybrid_retriever import HybridIndex, MismatchError, ServerError
-from hybrid_retriever.dense.models import Model
+from hybrid_retriever.models.embedders import Model
 from tests.samples import HELP, PARAPHRASE, WordEmbedder, ids
 
 EMBEDDER = WordEmbedder()

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hybrid_retriever import Document, PostingsBM25, WrappedBM25
-from hybrid_retriever.keywords import KeywordSearch
 from hybrid_retriever.lexical import postings
+from hybrid_retriever.search.keywords import KeywordSearch
 
 terms = st.lists(st.sampled_from("abcdefgh"), max_size=12)
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.cli import readers
 from hybrid_retriever.cli.main import main
-from hybrid_retriever.dense.models import Model
+from hybrid_retriever.files import readers
+from hybrid_retriever.models.embedders import Model
 from tests.samples import HELP, OFF_TOPIC, PARAPHRASE
 
 

@@ -16,7 +16,7 @@ from opensearchpy import OpenSearch
 from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, ServerError
 from hybrid_retriever.filters import parse
 from hybrid_retriever.filters.tree import Not, Satisfies
-from hybrid_retriever.servers import store as server_store
+from hybrid_retriever.store.servers import store as server_store
 from tests import strategies
 from tests.conftest import QUIET
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants

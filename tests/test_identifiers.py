@@ -1,7 +1,7 @@
 import pytest
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.lexical import identifiers
+from hybrid_retriever.text import identifiers
 from tests.samples import FILLER, ids
 
 

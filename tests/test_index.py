@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from chromadb import EmbeddingFunction
 
-from hybrid_retriever import RRF, HybridIndex, MismatchError, ModelError, StoreError, checks
-from hybrid_retriever.dense.models import Model
+from hybrid_retriever import RRF, HybridIndex, MismatchError, ModelError, StoreError
 from hybrid_retriever.dense.vectors import Vectors, unit
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.support import checks
 from tests.samples import HELP, PARAPHRASE, WordEmbedder, ids
 
 

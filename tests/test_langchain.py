@@ -26,7 +26,7 @@ from langchain_tests.integration_tests.indexer import (
 from rank_bm25 import BM25Plus
 
 from hybrid_retriever import MMR, Expand, HybridIndex, Rerank
-from hybrid_retriever.dense.models import Model
+from hybrid_retriever.models.embedders import Model
 from langchain_hybrid_retriever import AbstainingEnsembleRetriever as Ensemble
 from langchain_hybrid_retriever import BM25Retriever, ChromaRetriever, HybridRetriever
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants

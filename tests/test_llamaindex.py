@@ -32,7 +32,7 @@ from llama_index.vector_stores.chroma import ChromaVectorStore
 from rank_bm25 import BM25L
 
 from hybrid_retriever import Rerank
-from hybrid_retriever.dense.models import Model
+from hybrid_retriever.models.embedders import Model
 from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as Ensemble
 from llama_index.retrievers.hybrid_retriever import (
     BM25Retriever,

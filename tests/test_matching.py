@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hybrid_retriever import Analyzer, Document, HybridIndex
-from hybrid_retriever.keywords import KeywordSearch
-from hybrid_retriever.lexical.languages import detect_language, is_foreign
+from hybrid_retriever.search.keywords import KeywordSearch
+from hybrid_retriever.text.languages import detect_language, is_foreign
 from tests.samples import WordEmbedder, ids
 
 GERMAN = [

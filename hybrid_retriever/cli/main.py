@@ -10,21 +10,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hybrid_retriever import (
-    HybridIndex,
-    ModelError,
-    StoreError,
-    check_up,
-    checks,
-    evaluate,
-    explain,
-)
+from hybrid_retriever import HybridIndex, ModelError, StoreError, check_up, evaluate
 from hybrid_retriever.cli import show
 from hybrid_retriever.cli.sync import sync, under
-from hybrid_retriever.errors import require
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.filters import Filter, parse
 from hybrid_retriever.store.folder import is_index
+from hybrid_retriever.support import checks
+from hybrid_retriever.types import explain
+from hybrid_retriever.types.errors import require
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -10,10 +10,11 @@ import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from hybrid_retriever import Hit, Result, explain
-from hybrid_retriever.lexical import words
-from hybrid_retriever.lexical.analyzer import AnyAnalyzer
+from hybrid_retriever import Hit, Result
 from hybrid_retriever.store.rows import plain
+from hybrid_retriever.text import words
+from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.types import explain
 
 _BOLD, _MATCH, _PLAIN = "\x1b[1m", "\x1b[1;31m", "\x1b[0m"
 _EXCERPT, _WIDTH = 360, 96

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hybrid_retriever import Document, HybridIndex, writer
-from hybrid_retriever.arrays import hash_text
-from hybrid_retriever.cli import files, readers
+from hybrid_retriever import Document, HybridIndex
+from hybrid_retriever.files import readers, walking
 from hybrid_retriever.filters.tree import Satisfies
+from hybrid_retriever.store import writer
+from hybrid_retriever.support.arrays import hash_text
 
 # The file's real path. `source` is the path as the user gave it.
 PATH = "path"
@@ -25,11 +26,11 @@ class Summary:
     removed: int = 0
 
 
-def sync(index: HybridIndex, paths: Sequence[Path], skip: files.Skip) -> Summary:
+def sync(index: HybridIndex, paths: Sequence[Path], skip: walking.Skip) -> Summary:
     """Chunks of files elsewhere, and documents added in other ways, are left alone."""
     summary, documents = Summary(), []
     unreadable: set[str] = set()
-    for file in files.walk([path for path in paths if path.exists()], skip):
+    for file in walking.walk([path for path in paths if path.exists()], skip):
         try:
             documents += writer.as_stored(_documents(file))
             summary.files += 1

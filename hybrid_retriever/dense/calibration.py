@@ -12,11 +12,11 @@ from unicodedata import east_asian_width
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array, hash_text, hash_texts
-from hybrid_retriever.dense.models import Model
 from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS, OFF_TOPIC
 from hybrid_retriever.dense.vectors import unit
-from hybrid_retriever.documents import Document
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.support.arrays import Array, hash_text, hash_texts
+from hybrid_retriever.types.documents import Document
 
 if TYPE_CHECKING:
     from hybrid_retriever.store.base import Scope, Store

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from hybrid_retriever.arrays import Array
 from hybrid_retriever.dense.calibration import Levels
 from hybrid_retriever.fusion.abstention import NEUTRAL_EVIDENCE
-from hybrid_retriever.results import Ranking
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.results import Ranking
 
 NAME = "dense"
 # A similarity convinces alone when it is this far from chance towards 1. A larger corpus holds

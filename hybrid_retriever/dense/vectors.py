@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numkong
 import numpy as np
 
-from hybrid_retriever.arrays import Array, Growable, best_first, leaders
+from hybrid_retriever.support.arrays import Array, Growable, best_first, leaders
 
 # Rounding to a byte moves a similarity by about 0.001, so a shortlist twice as long loses nothing.
 _SHORTLIST = 2

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hybrid_retriever.documents import Document
-from hybrid_retriever.explain import printable
 from hybrid_retriever.index import HybridIndex
-from hybrid_retriever.lexical import identifiers
-from hybrid_retriever.lexical.identifiers import Identifier
+from hybrid_retriever.text import identifiers
+from hybrid_retriever.text.identifiers import Identifier
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.explain import printable
 
 _SAMPLED_DOCUMENTS, _CODES = 2000, 50
 # Not the calibration's probes, which would pass by construction.

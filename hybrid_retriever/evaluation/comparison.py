@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever import checks
-from hybrid_retriever.errors import require
 from hybrid_retriever.evaluation.metrics import per_query
 from hybrid_retriever.evaluation.report import HYBRID, Evaluation, Outcome
 from hybrid_retriever.evaluation.sets import Labels, labels_from
 from hybrid_retriever.filters import Where
 from hybrid_retriever.fusion import RRF, EvidenceRRF
 from hybrid_retriever.index import HybridIndex
-from hybrid_retriever.lexical import identifiers
-from hybrid_retriever.progress import progress
-from hybrid_retriever.questions import content_words
+from hybrid_retriever.support import checks
+from hybrid_retriever.support.progress import progress
+from hybrid_retriever.text import identifiers
+from hybrid_retriever.text.questions import content_words
+from hybrid_retriever.types.errors import require
 
 # The baselines ignore the index's own weights, fusion and stages.
 _BARE: dict[str, Any] = {"weights": [1, 1], "stages": ()}

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.errors import require
 from hybrid_retriever.evaluation.sets import Labels
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.errors import require
 
 Run = Mapping[str, Sequence[str]]
 """Query key -> document ids, best first."""

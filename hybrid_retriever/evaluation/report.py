@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.errors import require
 from hybrid_retriever.evaluation.metrics import p_value
 from hybrid_retriever.evaluation.sets import Labels
-from hybrid_retriever.explain import printable
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.errors import require
+from hybrid_retriever.types.explain import printable
 
 HYBRID = "hybrid"
 Rows = list[dict[str, Any]]

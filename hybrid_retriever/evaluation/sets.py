@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever import checks, tables
-from hybrid_retriever.documents import Document
+from hybrid_retriever.files import tables
+from hybrid_retriever.support import checks
+from hybrid_retriever.types.documents import Document
 
 _COLUMNS = {
     "query": ("query", "question", "querytext", "queryid", "qid"),

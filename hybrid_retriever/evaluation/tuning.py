@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever import checks
-from hybrid_retriever.errors import require
 from hybrid_retriever.evaluation.comparison import checked_labels
 from hybrid_retriever.evaluation.metrics import p_value, per_query
 from hybrid_retriever.filters import Where
 from hybrid_retriever.fusion import RRF, EvidenceRRF
 from hybrid_retriever.index import HybridIndex
+from hybrid_retriever.support import checks
+from hybrid_retriever.types.errors import require
 
 _LEAST_QUERIES, _FOLDS = 10, 5
 _LEAST_GAIN, _SIGNIFICANCE = 0.01, 0.05

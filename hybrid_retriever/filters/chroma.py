@@ -6,8 +6,8 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from hybrid_retriever.documents import PARENT_KEYS
 from hybrid_retriever.filters.tree import And, Condition, Contains, Filter, Not, OneOf, Or, Range
+from hybrid_retriever.types.documents import PARENT_KEYS
 
 # Shadow keys: a date as microseconds, and a flag for a value that has no plain form.
 TIME, HIDDEN = "hybrid:time:", "hybrid:hidden:"

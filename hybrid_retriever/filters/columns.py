@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array, Growable
 from hybrid_retriever.filters.tree import (
     And,
     Condition,
@@ -19,6 +18,7 @@ from hybrid_retriever.filters.tree import (
     Range,
     scalar,
 )
+from hybrid_retriever.support.arrays import Array, Growable
 
 
 class Column:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeAlias
 
-from hybrid_retriever import checks
 from hybrid_retriever.filters import dates
 from hybrid_retriever.filters.tree import (
     And,
@@ -20,6 +19,7 @@ from hybrid_retriever.filters.tree import (
     number,
     scalar,
 )
+from hybrid_retriever.support import checks
 
 Where: TypeAlias = Mapping[str, Any] | Filter
 

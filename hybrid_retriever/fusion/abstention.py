@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.results import Ranking
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.results import Ranking
 
 # The evidence of a leg that cannot judge the query. It leaves the other under half of the case.
 NEUTRAL_EVIDENCE = 0.6

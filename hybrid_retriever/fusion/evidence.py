@@ -15,9 +15,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.checks import check_number
-from hybrid_retriever.results import Ranking
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.checks import check_number
+from hybrid_retriever.types.results import Ranking
 
 DEPTH = 150
 # A leg that states no noise is taken to be good to this share of its top score.

@@ -9,11 +9,11 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.checks import check_count, check_list, check_number, check_same_length
 from hybrid_retriever.fusion.abstention import signal_count, silence
 from hybrid_retriever.fusion.evidence import EvidenceRRF
-from hybrid_retriever.results import Hit, Ranking, Result, Vote
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.checks import check_count, check_list, check_number, check_same_length
+from hybrid_retriever.types.results import Hit, Ranking, Result, Vote
 
 Weights = Mapping[str, float] | Sequence[float]
 _LEAST_SCORE = 1e-9

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from hybrid_retriever.lexical import identifiers
-from hybrid_retriever.results import Hit, Ranking
+from hybrid_retriever.text import identifiers
+from hybrid_retriever.types.results import Hit, Ranking
 
 
 class MissingCodes:

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.checks import check_number
-from hybrid_retriever.results import Ranking
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.checks import check_number
+from hybrid_retriever.types.results import Ranking
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from rank_bm25 import BM25
 
-from hybrid_retriever.arrays import Array, Growable, best_first, hash_texts, leaders
-from hybrid_retriever.checks import check_number
-from hybrid_retriever.lexical.analyzer import Tokenizer
 from hybrid_retriever.lexical.postings import LEAD_MARK, Gathered, Postings, follower_mark
 from hybrid_retriever.lexical.query import K1, B, Matches, TermQuery, idf
+from hybrid_retriever.support.arrays import Array, Growable, best_first, hash_texts, leaders
+from hybrid_retriever.support.checks import check_number
+from hybrid_retriever.text.analyzer import Tokenizer
 
 
 @dataclass(frozen=True, slots=True)

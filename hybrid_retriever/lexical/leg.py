@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from hybrid_retriever.fusion.abstention import NEUTRAL_EVIDENCE
-from hybrid_retriever.lexical.analyzer import AnyAnalyzer
 from hybrid_retriever.lexical.query import Matches, TermIndex, TermQuery
-from hybrid_retriever.results import Ranking
+from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.types.results import Ranking
 
 NAME = "lexical"
 # A document that holds this share of the query's IDF shows alone that the query has an answer.

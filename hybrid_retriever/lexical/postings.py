@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array, hash_texts
 from hybrid_retriever.lexical.query import LEAD_TERMS, STOP
+from hybrid_retriever.support.arrays import Array, hash_texts
 
 # A posting is three 16-bit numbers: its row within the segment, its count, and its marks.
 SEGMENT_ROWS = 1 << 16

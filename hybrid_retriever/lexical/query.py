@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.lexical.identifiers import Identifier
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.text.identifiers import Identifier
 
 K1 = 1.5
 B = 0.75

@@ -7,10 +7,10 @@ from collections import Counter
 import numpy as np
 from rank_bm25 import BM25, BM25L, BM25Okapi, BM25Plus
 
-from hybrid_retriever.arrays import Array
 from hybrid_retriever.lexical.bm25 import Collection, PostingsBM25, Scored
 from hybrid_retriever.lexical.postings import Gathered
 from hybrid_retriever.lexical.query import TermQuery
+from hybrid_retriever.support.arrays import Array
 
 
 class WrappedBM25(PostingsBM25):

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.checks import check_list
-from hybrid_retriever.documents import Document
 from hybrid_retriever.filters import Filter, Where
-from hybrid_retriever.results import Hit
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.checks import check_list
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.results import Hit
 
 _LEAST_SCORE = 1e-9
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import Any
 
-from hybrid_retriever.checks import check_number
 from hybrid_retriever.filters import dates, parse
 from hybrid_retriever.filters.tree import Scalar, number, scalar
-from hybrid_retriever.results import Hit
 from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered
+from hybrid_retriever.support.checks import check_number
+from hybrid_retriever.types.results import Hit
 
 _CANDIDATES = 40
 _VERSION = re.compile(r"[^\d]*(\d+(?:\.\d+)*)([-.]?[a-z][\w.]*)?", re.IGNORECASE)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hybrid_retriever.checks import check_count, check_number
-from hybrid_retriever.results import Hit
 from hybrid_retriever.stages.base import Corpus, Stage, noted
+from hybrid_retriever.support.checks import check_count, check_number
+from hybrid_retriever.types.results import Hit
 
 
 class MMR(Stage):

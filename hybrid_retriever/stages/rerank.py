@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.checks import check_count, check_number
-from hybrid_retriever.dense.models import loading
-from hybrid_retriever.errors import ModelError, require
-from hybrid_retriever.results import Hit
+from hybrid_retriever.models.embedders import loading
 from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.checks import check_count, check_number
+from hybrid_retriever.types.errors import ModelError, require
+from hybrid_retriever.types.results import Hit
 
 DEFAULT_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 Scorer = Callable[[str, Sequence[Hit]], Any]

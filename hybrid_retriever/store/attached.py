@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.lexical.languages import LANGUAGE_SAMPLE, detect_language
 from hybrid_retriever.store.engine import check_process
 from hybrid_retriever.store.local import LocalStore
 from hybrid_retriever.store.locks import ReadWriteLock
 from hybrid_retriever.store.manifest import Analysis, Manifest
 from hybrid_retriever.store.record import MANIFEST, REVISION, Record, manifest_in, new_revision
+from hybrid_retriever.text.languages import LANGUAGE_SAMPLE, detect_language
 
 
 def language_of(record: Record, ids: list[str]) -> str:

@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.documents import Document
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.lexical.analyzer import AnyAnalyzer
 from hybrid_retriever.lexical.query import TermIndex
-from hybrid_retriever.results import Ranking
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.store.record import Page, Record
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.results import Ranking
 
 Legs = Mapping[str, Callable[[], Ranking]]
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array, hash_text
-from hybrid_retriever.documents import Document
-from hybrid_retriever.errors import StoreError
+from hybrid_retriever.support.arrays import Array, hash_text
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.errors import StoreError
 
 _log = logging.getLogger("hybrid_retriever")
 

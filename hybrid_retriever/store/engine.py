@@ -15,9 +15,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever.errors import StoreError
 from hybrid_retriever.store.locks import ReadWriteLock
 from hybrid_retriever.store.record import Record
+from hybrid_retriever.types.errors import StoreError
 
 COLLECTION = "hybrid-retriever"
 DATABASE = "chroma.sqlite3"

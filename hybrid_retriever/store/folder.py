@@ -15,9 +15,6 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.documents import Document
-from hybrid_retriever.errors import StoreError
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.engine import DATABASE, Engine, check_process
 from hybrid_retriever.store.local import LocalStore
@@ -32,6 +29,9 @@ from hybrid_retriever.store.record import (
     new_revision,
 )
 from hybrid_retriever.store.recovery import Recovery
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.errors import StoreError
 
 LOCK = "hybrid-retriever.lock"
 LOCK_SECONDS = 120

@@ -11,21 +11,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
 from hybrid_retriever.dense.vectors import unit
-from hybrid_retriever.documents import Document
-from hybrid_retriever.errors import StoreError
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.lexical.analyzer import AnyAnalyzer
-from hybrid_retriever.lexical.languages import LANGUAGE_SAMPLE, detect_language
-from hybrid_retriever.progress import progress
-from hybrid_retriever.results import Ranking
 from hybrid_retriever.store.base import Legs, Scope, Store
 from hybrid_retriever.store.engine import Engine, check_process
 from hybrid_retriever.store.locks import ReadWriteLock
 from hybrid_retriever.store.manifest import Analysis, Manifest
 from hybrid_retriever.store.mirror import Mirror, RowScope
 from hybrid_retriever.store.record import Record, batches
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.progress import progress
+from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.text.languages import LANGUAGE_SAMPLE, detect_language
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.errors import StoreError
+from hybrid_retriever.types.results import Ranking
 
 # From here on, the vector scan is long enough to be worth a second core.
 PARALLEL_ROWS = 10_000

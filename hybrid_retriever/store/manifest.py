@@ -6,10 +6,10 @@ import json
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from hybrid_retriever.dense.identity import ModelIdentity
-from hybrid_retriever.errors import MismatchError
-from hybrid_retriever.lexical.analyzer import Analyzer, AnyAnalyzer, CustomAnalyzer
-from hybrid_retriever.lexical.languages import language_code
+from hybrid_retriever.models.identity import ModelIdentity
+from hybrid_retriever.text.analyzer import Analyzer, AnyAnalyzer, CustomAnalyzer
+from hybrid_retriever.text.languages import language_code
+from hybrid_retriever.types.errors import MismatchError
 
 FORMAT = 1
 

@@ -9,17 +9,17 @@ from itertools import compress
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array, Growable, tiebreak
 from hybrid_retriever.dense.vectors import Vectors
-from hybrid_retriever.documents import Document
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.columns import Column, Columns
-from hybrid_retriever.lexical.analyzer import AnyAnalyzer
 from hybrid_retriever.lexical.bm25 import Collection, PostingsBM25
 from hybrid_retriever.lexical.postings import Postings
 from hybrid_retriever.lexical.query import Matches, TermQuery
 from hybrid_retriever.store import values
 from hybrid_retriever.store.base import Scope
+from hybrid_retriever.support.arrays import Array, Growable, tiebreak
+from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.types.documents import Document
 
 _CACHED_SCOPES = 32
 

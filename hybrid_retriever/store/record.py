@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.dense.models import is_chromas_default
-from hybrid_retriever.documents import Document
-from hybrid_retriever.errors import ServerError, StoreError
+from hybrid_retriever.models.embedders import is_chromas_default
 from hybrid_retriever.store import rows
 from hybrid_retriever.store.manifest import Manifest
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.errors import ServerError, StoreError
 
 MANIFEST = rows.RESERVED + "manifest"
 REVISION = rows.RESERVED + "revision"

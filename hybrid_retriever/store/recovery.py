@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.errors import StoreError
 from hybrid_retriever.store.record import Record, batches
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.errors import StoreError
 
 Known = Mapping[tuple[str, int], Array]
 """Id and digest -> vector."""

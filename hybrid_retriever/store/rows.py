@@ -16,11 +16,11 @@ from uuid import UUID
 
 import numpy as np
 
-from hybrid_retriever import checks
-from hybrid_retriever.documents import PARENT_KEYS, Document, Node
 from hybrid_retriever.filters.chroma import HIDDEN, TIME, is_chroma_key
 from hybrid_retriever.filters.dates import moment
 from hybrid_retriever.store import values
+from hybrid_retriever.support import checks
+from hybrid_retriever.types.documents import PARENT_KEYS, Document, Node
 
 RESERVED = "hybrid:"
 EXACT = RESERVED + "exact"

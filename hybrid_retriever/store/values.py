@@ -10,7 +10,7 @@ from uuid import UUID
 
 import numpy as np
 
-from hybrid_retriever import checks
+from hybrid_retriever.support import checks
 
 # Kind -> how it is read back from `str(value)`. A datetime is a date too, so it comes first.
 _AS_TEXT: dict[type, Callable[[str], Any]] = {

@@ -17,10 +17,11 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import get_config_list
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
-from hybrid_retriever import Result, checks
-from hybrid_retriever.ensemble.answers import Answer
+from hybrid_retriever import Result
 from hybrid_retriever.filters import narrow
-from hybrid_retriever.request import Request
+from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.support import checks
 from langchain_hybrid_retriever.documents import from_hit
 
 _PER_CALL = ("k", "filter", "abstain", "weights", "fusion", "stages")

@@ -9,10 +9,11 @@ from typing import Any, Self
 from langchain_core.documents import Document
 from pydantic import Field, model_validator
 
-from hybrid_retriever import HybridIndex, Result, checks
-from hybrid_retriever.ensemble.answers import Answer
-from hybrid_retriever.keywords import KeywordSearch
-from hybrid_retriever.request import Request
+from hybrid_retriever import HybridIndex, Result
+from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.keywords import KeywordSearch
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.support import checks
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import EngineRetriever
 

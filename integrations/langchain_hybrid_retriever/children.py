@@ -13,11 +13,11 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.vectorstores import VectorStoreRetriever
 from rank_bm25 import BM25L, BM25Okapi, BM25Plus
 
-from hybrid_retriever import checks
-from hybrid_retriever.ensemble.answers import Answer, Listing, deepened
 from hybrid_retriever.filters.chroma import to_chroma
-from hybrid_retriever.keywords import KeywordSearch
-from hybrid_retriever.request import Request
+from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened
+from hybrid_retriever.search.keywords import KeywordSearch
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.support import checks
 from langchain_hybrid_retriever.base import EngineRetriever
 from langchain_hybrid_retriever.documents import ScoredDocument, to_ours
 

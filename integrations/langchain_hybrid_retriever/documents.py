@@ -10,7 +10,9 @@ from langchain_core.documents import Document
 from pydantic import Field
 
 import hybrid_retriever
-from hybrid_retriever import Hit, Vote, checks, writer
+from hybrid_retriever import Hit, Vote
+from hybrid_retriever.store import writer
+from hybrid_retriever.support import checks
 
 
 class ScoredDocument(Document):

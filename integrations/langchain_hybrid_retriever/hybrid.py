@@ -13,9 +13,11 @@ from langchain_core.indexing import DeleteResponse, DocumentIndex, UpsertRespons
 from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict, model_validator
 
-from hybrid_retriever import HybridIndex, checks, writer
+from hybrid_retriever import HybridIndex
 from hybrid_retriever.filters import Where, narrow
-from hybrid_retriever.request import Mode, Request
+from hybrid_retriever.search.request import Mode, Request
+from hybrid_retriever.store import writer
+from hybrid_retriever.support import checks
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import EngineRetriever
 

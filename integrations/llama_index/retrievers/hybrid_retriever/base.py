@@ -12,12 +12,13 @@ from llama_index.core.callbacks import CallbackManager
 from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
 
-from hybrid_retriever import Result, Stage, checks
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.dense.models import as_vectors
-from hybrid_retriever.ensemble.answers import Answer
+from hybrid_retriever import Result, Stage
 from hybrid_retriever.fusion import Fusion, Weights
-from hybrid_retriever.request import Request
+from hybrid_retriever.models.embedders import as_vectors
+from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.support import checks
+from hybrid_retriever.support.arrays import Array
 from llama_index.retrievers.hybrid_retriever import nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 

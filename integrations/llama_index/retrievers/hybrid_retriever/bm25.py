@@ -14,11 +14,11 @@ from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
 
 from hybrid_retriever import HybridIndex, Result
-from hybrid_retriever.ensemble.answers import Answer
-from hybrid_retriever.keywords import KeywordSearch
-from hybrid_retriever.lexical.languages import language_code, stop_words
-from hybrid_retriever.request import Request
+from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.keywords import KeywordSearch
+from hybrid_retriever.search.request import Request
 from hybrid_retriever.store import rows
+from hybrid_retriever.text.languages import language_code, stop_words
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import EngineRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore

@@ -19,13 +19,14 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
 from llama_index.core.vector_stores.types import MetadataFilter, MetadataFilters
 
-from hybrid_retriever import Expand, Result, checks
-from hybrid_retriever.ensemble.answers import Answer, Listing, deepened, from_listing
-from hybrid_retriever.ensemble.run import EnsembleSearch, distinct_names, off_the_loop
+from hybrid_retriever import Expand, Result
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.tree import OneOf, conjuncts
 from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.request import Request
+from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
+from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names, off_the_loop
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.support import checks
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import Configured, EngineRetriever, bundle_of
 

@@ -13,9 +13,9 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from hybrid_retriever import checks
 from hybrid_retriever.filters import Filter, dates, parse
 from hybrid_retriever.filters.tree import And, Not, Or, Satisfies, scalar
+from hybrid_retriever.support import checks
 
 Test = Callable[[Any, Any], bool]
 

@@ -13,8 +13,8 @@ from llama_index.core.schema import BaseNode, QueryBundle
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.arrays import Array
-from hybrid_retriever.request import Mode, Request
+from hybrid_retriever.search.request import Mode, Request
+from hybrid_retriever.support.arrays import Array
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import EngineRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore

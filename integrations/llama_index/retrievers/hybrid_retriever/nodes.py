@@ -12,9 +12,10 @@ from llama_index.core.settings import Settings
 from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
 from pydantic import Field
 
-from hybrid_retriever import Document, Hit, HybridIndex, Vote, checks
-from hybrid_retriever.documents import Node
+from hybrid_retriever import Document, Hit, HybridIndex, Vote
 from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, plain
+from hybrid_retriever.support import checks
+from hybrid_retriever.types.documents import Node
 
 # Where a vector store, which can return only plain nodes, puts a hit's votes.
 VOTES = "hybrid_votes"

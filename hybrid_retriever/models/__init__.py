@@ -1,0 +1,1 @@
+"""Our own encoder, others' embedders, and how a model is recognised."""

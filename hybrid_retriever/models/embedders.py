@@ -1,0 +1,176 @@
+"""Every kind of embedder behind one interface."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from hybrid_retriever.models import minilm
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.errors import ModelError, require
+
+# Models that were trained with prefixes but do not declare them: name, query, passage.
+_PREFIXES = (
+    (r"(?<![a-z0-9])e5-(small|base|large)(?!.*instruct)", "query: ", "passage: "),
+    (r"bge-(small|base|large)-en", "Represent this sentence for searching relevant passages: ", ""),
+    (r"nomic-embed-text", "search_query: ", "search_document: "),
+)
+
+# transformers corrupts models that two threads load at once.
+_loading = threading.Lock()
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    """LangChain's embeddings fit as they are. An `embed_queries(texts)` is used if it exists."""
+
+    def embed_documents(self, texts: list[str], /) -> Any: ...
+
+    def embed_query(self, text: str, /) -> Any: ...
+
+
+class _Calls(NamedTuple):
+    documents: Callable[[list[str]], Any]
+    queries: Callable[[list[str]], Any]
+    overruns: Callable[[str], bool] | None = None
+
+
+class Model:
+    """An embedder that is loaded on first use, and whose output is checked."""
+
+    def __init__(self, embedder: object = None) -> None:
+        if embedder is None or embedder == "all-MiniLM-L6-v2" or is_chromas_default(embedder):
+            embedder = minilm.NAME
+        self._embedder = str(embedder) if isinstance(embedder, Path) else embedder
+        self._lock = threading.Lock()
+        self._calls: _Calls | None = None
+        if isinstance(self._embedder, str):
+            self.name = self._embedder
+            # A folder may hold code, so a stored index is never allowed to point us at one.
+            self.by_name = not Path(self.name).is_dir()
+        else:
+            self._calls = _adapt(embedder)
+            self.name, self.by_name = _describe(embedder), False
+
+    def _loaded(self) -> _Calls:
+        with self._lock:
+            if self._calls is None:
+                self._calls = _load(self.name)
+            return self._calls
+
+    def documents(self, texts: Sequence[str]) -> Array:
+        return self._checked(self._loaded().documents(list(texts)), len(texts))
+
+    def queries(self, texts: Sequence[str]) -> Array:
+        return self._checked(self._loaded().queries(list(texts)), len(texts))
+
+    @property
+    def overruns(self) -> Callable[[str], bool] | None:
+        """Tells whether the model reads only part of a text; None if its window is unknown."""
+        return self._loaded().overruns
+
+    def _checked(self, output: Any, count: int) -> Array:
+        try:
+            return as_vectors(output, count)
+        except ValueError as error:
+            raise ModelError(f"The embedder {self.name} returned bad vectors. {error}") from None
+
+
+def as_vectors(vectors: Any, count: int) -> Array:
+    try:
+        with np.errstate(over="ignore"):
+            array = np.asarray(vectors, np.float32)
+    except (TypeError, ValueError):
+        raise ValueError("Vectors must be lists of numbers, all of the same size.") from None
+    if array.ndim != 2 or not array.shape[1]:
+        raise ValueError(f"Expected {count} vector(s) of numbers; got the shape {array.shape}.")
+    if len(array) != count:
+        raise ValueError(f"Got {len(array)} vectors for {count} texts; give one for each text.")
+    if not np.isfinite(array).all():
+        raise ValueError("A vector holds NaN or infinity.")
+    return array
+
+
+def loading(name: str, load: Callable[[], Any]) -> Any:
+    """Run `load`; the hub's and the runtimes' many failures become one error."""
+    try:
+        with _loading:
+            return load()
+    except ImportError:
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"Could not load or download the model {name!r} ({error}). Check the name and the "
+            "connection to huggingface.co, or pass a local model folder or a model of your own."
+        ) from error
+
+
+def _load(name: str) -> _Calls:
+    if name == minilm.NAME:
+        model = loading(name, minilm.load)
+        return _Calls(model.embed, model.embed, model.overruns)
+    library = require("sentence_transformers", "sentence-transformers")
+    return _sentence_transformer(loading(name, lambda: library.SentenceTransformer(name)), name)
+
+
+def is_chromas_default(embedder: object) -> bool:
+    kind = type(embedder)
+    defaults = ("DefaultEmbeddingFunction", "ONNXMiniLM_L6_V2")
+    return kind.__module__.startswith("chromadb.") and kind.__name__ in defaults
+
+
+def _adapt(embedder: Any) -> _Calls:
+    if not isinstance(embedder, type):
+        library = sys.modules.get("sentence_transformers")
+        if library and isinstance(embedder, library.SentenceTransformer):
+            return _sentence_transformer(embedder, _describe(embedder))
+        if isinstance(embedder, Embedder):
+            batched = getattr(embedder, "embed_queries", None)
+            return _Calls(
+                embedder.embed_documents,
+                batched or (lambda texts: [embedder.embed_query(text) for text in texts]),
+            )
+        if callable(embedder) and not hasattr(embedder, "get_query_embedding"):
+            return _Calls(embedder, getattr(embedder, "embed_query", embedder))
+    raise TypeError(
+        "embedder must be a model name, a SentenceTransformer, a Chroma embedding function, or "
+        f"have embed_documents and embed_query; got {type(embedder).__name__}. "
+        "A LlamaIndex model goes to the LlamaIndex retrievers as embed_model."
+    )
+
+
+def _sentence_transformer(model: Any, name: str) -> _Calls:
+    known = next((pair for pattern, *pair in _PREFIXES if re.search(pattern, name.lower())), None)
+    query, passage = known if known and not any(model.prompts.values()) else (None, None)
+    # Their tokenizers raise "Already borrowed" when two threads use them at once.
+    lock = threading.Lock()
+
+    def call(encode: Any, prompt: str | None) -> Callable[[list[str]], Any]:
+        def locked(texts: list[str]) -> Any:
+            with lock:
+                return encode(texts, prompt=prompt, show_progress_bar=False)
+
+        return locked
+
+    def overruns(text: str) -> bool:
+        with lock:
+            return bool(len(model.tokenizer(text, verbose=False).input_ids) > model.max_seq_length)
+
+    return _Calls(call(model.encode_document, passage), call(model.encode_query, query), overruns)
+
+
+def _describe(embedder: Any) -> str:
+    names = (
+        getattr(getattr(embedder, "tokenizer", None), "name_or_path", None),
+        getattr(embedder, "model_name", None),
+        getattr(embedder, "model", None),
+    )
+    name = next((name for name in names if isinstance(name, str)), None)
+    kind = getattr(embedder, "__qualname__", type(embedder).__name__)
+    return f"{kind}({name})" if name else str(kind)

@@ -1,0 +1,105 @@
+"""Makes sure that queries are embedded by the model that embedded the documents."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hybrid_retriever.dense.vectors import unit
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.errors import MismatchError
+
+_SAMPLE = "A short sentence by which a model is known again: 12 orders, one refund."
+_FINGERPRINT_SIZE = 64
+# Runtimes and precisions of one model agree far above this; related models stay far below.
+_SAME = 0.9
+
+
+@dataclass(frozen=True)
+class ModelIdentity:
+    dimension: int
+    name: str = ""
+    """Empty when the vectors came from the user, with no embedder."""
+    by_name: bool = False
+    fingerprint: list[float] = field(default_factory=list)
+
+
+def identify(model: Model) -> ModelIdentity:
+    vector = unit(model.queries([_SAMPLE]))[0]
+    groups = np.array_split(vector, min(len(vector), _FINGERPRINT_SIZE))
+    fingerprint = [round(float(group.sum()), 4) for group in groups]
+    return ModelIdentity(len(vector), model.name, model.by_name, fingerprint)
+
+
+def stored_model(stored: ModelIdentity) -> Model | None:
+    """The model to use when the user names none."""
+    if not stored.name:
+        return None
+    if stored.by_name and (model := Model(stored.name)).by_name:
+        return model
+    raise MismatchError(
+        f"This index was built with the embedder {stored.name}, which cannot be rebuilt from its "
+        "name. Pass the same one as embedder=."
+    )
+
+
+def check_same(model: Model, stored: ModelIdentity) -> None:
+    if model.by_name and stored.by_name and model.name == stored.name:
+        return
+    given = identify(model)
+    if given.dimension == stored.dimension:
+        first, second = unit(np.array([given.fingerprint, stored.fingerprint]))
+        blank = not first.any() and not second.any()
+        if first @ second > _SAME or (blank and given.name == stored.name):
+            return
+    raise MismatchError(
+        f"This index was built with the model {stored.name} ({stored.dimension} dimensions), and "
+        f"{given.name} ({given.dimension} dimensions) gives different vectors. Open it with the "
+        "first, or build a new index."
+    )
+
+
+def made(model: Model, documents: Sequence[Document], vectors: Array) -> bool:
+    """Whether the model, given these documents, arrives at these vectors."""
+    owners, texts = zip(
+        *((at, text) for at, document in enumerate(documents) for text in _embedded(document)),
+        strict=True,
+    )
+    again = model.documents(texts)
+    if again.shape[1] != vectors.shape[1]:
+        return False
+    distances = np.linalg.norm(unit(again) - unit(vectors)[list(owners)], axis=1)
+    agreeing = {
+        owner for owner, gap in zip(owners, distances, strict=True) if gap**2 < 2 - 2 * _SAME
+    }
+    return 2 * len(agreeing) > len(documents)
+
+
+def check_made(model: Model, documents: Sequence[Document], vectors: Array) -> None:
+    if documents and not made(model, documents, vectors):
+        raise MismatchError(
+            f"The embedder {model.name} did not make the stored vectors ({vectors.shape[1]} "
+            "dimensions): embedding stored documents again gave different ones. Pass the model "
+            "that made them, or embedder=False to search with vector= only."
+        )
+
+
+def _embedded(document: Document) -> list[str]:
+    """What may have been embedded: LlamaIndex puts a node's metadata before its text."""
+    if document.node is None:
+        return [document.text]
+    node = json.loads(document.node.content)
+    line = str(node.get("metadata_template", "{key}: {value}"))
+    lines = str(node.get("metadata_separator", "\n")).join(
+        line.replace("{key}", key).replace("{value}", str(value))
+        for key, value in node.get("metadata", {}).items()
+        if key not in node.get("excluded_embed_metadata_keys", ())
+    )
+    whole = str(node.get("text_template", "{metadata_str}\n\n{content}"))
+    whole = whole.replace("{metadata_str}", lines).replace("{content}", document.text).strip()
+    return list(dict.fromkeys([whole, document.text]))

@@ -1,0 +1,105 @@
+"""Decides which of the children's hits are the same document."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.results import Ranking
+
+
+@dataclass
+class Entry:
+    document: Document
+    sources: dict[int, tuple[Answer, str]] = field(default_factory=dict)
+    """Child -> its answer, and the id that the document has there."""
+
+
+class Pool:
+    """Hits merge when id and text agree, or by `id_key`. Where two children share no ids, as when
+    each made up its own, equal texts merge. Two ids from one child never do.
+    """
+
+    def __init__(self, id_key: str | None) -> None:
+        self._id_key = id_key
+        self.entries: dict[str, Entry] = {}
+        self._by_content: defaultdict[Hashable, list[Entry]] = defaultdict(list)
+        self._ids: defaultdict[int, set[str]] = defaultdict(set)
+
+    def add(self, child: int, answer: Answer) -> list[Ranking]:
+        """The answer's rankings, with the pool's keys for ids."""
+        listed = {id_: answer.documents[id_] for id_ in answer.listed() if id_ in answer.documents}
+        self._ids[child].update(document.id for document in listed.values() if document.id)
+        kin = {other for other, ids in self._ids.items() if ids & self._ids[child]}
+        found: dict[str, Entry] = {}
+        taken: set[int] = set()
+        # Sure matches go first, so that a guess cannot take their place.
+        for id_, document in listed.items():
+            for entry in self._by_content[self._content(document)]:
+                if self._id_key or (document.id and entry.document.id == document.id):
+                    found[id_] = entry
+                    taken.add(id(entry))
+        for id_, document in listed.items():
+            if id_ not in found:
+                found[id_] = self._by_text(document, kin, taken) or self._enter(document)
+                taken.add(id(found[id_]))
+            found[id_].sources.setdefault(child, (answer, id_))
+        return [_rekeyed(ranking, self._keys(found)) for ranking in answer.rankings]
+
+    def _keys(self, found: dict[str, Entry]) -> dict[str, str]:
+        key_of = {id(entry): key for key, entry in self.entries.items()}
+        return {id_: key_of[id(entry)] for id_, entry in found.items()}
+
+    def _content(self, document: Document) -> Hashable:
+        if self._id_key is None:
+            return document.text
+        if self._id_key not in document.metadata:
+            raise ValueError(f"id_key is {self._id_key!r}, but a hit has no such metadata key.")
+        return repr(document.metadata[self._id_key])
+
+    def _by_text(self, document: Document, kin: set[int], taken: set[int]) -> Entry | None:
+        same = self._by_content[self._content(document)]
+        if self._id_key:
+            return next(iter(same), None)
+        free = [
+            entry
+            for entry in same
+            if id(entry) not in taken
+            and not (document.id and entry.document.id and kin & entry.sources.keys())
+        ]
+        return min(
+            free, key=lambda e: repr(e.document.metadata) != repr(document.metadata), default=None
+        )
+
+    def _enter(self, document: Document) -> Entry:
+        key = document.id
+        while not key or key in self.entries:
+            key += f"#{len(self.entries) + 1}"
+        entry = self.entries[key] = Entry(document)
+        self._by_content[self._content(document)].append(entry)
+        return entry
+
+    def fetch(self, keys: Sequence[str]) -> dict[str, Document]:
+        return {key: self.entries[key].document for key in keys}
+
+    def original(self, key: str) -> Any:
+        """The framework's object for a key, or None if only an index of ours found it."""
+        sources = self.entries[key].sources.values()
+        answer, id_ = next(iter(sources))
+        return answer.original(id_) if answer.original else None
+
+
+def _rekeyed(ranking: Ranking, keys: dict[str, str]) -> Ranking:
+    first: dict[str, int] = {}
+    for at, id_ in enumerate(ranking.ids):
+        if id_ in keys:
+            first.setdefault(keys[id_], at)
+    scores = (
+        None if ranking.scores is None else [float(ranking.scores[at]) for at in first.values()]
+    )
+    exact = {keys[id_]: rarity for id_, rarity in ranking.exact.items() if id_ in keys}
+    return replace(ranking, ids=list(first), scores=scores, exact=exact)

@@ -1,0 +1,173 @@
+"""Asks the children at once, and sends their answers down the same pipeline as an index's legs."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from hybrid_retriever.filters import Where, parse
+from hybrid_retriever.fusion import RRF
+from hybrid_retriever.fusion.fuse import check_weights
+from hybrid_retriever.search import pipeline
+from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.ensemble.pool import Pool
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.support import checks
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.text import identifiers, words
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.results import Hit, Ranking, Result
+
+T = TypeVar("T")
+Child = Callable[[str, Request], Answer]
+_SEPARATORS = re.compile(r"[\W_]+")
+
+
+@dataclass(frozen=True)
+class _RanksOnly(RRF):
+    exact_first: ClassVar[bool] = True
+
+
+async def off_the_loop(work: Callable[[], T]) -> T:
+    """On a thread of its own, so that children who need the loop's executor cannot starve."""
+    executor = ThreadPoolExecutor(1)
+    try:
+        context = contextvars.copy_context()
+        return await asyncio.get_running_loop().run_in_executor(executor, context.run, work)
+    finally:
+        executor.shutdown(wait=False)
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    repeated = {name for name, count in Counter(names).items() if count > 1}
+    return [f"{name} {at}" if name in repeated else name for at, name in enumerate(names, 1)]
+
+
+@dataclass
+class EnsembleSearch:
+    """One search. Afterwards `pool` holds the children's own objects for the hits."""
+
+    children: dict[str, Child]
+    request: Request
+    id_key: str | None = None
+    skip_failures: bool = False
+    concurrent: bool = True
+    pool: Pool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.pool = Pool(self.id_key)
+
+    def run(self, query: str) -> Result:
+        if not checks.check_query(query).strip():
+            return Result(query, abstained=dict.fromkeys(self.children, "the query is blank"))
+        request = self.request.staged()
+        weights = check_weights(request.weights, list(self.children))
+        rankings, shares, graded = [], [], True
+        for variant in pipeline.variants(query, request, self):
+            answers = self._ask(variant.text, request, weights)
+            for at, (name, answer) in enumerate(zip(self.children, answers, strict=True)):
+                for ranking, share in zip(self.pool.add(at, answer), answer.weights, strict=True):
+                    own = f"{name} {ranking.name}" if len(answer.rankings) > 1 else name
+                    rankings.append(
+                        pipeline.for_variant(replace(ranking, name=own), query, variant)
+                    )
+                    shares.append(weights[at] * share * variant.weight)
+                    graded &= not ranking or (answer.deep and ranking.scores is not None)
+        if not graded and not isinstance(request.fusion, RRF):
+            # Graded votes and bare ranks have no common scale.
+            request = replace(request, fusion=_RanksOnly(getattr(request.fusion, "k", 60)))
+        result = pipeline.select(
+            query, self._pinned(query, rankings), shares, request, self.pool.fetch
+        )
+        return pipeline.finish(result, request, self)
+
+    def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[Answer]:
+        failures: list[Exception] = []
+
+        def ask(child: Child, weight: float) -> Answer:
+            try:
+                return child(query, request) if weight else Answer([Ranking("")], [1.0], {})
+            except Exception as error:
+                if not self.skip_failures:
+                    raise
+                failures.append(error)
+                reason = f"it failed: {type(error).__name__}: {error}"
+                return Answer([Ranking("", reason=reason)], [1.0], {})
+
+        first, *rest = calls = list(zip(self.children.values(), weights, strict=True))
+        if self.concurrent and rest:
+            with ThreadPoolExecutor(len(rest)) as pool:
+                futures = [
+                    pool.submit(contextvars.copy_context().run, partial(ask, *call))
+                    for call in rest
+                ]
+                answers = [ask(*first), *(future.result() for future in futures)]
+        else:
+            answers = [ask(*call) for call in calls]
+        if len(failures) == sum(map(bool, weights)):  # an outage must not pass for "no match"
+            raise failures[0]
+        return answers
+
+    def _pinned(self, query: str, rankings: list[Ranking]) -> list[Ranking]:
+        """Foreign children know nothing of identifiers, so they are looked for in the hits."""
+        asked = identifiers.asked(query)
+        if not asked:
+            return rankings
+        spellings = {i.term: _SEPARATORS.sub("", i.term) for i in asked}
+        holders: dict[str, list[str]] = {term: [] for term in spellings}
+        for key, entry in self.pool.entries.items():
+            squeezed = _SEPARATORS.sub(
+                "", words.fold(words.normalize(entry.document.text).casefold())
+            )
+            if any(spelling in squeezed for spelling in spellings.values()):
+                for term in identifiers.held(entry.document.text).keys() & spellings.keys():
+                    holders[term].append(key)
+        exact: Counter[str] = Counter()
+        for keys in holders.values():
+            for key in keys:
+                exact[key] += math.log1p(len(self.pool.entries) / len(keys))  # type: ignore[assignment]
+        return [
+            replace(
+                ranking,
+                exact={key: exact[key] for key in ranking.ids if key in exact},
+                missing=[code for code in ranking.missing if not holders.get(code.term)],
+            )
+            for ranking in rankings
+        ]
+
+    # What stages may ask: the corpus, as far as the children show it.
+
+    def vectors(self, hits: Sequence[Hit]) -> Array:
+        entries = {hit.id: self.pool.entries[hit.id] for hit in hits}
+        for answer in (answer for e in entries.values() for answer, _ in e.sources.values()):
+            if answer.vectors:
+                stored = answer.vectors([entry.document.id for entry in entries.values()])
+                found = {
+                    k: stored[e.document.id] for k, e in entries.items() if e.document.id in stored
+                }
+                return pipeline.stacked(hits, found)
+        return pipeline.stacked(hits, {})
+
+    def documents(self, where: Where) -> list[Document]:
+        chosen = parse(where)
+        return [e.document for e in self.pool.entries.values() if e.document.passes(chosen)]
+
+    def search(
+        self, query: str, k: int, where: Where | None = None, abstain: bool = True
+    ) -> list[Hit]:
+        inner = replace(
+            self, request=self.request.staged().but(k, where, abstain=abstain, stages=())
+        )
+        inner.pool = self.pool
+        return list(inner.run(query))
+
+    def original(self, hit: Hit) -> Any:
+        return self.pool.original(hit.id)

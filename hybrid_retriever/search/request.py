@@ -1,0 +1,66 @@
+"""A search's settings, checked once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+from hybrid_retriever.filters import Filter, Where, narrow
+from hybrid_retriever.fusion import EvidenceRRF, Fusion, Weights
+from hybrid_retriever.fusion.evidence import DEPTH
+from hybrid_retriever.fusion.fuse import check_fusion
+from hybrid_retriever.stages.base import Stage, check_stages
+from hybrid_retriever.support.checks import check_count
+
+Mode = Literal["hybrid", "lexical", "dense"]
+
+
+@dataclass(frozen=True)
+class Request:
+    k: int = 4
+    where: Filter | None = None
+    mode: Mode = "hybrid"
+    abstain: bool = True
+    weights: Weights | None = None
+    fusion: Fusion = field(default_factory=EvidenceRRF)
+    stages: tuple[Stage, ...] = ()
+
+    def but(
+        self,
+        k: int | None = None,
+        where: Where | None = None,
+        mode: Mode | None = None,
+        abstain: bool | None = None,
+        weights: Weights | None = None,
+        fusion: Fusion | None = None,
+        stages: Any = None,
+    ) -> Request:
+        """These settings with some replaced. A filter is never replaced, only narrowed."""
+        if mode is not None and mode not in get_args(Mode):
+            raise ValueError(f"mode must be 'hybrid', 'lexical' or 'dense', not {mode!r}.")
+        if abstain is not None and not isinstance(abstain, bool):
+            raise TypeError(f"abstain must be True or False, not {abstain!r}.")
+        return Request(
+            self.k if k is None else check_count(k),
+            narrow(self.where, where),
+            mode or self.mode,
+            self.abstain if abstain is None else abstain,
+            self.weights if weights is None else weights,
+            self.fusion if fusion is None else check_fusion(fusion),
+            self.stages if stages is None else check_stages(stages),
+        )
+
+    def staged(self) -> Request:
+        """With the stages' own filters in force."""
+        wheres = [where for stage in self.stages if (where := stage.where) is not None]
+        return replace(self, where=narrow(self.where, *wheres)) if wheres else self
+
+    @property
+    def wanted(self) -> int:
+        """How many fused hits the stages need."""
+        return max([self.k, *(stage.candidates(self.k) for stage in self.stages)])
+
+    @property
+    def depth(self) -> int:
+        """How many hits to ask of each leg."""
+        return max(DEPTH, self.wanted)

@@ -1,0 +1,166 @@
+"""One OpenSearch index: its layout, and requests whose every part is checked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from xxhash import xxh3_128_hexdigest
+
+from hybrid_retriever.lexical.query import K1, B
+from hybrid_retriever.store.servers.deadlines import attempts
+from hybrid_retriever.types.errors import MismatchError, ServerError, require
+
+_TOKENS = {"type": "text", "analyzer": "whitespace", "index_options": "freqs", "similarity": "ours"}
+_MAPPINGS = {
+    "dynamic": False,
+    "_source": {"includes": ["kept"]},
+    "properties": {
+        "id": {"type": "keyword"},
+        "stamp": {"type": "keyword", "index": False},
+        "length": {"type": "integer"},
+        "tie": {"type": "integer"},
+        "words": _TOKENS,
+        "stops": _TOKENS,
+        "marks": {**_TOKENS, "norms": False},
+        "facts": {"type": "keyword", "doc_values": False},
+    },
+}
+# Overload and a shard on the move. Each action names its id, so repeating one is harmless.
+_TRANSIENT = (429, 503)
+_BULK_SIZE, _PAGE = 500, 5000
+
+Json = dict[str, Any]
+
+
+def key_of(id_: str) -> str:
+    """OpenSearch's own ids are at most 512 bytes."""
+    return xxh3_128_hexdigest(id_.encode())
+
+
+class Cluster:
+    def __init__(self, client: Any, name: str, seconds: float) -> None:
+        self._library = require("opensearchpy", "opensearch")
+        if not isinstance(client, self._library.OpenSearch):
+            raise TypeError(f"Expected an opensearchpy.OpenSearch, not {type(client).__name__}.")
+        if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,240}", name):
+            raise ValueError(
+                f"opensearch_index must be lower-case letters, digits, . _ -, not {name!r}."
+            )
+        self._client, self.name, self._seconds = client, name, seconds
+
+    def _call(self, method: Any, **arguments: Any) -> Json:
+        try:
+            return dict(method(request_timeout=self._seconds, **arguments))
+        except self._library.OpenSearchException as error:
+            raise self._failure(f"{type(error).__name__}: {str(error)[:500]}") from error
+
+    def _failure(self, what: str) -> ServerError:
+        # Only host and port: the client's other settings may hold credentials.
+        hosts = self._client.transport.hosts
+        where = ", ".join(f"{h.get('host', 'localhost')}:{h.get('port', 9200)}" for h in hosts)
+        return ServerError(f"OpenSearch at {where} failed on the index {self.name!r}: {what}")
+
+    def ensure(self, layout: Mapping[str, int], collection: str) -> None:
+        """Create the index unless it exists. Writes go through an alias, since OpenSearch would
+        otherwise answer a write to a deleted index by making one with the wrong layout.
+        """
+        indices = self._client.indices
+        found = self._call(indices.get_mapping, index=self.name, ignore=404)
+        if found.get("status") == 404:
+            body = {
+                "settings": {**layout, "similarity": {"ours": {"type": "BM25", "k1": K1, "b": B}}},
+                "mappings": {**_MAPPINGS, "_meta": {"collection": collection}},
+                "aliases": {self.name: {}},
+            }
+            reply = self._call(indices.create, index=f"{self.name}-terms", body=body, ignore=400)
+            if "error" in reply and reply["error"]["type"] != "resource_already_exists_exception":
+                raise self._failure(reply["error"]["reason"])
+        elif [m["mappings"].get("_meta") for m in found.values()] != [{"collection": collection}]:
+            raise MismatchError(
+                f"The OpenSearch index {self.name!r} was not made for this Chroma collection. "
+                "Delete it, or choose another opensearch_index=."
+            )
+
+    def search(self, body: Json, **options: Any) -> Json:
+        reply = self._call(
+            self._client.search,
+            index=self.name,
+            body=body,
+            allow_partial_search_results=False,
+            **options,
+        )
+        shards = reply["_shards"]
+        if reply["timed_out"] or shards["successful"] < shards["total"]:
+            raise self._failure(f"only {shards['successful']} of {shards['total']} shards answered")
+        return reply
+
+    def scan(self, query: Json) -> Iterator[dict[str, str]]:
+        """Pages of id -> stamp, for every document that matches."""
+        body = {
+            "query": query,
+            "size": _PAGE,
+            "sort": ["id"],
+            "_source": False,
+            "docvalue_fields": ["stamp"],
+        }
+        while hits := self.search(body)["hits"]["hits"]:
+            yield {hit["sort"][0]: hit["fields"]["stamp"][0] for hit in hits}
+            if len(hits) < _PAGE:
+                return
+            body["search_after"] = hits[-1]["sort"]
+
+    def kept(self, keys: Sequence[str]) -> list[Any]:
+        """What was stored beside the tokens, for those of these keys that exist."""
+        if not keys:
+            return []
+        for _ in attempts():  # an index that another client has just made may still be starting
+            found = self._call(self._client.mget, index=self.name, body={"ids": list(keys)})["docs"]
+            if not (failed := [item["error"] for item in found if "error" in item]):
+                return [item["_source"]["kept"] for item in found if item["found"]]
+        raise self._failure(failed[0]["reason"])
+
+    def writes(self) -> int:
+        """How many writes the index has seen."""
+        reply = self._call(
+            self._client.indices.stats, index=self.name, metric="docs", level="shards"
+        )
+        shards = [
+            copies for index in reply["indices"].values() for copies in index["shards"].values()
+        ]
+        return sum(1 + max(copy["seq_no"]["max_seq_no"] for copy in copies) for copies in shards)
+
+    def write(self, changes: Mapping[str, Json | None]) -> None:
+        """Index each key's body, or delete it where that is None. Searches see it on return."""
+        keys = list(changes)
+        for start in range(0, len(keys), _BULK_SIZE):
+            self._bulk({key: changes[key] for key in keys[start : start + _BULK_SIZE]})
+        if keys and self._call(self._client.indices.refresh, index=self.name)["_shards"]["failed"]:
+            raise self._failure("a shard could not make the write visible")
+
+    def _bulk(self, pending: dict[str, Json | None]) -> None:
+        for _ in attempts():
+            lines: list[Json] = []
+            for key, body in pending.items():
+                lines += (
+                    [{"delete": {"_id": key}}] if body is None else [{"index": {"_id": key}}, body]
+                )
+            reply = self._call(
+                self._client.bulk,
+                index=self.name,
+                body=lines,
+                require_alias=True,
+                ignore=_TRANSIENT,
+            )
+            if "items" in reply:
+                outcomes = (outcome for item in reply["items"] for outcome in item.values())
+                failed = [outcome for outcome in outcomes if "error" in outcome]
+                if not failed:
+                    return
+                if final := [outcome for outcome in failed if outcome["status"] not in _TRANSIENT]:
+                    raise self._failure(
+                        f"{len(failed)} item(s) refused: {final[0]['error']['reason']}"
+                    )
+                pending = {outcome["_id"]: pending[outcome["_id"]] for outcome in failed}
+        raise self._failure(f"{len(pending)} item(s) were still refused after several attempts")

@@ -1,0 +1,111 @@
+"""What passes between the parts: a `Ranking` before fusion, `Hit`s in a `Result` after it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, overload
+
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types import explain
+from hybrid_retriever.types.documents import Node
+
+if TYPE_CHECKING:
+    from hybrid_retriever.text.identifiers import Identifier
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Ranking:
+    """One leg's answer, best first. Only `name` and `ids` are needed; the rest sharpens fusion."""
+
+    name: str
+    ids: Sequence[str] = ()
+    scores: Sequence[float] | Array | None = None
+    reason: str | None = None
+    """Why the ranking is empty, or why it would abstain."""
+    floor: float | None = 0.0
+    """Hits that score this or less carry no signal. None when the scale has no such point."""
+    background: float | None = None
+    """What an unrelated document scores. It stands in for the missing tail of a short list."""
+    noise: float | None = None
+    """Score differences much smaller than this mean nothing."""
+    trust: float = 1.0
+    """From 0 to 1, how well the leg suits the corpus. It scales the leg's votes."""
+    strength: float = 1.0
+    """How good the best hit is in itself, whatever the others score. It scales them too."""
+    evidence: float | None = None
+    """How far this leg shows that the query has an answer; the legs together must reach 1."""
+    convincing: float | None = None
+    """A score that is evidence enough on its own."""
+    exact: Mapping[str, float] = field(default_factory=dict)
+    """Id -> summed rarity of the query's identifiers that the document holds."""
+    missing: Sequence[Identifier] = ()
+    """Codes in the query that no candidate holds."""
+    variant: str = ""
+    """The rewritten query that was asked, if it was not the user's own."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.ids, str):
+            raise TypeError("A Ranking takes its name first, then a list of ids.")
+        if self.scores is not None and len(self.scores) != len(self.ids):
+            raise ValueError(
+                f"Ranking {self.name!r} has {len(self.ids)} ids and {len(self.scores)} scores."
+            )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, slots=True)
+class Vote:
+    """One leg's say on one hit: its rank from 1, its raw score, its share of the fused vote."""
+
+    rank: int
+    score: float | None
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    id: str
+    text: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    score: float = 1.0
+    votes: Mapping[str, Vote] = field(default_factory=dict)
+    exact: float = 0.0
+    """Above zero when the document holds an identifier of the query. Such hits stay first."""
+    notes: tuple[str, ...] = ()
+    """What each stage did to this hit."""
+    node: Node | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Result(Sequence[Hit]):
+    """Hits, best first, with the reasons for whatever is not there."""
+
+    query: str = ""
+    hits: tuple[Hit, ...] = ()
+    abstained: Mapping[str, str] = field(default_factory=dict)
+    """Leg name -> reason, for each leg that cast no vote."""
+    notes: tuple[str, ...] = ()
+    """Hits that were dropped, and what the stages did."""
+
+    def __len__(self) -> int:
+        return len(self.hits)
+
+    def __iter__(self) -> Iterator[Hit]:
+        return iter(self.hits)
+
+    @overload
+    def __getitem__(self, index: int) -> Hit: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Hit]: ...
+    def __getitem__(self, index: int | slice) -> Hit | Sequence[Hit]:
+        return self.hits[index]
+
+    def explain(self) -> explain.Explanation:
+        """Why each hit ranks where it does: text, which a notebook shows as a table."""
+        return explain.explain(self)
+
+    def _repr_html_(self) -> str:
+        return self.explain().html
