@@ -14,6 +14,17 @@ from hybrid_retriever.models import minilm
 SUBJECTS = json.loads(Path(__file__).with_name("subjects.json").read_text())
 SUBJECT_OF = {name: subject for subject, names in SUBJECTS.items() for name in names}
 PEERS = ["LangChain", "LlamaIndex", "LanceDB", "ours over LangChain's", "ours over LlamaIndex's"]
+# What people say beside their question: products that manuals mention, and things that none has.
+REMARKS = [
+    "I'm on macOS.",
+    "We also use GitHub.",
+    "Our app is written in JavaScript.",
+    "We run PostgreSQL on EC2.",
+    "My file is report_v2.csv.",
+    "See notes/final-draft_03.docx for details.",
+    "This is for ticket INC-48213.",
+    "Case #20931877.",
+]
 OURS = ["lexical", "dense", "plain RRF", "hybrid", "hybrid - better leg"]
 
 
@@ -27,7 +38,7 @@ def off_topic_queries(name, labels):
     return [query for other in lenders for query in labels[other].sample(50).queries.values()]
 
 
-def peer_scores(documents, labels, embedder):
+def peer_systems(documents, embedder):
     from benchmarks import peers
     from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
     from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
@@ -41,14 +52,30 @@ def peer_scores(documents, labels, embedder):
         peers.LlamaEmbedding(inner=embeddings),
         peers.llamaindex_collection(documents, embedder),
     )
-    systems = [
+    return [
         peers.langchain(chain),
         peers.llamaindex(llama),
         peers.lance(peers.lancedb_table(documents, embedder), embeddings),
         peers.from_langchain(ForLangChain(retrievers=chain)),
         peers.from_llamaindex(ForLlamaIndex(llama, peers.K)),
     ]
-    return [ndcg(labels, map(system.search, labels.queries.values())).mean() for system in systems]
+
+
+def scores_of(systems, labels, remark=""):
+    queries = [f"{query} {remark}".strip() for query in labels.queries.values()]
+    return np.array([ndcg(labels, map(search, queries)).mean() for search in systems])
+
+
+def remark_table(path, labels, embedder, with_peers):
+    """What a remark that is added to every query costs each system."""
+    documents = read_beir_corpus(path)
+    with build_index(documents, embedder) as index:
+        systems = [s.search for s in peer_systems(documents, embedder)] if with_peers else []
+        systems.append(lambda query: [hit.id for hit in index.search(query, 10)])
+        table = Table(path.name, *PEERS * with_peers, "hybrid")
+        table.row("no remark", *(plain := scores_of(systems, labels)))
+        for remark in REMARKS:
+            table.row(remark, *scores_of(systems, labels, remark) - plain)
 
 
 def main():
@@ -57,9 +84,14 @@ def main():
     parser.add_argument("--model", default=minilm.NAME)
     parser.add_argument("--peers", action="store_true")
     parser.add_argument("--queries", type=int, default=600)
+    parser.add_argument("--remarks", action="store_true", help="add remarks to the queries instead")
     options = parser.parse_args()
     embedder = CachedEmbedder(options.model)
     labels = {path.name: read_beir_labels(path).sample(options.queries) for path in options.sets}
+    if options.remarks:
+        for path in options.sets:
+            remark_table(path, labels[path.name], embedder, options.peers)
+        return
     table, silences = Table("set", *PEERS * options.peers, *OURS), {}
     for path in options.sets:
         own, documents = labels[path.name], read_beir_corpus(path)
@@ -77,7 +109,8 @@ def main():
             lost = answerable & np.array([not ids for ids in runs[-1]])
             refused = [not r for r in index.search_many(off_topic_queries(path.name, labels), 10)]
         silences[path.name] = int(answerable.sum()), int(lost.sum()), len(refused), sum(refused)
-        theirs = peer_scores(documents, own, embedder) if options.peers else []
+        systems = peer_systems(documents, embedder) if options.peers else []
+        theirs = scores_of([system.search for system in systems], own)
         table.row(path.name, *theirs, lexical, dense, plain, hybrid, hybrid - max(lexical, dense))
     table.mean()
 

@@ -37,7 +37,7 @@ class IndexOptions(TypedDict, total=False):
     analyzer: Any
     """A function from a text to its terms, in place of the built-in analyzer."""
     language: str | None
-    """The corpus's language, such as "de" or "german". Detected if not given."""
+    """The language of every document, such as "de" or "german". By default, each has its own."""
     min_similarity: float | None
     """A cosine floor for dense hits, in place of calibration."""
     weights: Weights | None
@@ -160,9 +160,15 @@ class HybridIndex:
         documents: Sequence[Document],
         vectors: Any = None,
         embedded_texts: Sequence[str] | None = None,
+        *,
+        within: Where | None = None,
     ) -> list[str]:
-        """`add` for what `get` returns. The model reads `embedded_texts`, if given."""
-        return writer.write(self.store, self.binding, documents, vectors, embedded_texts)
+        """`add` for what `get` returns. The model reads `embedded_texts`, if given.
+
+        With `within`, every document, and any that it replaces, has to pass that filter.
+        """
+        scope = parse(within)
+        return writer.write(self.store, self.binding, documents, vectors, embedded_texts, scope)
 
     def delete(self, ids: Iterable[str] | None = None, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and pass the filter; return how many."""
@@ -270,7 +276,12 @@ class HybridIndex:
 
     @property
     def language(self) -> str:
-        return self.store.manifest.language
+        """The language that was named, or else that of most documents."""
+        with self.store.reading():
+            counts = self.store.terms(self.store.scope(None)).languages
+        return self.store.manifest.language or max(
+            sorted(counts), key=counts.__getitem__, default="en"
+        )
 
     def close(self) -> None:
         self.store.close()

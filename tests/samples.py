@@ -18,6 +18,11 @@ HELP = {
 PARAPHRASE = "how do I get reimbursed"
 OFF_TOPIC = "best pizza in Naples"
 
+GERMAN = [
+    "Die Häuser in der Altstadt wurden nach dem Krieg wieder aufgebaut.",
+    "Wir liefern die Bestellung innerhalb von drei Tagen, wenn sie auf Lager ist.",
+]
+
 _THINGS = "kettle lamp sofa drill tent blender router mattress printer jacket".split()
 _FACTS = (
     "The {} should be wiped with a dry cloth after use.",

@@ -66,7 +66,7 @@ def test_a_wrapped_object_keeps_its_scores(kind, corpus, query):
     expected = original.get_scores(query)
     assert WrappedBM25(original).get_scores(query) == pytest.approx(expected)
 
-    documents = [Document("", " ".join(row)) for row in corpus]
+    documents = [Document("", " ".join(row) + " " * at) for at, row in enumerate(corpus)]
     result = KeywordSearch(documents, str.split, bm25=original).search(" ".join(query), k=10)
     assert {int(hit.id) for hit in result} == {
         at for at, row in enumerate(corpus) if set(row) & set(query)

@@ -19,7 +19,7 @@ from hybrid_retriever.filters.tree import Not, Satisfies
 from hybrid_retriever.store.servers import store as server_store
 from tests import strategies
 from tests.conftest import QUIET
-from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants
+from tests.samples import FILLER, GERMAN, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants
 from tests.test_docs import NEEDS_SERVERS, ROOT, run_page
 
 pytestmark = pytest.mark.cluster
@@ -71,7 +71,7 @@ def pair():
     """The same documents, embedded and on the servers."""
     with HybridIndex() as local:
         local.add(*tenants())
-        local.add([*FILLER, "The Who played in Leeds"])
+        local.add([*FILLER, *GERMAN, "The Who played in Leeds"])
         remote = connect()
         assert local.copy_to(remote) == len(local) == len(remote)
         yield local, remote
@@ -87,6 +87,11 @@ def pair():
         "spare parts for the kettle",
         "The Who",
         "pasword",
+        "warran",
+        "giftvouchers",
+        '"for a full refund"',
+        "das Haus",
+        "how do I get a refund? See INC-48213",
         PARAPHRASE,
         OFF_TOPIC,
         "summarize this",

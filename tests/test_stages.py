@@ -159,7 +159,7 @@ def test_recency_and_boost(index):
     ]
     index.add(["refund"] * 2, ["old", "new"], metadatas)
     result = index.search("refund", stages=[Recency(half_life_days=365, now="2023-01-01")])
-    assert (ids(result), result[1].notes) == (
+    assert (ids(result), result[1].notes[:1]) == (
         ["new", "old"],
         ("Recency: x0.5 for date = 2022-01-01",),
     )

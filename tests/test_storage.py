@@ -235,7 +235,8 @@ def test_a_named_model_and_a_language_are_remembered(tmp_path):
     with HybridIndex(tmp_path) as index:
         assert (index.binding.model.name, index.language) == ("intfloat/e5-small-v2", "de")
     with HybridIndex(tmp_path, language="en") as index:
-        assert not index.search("Haus", mode="lexical")
+        assert index.language == "en"
+        assert index.search("Häuser", mode="lexical")
     with pytest.raises(MismatchError, match="e5-small-v2"):
         HybridIndex(tmp_path, "all-MiniLM-L6-v2")
 

@@ -38,7 +38,8 @@ def as_json(hit: Hit, explained: bool) -> str:
 
 def as_text(result: Result, analyzer: AnyAnalyzer, explained: bool) -> str:
     colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
-    terms = set(analyzer.parse(result.query).weights)
+    asked = analyzer.parse(result.query, {}).words
+    terms = {form for word in asked for term in word.terms for form in term}
 
     def matches(text: str) -> list[re.Match[str]]:
         return [m for m in words.TOKEN.finditer(text) if terms.intersection(analyzer(m[0]))]

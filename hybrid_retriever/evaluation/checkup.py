@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.text import identifiers
-from hybrid_retriever.text.identifiers import Identifier
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.explain import printable
+from hybrid_retriever.types.mentions import Identifier
 
 _SAMPLED_DOCUMENTS, _CODES = 2000, 50
 # Not the calibration's probes, which would pass by construction.
@@ -121,7 +121,12 @@ def _confusable(documents: Sequence[Document]) -> list[Identifier]:
     families: defaultdict[str, dict[str, Identifier]] = defaultdict(dict)
     for document in documents:
         for code in identifiers.held(document.text).values():
-            if code.is_code and identifiers.asked(code.typed) == [code]:
+            # A short number is mostly part of another code.
+            if (
+                code.kind == "code"
+                and not re.fullmatch(r"\d{4}", code.term)
+                and identifiers.asked(code.typed) == [code]
+            ):
                 families[re.sub(r"\d+", "#", code.term)][code.term] = code
     ranked = sorted((f for f in families.values() if len(f) > 1), key=len, reverse=True)
     share = max(5, _CODES // max(len(ranked), 1))
@@ -132,7 +137,7 @@ def _absent_neighbour(index: HybridIndex, code: Identifier) -> Identifier | None
     for digit in "9876543210":
         for made in identifiers.asked(re.sub(r"\d(?=\D*$)", digit, code.typed))[:1]:
             with index.store.reading():
-                [held] = index.store.terms.frequencies([made.term], index.store.scope(None))
-            if made.is_code and not held:
+                [held] = index.store.terms(index.store.scope(None)).frequencies([made.term])
+            if made.kind == "code" and not held:
                 return made
     return None

@@ -6,7 +6,17 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from hybrid_retriever.filters.tree import And, Condition, Contains, Filter, Not, OneOf, Or, Range
+from hybrid_retriever.filters.tree import (
+    And,
+    Condition,
+    Contains,
+    Filter,
+    Not,
+    OneOf,
+    Or,
+    Range,
+    number,
+)
 from hybrid_retriever.types.documents import PARENT_KEYS
 
 # Shadow keys: a date as microseconds, and a flag for a value that has no plain form.
@@ -75,7 +85,8 @@ def _one_of(where: OneOf, negated: bool) -> Clause | None:
         elif abs(value) < _LARGEST and value == int(value):
             by_type[int].append(int(value))
         else:
-            parts.append(None if negated else _range(Range(where.key, "number", value, value)))
+            at = number(value) or 0.0
+            parts.append(None if negated else _range(Range(where.key, "number", at, at)))
     parts += [{where.key: {"$nin" if negated else "$in": values}} for values in by_type.values()]
     return _join(parts, every=negated)
 

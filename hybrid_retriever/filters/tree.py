@@ -24,7 +24,7 @@ def scalar(value: object) -> Scalar | None:
     elif isinstance(value, UUID | time):
         value = str(value)
     elif isinstance(value, Decimal) and value.is_finite():
-        value = float(value)
+        return "number", _exactly(value)
     if isinstance(value, str):
         return "text", str.__str__(value)
     if isinstance(value, bool):
@@ -34,9 +34,23 @@ def scalar(value: object) -> Scalar | None:
     return None
 
 
+def _exactly(value: Decimal) -> int | float | Decimal:
+    """As a plain number if one is spelt the same, since rounding would make two tenants one."""
+    if value == value.to_integral_value() and value.adjusted() < 4000:
+        return int(value)
+    if Decimal(repr(float(value))) == value:
+        return float(value)
+    sign, digits, exponent = value.as_tuple()
+    kept = len("".join(map(str, digits)).rstrip("0"))
+    return Decimal((sign, digits[:kept], int(exponent) + len(digits) - kept))
+
+
 def number(value: object) -> float | None:
+    """A value's place on the scale that ranges use."""
     found = scalar(value)
-    return found[1] if found and found[0] == "number" else None
+    if not found or found[0] != "number":
+        return None
+    return float(found[1]) if isinstance(found[1], Decimal) else found[1]
 
 
 @dataclass(frozen=True)

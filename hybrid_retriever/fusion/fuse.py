@@ -49,7 +49,7 @@ def fuse(
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Each ranking needs a name of its own; {repeated[0]!r} is repeated.")
     tally = Tally(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
-    hits = islice(tally.hits(), None if k is None else check_count(k))
+    hits = islice(tally.hits({}), None if k is None else check_count(k))
     return Result("", tuple(hits), tally.abstained, tuple(tally.notes))
 
 
@@ -127,6 +127,8 @@ class Tally:
                 self.abstained[ranking.name] = reason
             else:
                 self._count(ranking, scores, weight, count)
+        # The sorts are stable, so equal totals keep the order of the legs.
+        self.order = sorted(self._totals, key=self._totals.__getitem__, reverse=True)
 
     def _count(self, ranking: Ranking, scores: Array | None, weight: float, count: int) -> None:
         if count < len(ranking):
@@ -148,13 +150,13 @@ class Tally:
             for id_, rarity in ranking.exact.items():
                 self._exact[id_] = max(self._exact.get(id_, 0.0), round(rarity, 6))
 
-    def hits(self) -> Iterator[Hit]:
-        totals, exact = self._totals, self._exact
-        # The sorts are stable, so equal totals keep the order of the legs.
-        order = sorted(totals, key=totals.__getitem__, reverse=True)
-        if exact:
+    def hits(self, first: Mapping[str, float]) -> Iterator[Hit]:
+        """Best first, but led by the ids in `first`, from its highest value down."""
+        totals, order = self._totals, self.order
+        exact = self._exact | {id_: round(rarity, 6) for id_, rarity in first.items()}
+        if exact and order:
             best = self._fusion.score(totals[order[0]], self._weight)
-            order.sort(key=lambda id_: -exact.get(id_, 0.0))
+            order = sorted(order, key=lambda id_: -exact.get(id_, 0.0))
         ceiling = 1.0
         for id_ in order:
             score = self._fusion.score(totals[id_], self._weight)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, count
+from itertools import chain, compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_retriever.lexical.query import LEAD_TERMS, STOP
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.lexical.vocabulary import Vocabulary
 from hybrid_retriever.support.arrays import Array, hash_texts
+from hybrid_retriever.text.terms import STOP
 
 # A posting is three 16-bit numbers: its row within the segment, its count, and its marks.
 SEGMENT_ROWS = 1 << 16
@@ -64,6 +66,11 @@ class Gathered(NamedTuple):
     segments: int
     frequencies: list[int]
     """How many each term has in all."""
+    hashes: list[int]
+    runs: Array
+    """For each posting, its place in `sizes`."""
+    terms: Array
+    """For each posting, the number of its term."""
 
     def spread(self, by_term: Sequence[float], dtype: type = np.float64) -> Array:
         """One value for each term, repeated for each of its postings."""
@@ -71,8 +78,9 @@ class Gathered(NamedTuple):
 
 
 class Postings:
-    def __init__(self, segments: Sequence[Segment] = ()) -> None:
-        self.segments = list(segments)
+    def __init__(self) -> None:
+        self.segments: list[Segment] = []
+        self.vocabulary = Vocabulary()
 
     @property
     def rows(self) -> int:
@@ -82,7 +90,8 @@ class Postings:
         """Append documents, given as terms, and return their lengths."""
         lengths = [np.zeros(0, np.int64)]
         for start in range(0, len(documents), 4096):
-            segment, added = _index(documents[start : start + 4096], self.rows)
+            segment, added, terms = _index(documents[start : start + 4096], self.rows)
+            self.vocabulary.extend(compress(terms, (~self.holds(hash_texts(terms))).tolist()))
             self._append(segment)
             lengths.append(added)
         return np.concatenate(lengths)
@@ -97,12 +106,15 @@ class Postings:
 
     def gather(self, hashes: Array, mask: Array | None) -> Gathered:
         """The postings of these terms in the rows that `mask` lets through."""
-        parts, firsts = [], []
+        parts, lengths, firsts = [], [], []
         for segment in self.segments:
             postings = segment.postings
-            parts += [postings[:, start:end] for start, end in segment.spans(hashes)]
+            for start, end in segment.spans(hashes):
+                lengths.append(end - start)
+                if end > start:
+                    parts.append(postings[:, start:end])
             firsts += [segment.first_row] * len(hashes)
-        sizes = np.array([part.shape[1] for part in parts], np.intp)
+        sizes = np.array(lengths, np.intp)
         found = np.concatenate(parts, axis=1) if parts else np.zeros((3, 0), np.uint16)
         rows = found[0].astype(np.intp)
         if len(self.segments) > 1:
@@ -112,9 +124,15 @@ class Postings:
             rows, found = rows.take(kept), found.take(kept, axis=1)
             sizes = kept.searchsorted(sizes.cumsum())
             sizes[1:] -= sizes[:-1].copy()
-        listed = sizes.tolist()
-        frequencies = [sum(listed[term :: len(hashes)]) for term in range(len(hashes))]
-        return Gathered(rows, found[1], found[2], sizes, len(self.segments), frequencies)
+            lengths = sizes.tolist()
+        terms = runs = np.arange(len(sizes)).repeat(sizes)
+        if len(self.segments) != 1:
+            lengths = [sum(lengths[term :: len(hashes)]) for term in range(len(hashes))]
+            terms = np.array([*range(len(hashes))] * len(self.segments), np.intp).repeat(sizes)
+        segments = len(self.segments)
+        return Gathered(
+            rows, found[1], found[2], sizes, segments, lengths, hashes.tolist(), runs, terms
+        )
 
     def holds(self, hashes: Array) -> Array:
         """Which of these terms any row, live or not, holds."""
@@ -133,10 +151,13 @@ class Postings:
             postings[0] = (living.cumsum() - 1)[postings[0]]
             if rows := int(living.sum()):
                 compact._append(Segment.of(compact.rows, rows, segment.hashes()[kept], postings))
+        terms = self.vocabulary.terms()
+        compact.vocabulary.extend(compress(terms, compact.holds(hash_texts(terms)).tolist()))
         return compact
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {"segment_rows": np.array([segment.rows for segment in self.segments], np.int64)}
+        arrays["vocabulary"] = np.frombuffer(bytes(self.vocabulary.lines), np.uint8)
         for number, segment in enumerate(self.segments):
             for name in ("terms", "offsets", "postings"):
                 arrays[f"{name}_{number}"] = getattr(segment, name)
@@ -145,6 +166,7 @@ class Postings:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Postings:
         loaded = cls()
+        loaded.vocabulary = Vocabulary(arrays["vocabulary"].tobytes())
         for number, rows in enumerate(arrays["segment_rows"].tolist()):
             parts = (arrays[f"{name}_{number}"] for name in ("terms", "offsets", "postings"))
             loaded.segments.append(Segment(loaded.rows, rows, *parts))
@@ -162,7 +184,7 @@ def _merge(older: Segment, newer: Segment) -> Segment:
     return Segment.of(older.first_row, older.rows + newer.rows, hashes, postings)
 
 
-def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment, Array]:
+def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment, Array, list[str]]:
     numbering: defaultdict[str, int] = defaultdict(count().__next__)
     terms = np.fromiter(map(numbering.__getitem__, chain.from_iterable(documents)), np.int64)
     hashes = hash_texts(numbering)
@@ -177,7 +199,7 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
         marks[before] = follower_mark(hashes)[terms[after]] * (rows[before] == rows[after])
     lengths = np.bincount(rows[content], minlength=len(documents))
     position = np.arange(len(content)) - (lengths.cumsum() - lengths)[rows[content]]
-    marks[content[position < LEAD_TERMS]] |= LEAD_MARK
+    marks[content[position < constants.LEAD_TERMS]] |= LEAD_MARK
 
     keys = terms * SEGMENT_ROWS + rows
     order = np.argsort(keys)
@@ -186,4 +208,8 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
     counts = np.minimum(np.diff(starts, append=len(keys)), np.iinfo(np.uint16).max)
     merged = np.bitwise_or.reduceat(marks[order], starts) if len(keys) else marks
     postings = np.array([rows[first], counts, merged], np.uint16)
-    return Segment.of(first_row, len(documents), hashes[terms[first]], postings), lengths
+    return (
+        Segment.of(first_row, len(documents), hashes[terms[first]], postings),
+        lengths,
+        list(numbering),
+    )

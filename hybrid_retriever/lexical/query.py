@@ -1,60 +1,74 @@
-"""The contract between the lexical leg and a back end that holds postings."""
+"""The contract between the lexical leg and a back end that holds postings.
+
+The leg looks its terms up, weighs them by what it learns, and asks for the best documents.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.text.identifiers import Identifier
 
-K1 = 1.5
-B = 0.75
-# A text's opening words are usually its title, heading or signature.
-LEAD_TERMS = 10
-LEAD_WEIGHT = 0.25
-# Query words found side by side count a little more, as in the sequential dependence model.
-PAIR_WEIGHT = 0.25
-# Stop words mean something only side by side, as in "The Who".
-STOP_PAIR_WEIGHT = 2.0
-# Marks a stop word's term. It is indexed for queries that hold nothing else, and has no length.
-STOP = "∅"
+Holding = Sequence[Collection[int]]
+"""Groups of terms, by their place in a look-up. A document needs one term of every group."""
+# The document that holds the most of a query is nearly always among these first ones.
+EXAMINED = 20
+
+
+def rarity(frequency: int, documents: int) -> float:
+    """The IDF: log(1 + (N - df + 0.5) / (df + 0.5)), which is positive for every term."""
+    return math.log((documents + 1) / (frequency + 0.5))
 
 
 def idf(frequencies: Iterable[int], documents: int) -> list[float]:
-    """log(1 + (N - df + 0.5) / (df + 0.5)), which is positive for every term."""
-    return [math.log((documents + 1) / (frequency + 0.5)) for frequency in frequencies]
+    return [rarity(frequency, documents) for frequency in frequencies]
 
 
-@dataclass(frozen=True, slots=True)
-class TermQuery:
-    weights: dict[str, float]
-    followers: Mapping[str, str] = field(default_factory=dict)
-    """Term -> the term that comes next in the query."""
-    identifiers: Sequence[Identifier] = ()
+class Scoring(NamedTuple):
+    """A weight and an IDF for each term that was looked up, and the weights of the bonuses."""
+
+    weights: Sequence[float]
+    rarities: Sequence[float]
     lead_weight: float = 0.0
     pair_weight: float = 0.0
-    words: Mapping[str, str] = field(default_factory=dict)
-    """Term -> the word as typed, for the terms that a match is expected to hold."""
 
 
-@dataclass(frozen=True, slots=True)
-class Matches:
-    """The best documents, those that hold identifiers first, and statistics inside the filter."""
+class Matches(NamedTuple):
+    """Documents, best first."""
 
     ids: list[str]
     scores: Array
-    exact: dict[str, float]
-    frequencies: list[int]
-    """How many candidates hold each term of the query, in its order."""
-    candidates: int
-    best_mass: float
-    """The most IDF of the query's `words` that any one of these documents holds."""
+    held: Array
+    """1 where a document (a row) holds a term (a column), else 0. Unless holders were asked for,
+    it has only the first `EXAMINED` rows.
+    """
+
+
+class Lookup(Protocol):
+    @property
+    def frequencies(self) -> Sequence[int]:
+        """How many documents hold each term."""
+
+    def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
+        """The `depth` best documents, and the `depth` best of those that meet each of `also`."""
 
 
 class TermIndex(Protocol):
-    def match(self, query: TermQuery, scope: Any, depth: int) -> Matches: ...
+    """The postings of the documents inside one filter. All statistics are theirs alone."""
 
-    def frequencies(self, terms: Sequence[str], scope: Any) -> list[int]: ...
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def languages(self) -> Mapping[str, int]:
+        """How many documents are known to be in each language. Empty if all are in English."""
+
+    def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> Lookup:
+        """`followers` maps a term's place to that of the other that comes next in the query."""
+
+    def frequencies(self, terms: Sequence[str]) -> list[int]: ...
+
+    def containing(self, fragment: str) -> list[str]:
+        """Terms that have these letters or digits in them. Some may be held only elsewhere."""

@@ -13,14 +13,13 @@ from hybrid_retriever.filters import Where, narrow
 from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.leg import rank_by_words
 from hybrid_retriever.lexical.wrapped import WrappedBM25
-from hybrid_retriever.search import pipeline
+from hybrid_retriever.search import pipeline, selection
 from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.manifest import Analysis
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array, Growable
-from hybrid_retriever.text.languages import LANGUAGE_SAMPLE, detect_language
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
@@ -43,11 +42,7 @@ class KeywordSearch:
         limit = checks.MAX_DOCUMENT_CHARACTERS
         texts = texts or [checks.check_text(d.text, "A document's text", limit) for d in documents]
         analysis = Analysis(analyzer, language)
-        manifest = analysis.apply(None)
-        if analyzer is None and language is None:
-            sample = texts[:: 1 + len(texts) // LANGUAGE_SAMPLE]
-            manifest = replace(manifest, language=detect_language(sample))
-        self.analyzer = analysis.analyzer(manifest)
+        self.analyzer = analysis.analyzer(analysis.apply(None))
         scorer: PostingsBM25
         if bm25 is None:
             if unknown := (bm25_params or {}).keys() - {"k1", "b"}:
@@ -78,7 +73,7 @@ class KeywordSearch:
 
     def rank(self, query: str, request: Request) -> Ranking:
         scope = self._mirror.scope(request.where)
-        return rank_by_words(self._mirror, self.analyzer, query, scope, request.depth)
+        return rank_by_words(scope.terms, self.analyzer, query, request.depth)
 
     def answer(self, query: str, vector: Any, request: Request) -> Answer:
         return Answer([self.rank(query, request)], [1.0], self.documents)
@@ -93,10 +88,10 @@ class KeywordSearch:
         corpus = _KeywordCorpus(self, request)
         asked = pipeline.variants(query, request, corpus)
         rankings = [pipeline.for_variant(self.rank(v.text, request), query, v) for v in asked]
-        result = pipeline.select(query, rankings, [v.weight for v in asked], request, self._fetch)
+        result = selection.select(query, rankings, [v.weight for v in asked], request, self._fetch)
         if not request.abstain:
             spare = self.find(request.where)[: 2 * request.wanted]
-            result = pipeline.padded(result, spare, request, self._fetch)
+            result = selection.padded(result, spare, request, self._fetch)
         return pipeline.finish(result, request, corpus)
 
     def find(self, where: Where | None) -> list[str]:

@@ -17,7 +17,7 @@ from hybrid_retriever.dense.vectors import unit
 from hybrid_retriever.filters import Where, narrow
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.lexical import leg as lexical
-from hybrid_retriever.search import pipeline
+from hybrid_retriever.search import pipeline, selection
 from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.stages.base import Variant
@@ -148,10 +148,10 @@ class Searcher:
             request = replace(request, abstain=False)
         for _ in range(_ATTEMPTS):
             with store.reading():
-                result = pipeline.select(query, *self._rank(asked), request, store.fetch)
+                result = selection.select(query, *self._rank(asked), request, store.fetch)
                 if not request.abstain and len(result) < request.wanted:
                     spare = store.find(request.where, limit=2 * request.wanted)
-                    result = pipeline.padded(result, spare, request, store.fetch)
+                    result = selection.padded(result, spare, request, store.fetch)
                 if not store.behind:
                     break
         if asked.about_the_corpus:
@@ -168,9 +168,8 @@ class Searcher:
             weight_of = {request.mode: 1.0}
         rankings, weights = [], []
         for variant in asked.variants:
-            words = partial(lexical.rank_by_words, store.terms, store.analyzer, variant.text)
             legs = {
-                lexical.NAME: partial(words, scope, request.depth),
+                lexical.NAME: partial(self._rank_by_words, variant, request, scope),
                 dense.NAME: partial(self._rank_by_meaning, variant, asked, scope),
             }
             reason = self._objection(variant, asked, scope)
@@ -193,6 +192,10 @@ class Searcher:
         unrelated = asked.calibration.unrelated(own) if asked.calibration else 0.0
         related = float(own @ vector) - unrelated >= _LEAST_KINSHIP * (1 - unrelated)
         return None if related else "it is not about the same thing as the query"
+
+    def _rank_by_words(self, variant: Variant, request: Request, scope: Scope) -> Ranking:
+        terms = self._store.terms(scope)
+        return lexical.rank_by_words(terms, self._store.analyzer, variant.text, request.depth)
 
     def _rank_by_meaning(self, variant: Variant, asked: _Asked, scope: Scope) -> Ranking:
         if variant.vector is None:

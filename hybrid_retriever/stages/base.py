@@ -76,6 +76,12 @@ def noted(hit: Hit, note: str, score: float | None = None) -> Hit:
     return replace(hit, score=hit.score if score is None else score, notes=(*hit.notes, note))
 
 
+def weighted(hit: Hit, factor: float, note: str) -> Hit:
+    """Multiplies the hit's odds, score / (1 - score), which are proportional to its votes."""
+    score = min(hit.score, 0.99)
+    return noted(hit, note, score * factor / (score * factor + 1 - score))
+
+
 def reordered(hits: Iterable[Hit]) -> list[Hit]:
     """By score, with the holders of the query's identifiers still first."""
     return sorted(hits, key=lambda hit: (-hit.exact, -hit.score))

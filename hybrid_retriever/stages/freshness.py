@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any
 
 from hybrid_retriever.filters import dates, parse
 from hybrid_retriever.filters.tree import Scalar, number, scalar
-from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered
+from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered, weighted
 from hybrid_retriever.support.checks import check_number
 from hybrid_retriever.types.results import Hit
 
@@ -75,10 +76,13 @@ class Latest(Stage):
                 where = {self.key: family[1], self.version: newest[family]}
                 for successor in corpus.search(query, 1, where, abstain=False):
                     note = f"Latest: version {newest[family]} replaces {hit.id} ({version})"
+                    own = next((h for h in hits if h.id == successor.id), None)
+                    successor = replace(successor, exact=own.exact if own else 0.0)
                     kept.setdefault(successor.id, noted(successor, note, hit.score))
             if family:
                 seen.add(family)
-        return list(kept.values())
+        # A successor may lack the identifier that put the old version first.
+        return sorted(kept.values(), key=lambda hit: -hit.exact)
 
     def _family(self, metadata: Mapping[str, Any]) -> Scalar | None:
         return None if metadata.get(self.version) is None else scalar(metadata.get(self.key))
@@ -98,7 +102,7 @@ class Latest(Stage):
 
 
 class _Weighting(Stage):
-    """Multiplies each hit's odds, score / (1 - score), which are proportional to its votes."""
+    """Multiplies each hit's votes by a factor that its metadata gives."""
 
     field: str
 
@@ -115,9 +119,8 @@ class _Weighting(Stage):
         value = hit.metadata.get(self.field)
         if value is None or (factor := self.factor(value)) == 1:
             return hit
-        score = min(hit.score, 0.99)
         note = f"{type(self).__name__}: x{factor:.3g} for {self.field} = {value}"
-        return noted(hit, note, score * factor / (score * factor + 1 - score))
+        return weighted(hit, factor, note)
 
 
 class Recency(_Weighting):

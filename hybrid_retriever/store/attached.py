@@ -13,12 +13,6 @@ from hybrid_retriever.store.local import LocalStore
 from hybrid_retriever.store.locks import ReadWriteLock
 from hybrid_retriever.store.manifest import Analysis, Manifest
 from hybrid_retriever.store.record import MANIFEST, REVISION, Record, manifest_in, new_revision
-from hybrid_retriever.text.languages import LANGUAGE_SAMPLE, detect_language
-
-
-def language_of(record: Record, ids: list[str]) -> str:
-    sample = record.get(ids[:: 1 + len(ids) // LANGUAGE_SAMPLE])
-    return detect_language(document.text for document in sample.values())
 
 
 class AttachedStore(LocalStore):
@@ -34,8 +28,6 @@ class AttachedStore(LocalStore):
         stored = manifest_in(notes)
         manifest, ids = analysis.apply(stored), record.ids()
         self._keeps_manifest = stored is not None
-        if not (manifest.language_given or manifest.analyzer):
-            manifest = replace(manifest, language=language_of(record, ids), language_age=len(ids))
         super().__init__(analysis, manifest, ReadWriteLock())
         self._revision, self._count, self._age = notes.get(REVISION), len(ids), len(ids)
         self._scanned = time.monotonic()
@@ -69,8 +61,6 @@ class AttachedStore(LocalStore):
             self._scanned = time.monotonic()
         if stored := manifest_in(notes):
             self.manifest = replace(self.manifest, tuned=stored.tuned)
-        if changes:
-            self._choose_language([])
 
     def _select_for_removal(self, where: Filter) -> list[str]:
         # A document that someone has just moved out of the filter must not be deleted.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -47,9 +47,8 @@ class Store(ABC):
     @abstractmethod
     def analyzer(self) -> AnyAnalyzer: ...
 
-    @property
     @abstractmethod
-    def terms(self) -> TermIndex: ...
+    def terms(self, scope: Any) -> TermIndex: ...
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[None]:
@@ -82,7 +81,8 @@ class Store(ABC):
         """How many documents there were at the last look, and how many writes they had seen."""
 
     @abstractmethod
-    def put(self, documents: Sequence[Document], vectors: Array) -> None: ...
+    def put(self, documents: Sequence[Document], vectors: Array, within: Filter | None) -> None:
+        """Refuses to replace a document that lies outside `within`."""
 
     @abstractmethod
     def remove(self, where: Filter) -> int: ...
@@ -114,3 +114,12 @@ class Store(ABC):
 
     def save_calibration(self, arrays: Mapping[str, Array]) -> None:  # noqa: B027
         """A store without a place for it leaves the calibration in memory."""
+
+
+def check_within(documents: Iterable[Document], within: Filter | None) -> None:
+    for document in documents if within is not None else ():
+        if not document.passes(within):
+            raise ValueError(
+                f"The document {document.id!r}, or the one that it would replace, lies "
+                "outside this retriever's filter. Write it through retriever.index."
+            )

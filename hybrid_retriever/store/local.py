@@ -13,7 +13,8 @@ import numpy as np
 
 from hybrid_retriever.dense.vectors import unit
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.store.base import Legs, Scope, Store
+from hybrid_retriever.lexical.query import TermIndex
+from hybrid_retriever.store.base import Legs, Scope, Store, check_within
 from hybrid_retriever.store.engine import Engine, check_process
 from hybrid_retriever.store.locks import ReadWriteLock
 from hybrid_retriever.store.manifest import Analysis, Manifest
@@ -22,7 +23,6 @@ from hybrid_retriever.store.record import Record, batches
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.text.analyzer import AnyAnalyzer
-from hybrid_retriever.text.languages import LANGUAGE_SAMPLE, detect_language
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Ranking
@@ -104,9 +104,8 @@ class LocalStore(Store):
     def analyzer(self) -> AnyAnalyzer:
         return self._mirror.analyzer
 
-    @property
-    def terms(self) -> Mirror:
-        return self._mirror
+    def terms(self, scope: RowScope) -> TermIndex:
+        return scope.terms
 
     def scope(self, where: Filter | None) -> RowScope:
         return self._mirror.scope(where)
@@ -156,12 +155,13 @@ class LocalStore(Store):
 
     # Writes.
 
-    def put(self, documents: Sequence[Document], vectors: Array) -> None:
+    def put(self, documents: Sequence[Document], vectors: Array, within: Filter | None) -> None:
         # Analysis is the slow part, so searches go on while it runs.
         analyzer = self.analyzer
         terms = [analyzer(document.text) for document in documents]
         with self._writing():
-            self._choose_language([document.text for document in documents])
+            if within is not None:
+                check_within(self.record.get(d.id for d in documents).values(), within)
             if self.analyzer.stamp != analyzer.stamp:
                 terms = [self.analyzer(document.text) for document in documents]
             with self._change([document.id for document in documents]):
@@ -213,16 +213,6 @@ class LocalStore(Store):
         torn, self._torn, self.behind = self._torn, True, True
         yield
         self._torn, self.behind = torn, torn or bool(self._suspects)
-
-    def _choose_language(self, incoming: Sequence[str]) -> None:
-        """Look again each time the corpus has seen twice as many writes."""
-        manifest, age = self.manifest, self._age + len(incoming)
-        if manifest.analyzer or manifest.language_given or age < 2 * manifest.language_age:
-            return
-        step = 1 + (len(self._mirror) + len(incoming)) // LANGUAGE_SAMPLE
-        stored = [document.text for document in self.sample(len(self._mirror) // step)]
-        language = detect_language([*stored, *incoming[::step]])
-        self._amend(replace(manifest, language=language, language_age=age))
 
     # Keeping the mirror true.
 

@@ -21,10 +21,8 @@ class Manifest:
     analyzer: str = ""
     """The name of the user's own analyzer; empty for the built-in one."""
     analyzer_stamp: str = ""
-    language: str = "en"
-    language_given: bool = False
-    language_age: int = 0
-    """How many writes the corpus had seen when its language was last detected."""
+    language: str | None = None
+    """The language that the user named for every document. Otherwise each has its own."""
     tuned: dict[str, Any] = field(default_factory=dict)
     shadowed: bool = False
     """Whether every row came from us, and so has the numeric twins of its dates."""
@@ -32,13 +30,11 @@ class Manifest:
     def inheriting(self, source: Manifest, empty: bool) -> Manifest:
         """With the settings of the index whose documents are being copied in."""
         manifest = replace(self, tuned=self.tuned or source.tuned)
-        if not empty or self.language_given:
-            return manifest
-        kept = ("language", "language_given", "language_age")
-        return replace(manifest, **{name: getattr(source, name) for name in kept})
+        return replace(manifest, language=self.language or source.language) if empty else manifest
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), sort_keys=True)
+        named = {"language": self.language or "en", "language_given": self.language is not None}
+        return json.dumps(asdict(self) | named, sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Manifest:
@@ -48,6 +44,9 @@ class Manifest:
                 f"This index has format {stored['format']}, newer than the format {FORMAT} that "
                 "this release reads. Upgrade hybrid-retriever."
             )
+        stored.pop("language_age", None)
+        if not stored.pop("language_given"):
+            stored["language"] = None
         return cls(**{**stored, "model": stored["model"] and ModelIdentity(**stored["model"])})
 
 
@@ -69,7 +68,7 @@ class Analysis:
         manifest = manifest or Manifest()
         self._check(manifest)
         if self._language:
-            return replace(manifest, language=self._language, language_given=True)
+            return replace(manifest, language=self._language)
         return manifest
 
     def analyzer(self, manifest: Manifest) -> AnyAnalyzer:

@@ -12,9 +12,9 @@ import numpy as np
 from hybrid_retriever.dense.vectors import Vectors
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.columns import Column, Columns
-from hybrid_retriever.lexical.bm25 import Collection, PostingsBM25
+from hybrid_retriever.lexical.bm25 import PostingsBM25, Rows
+from hybrid_retriever.lexical.local import LocalTerms
 from hybrid_retriever.lexical.postings import Postings
-from hybrid_retriever.lexical.query import Matches, TermQuery
 from hybrid_retriever.store import values
 from hybrid_retriever.store.base import Scope
 from hybrid_retriever.support.arrays import Array, Growable, tiebreak
@@ -26,7 +26,8 @@ _CACHED_SCOPES = 32
 
 @dataclass(frozen=True)
 class RowScope(Scope):
-    rows: Collection
+    rows: Rows
+    terms: LocalTerms
 
 
 class Mirror:
@@ -87,11 +88,16 @@ class Mirror:
         key = repr(where)
         if (scope := self._scopes.get(key)) is None:
             mask = None if where is None else self.columns.mask(where, len(self.ids), self.row_of)
-            rows = self.bm25.collection(mask)
+            rows = self.bm25.rows(mask)
             if len(self._scopes) >= _CACHED_SCOPES:
                 self._scopes.clear()
             scope = self._scopes[key] = RowScope(
-                where, key, rows.size, rows.average_length > 0, rows
+                where,
+                key,
+                rows.size,
+                rows.average_length > 0,
+                rows,
+                LocalTerms(self.bm25, rows, self.ids, self.ties.values),
             )
         return scope
 
@@ -107,12 +113,6 @@ class Mirror:
 
     def named(self, rows: Array) -> list[str]:
         return [self.ids[row] for row in rows.tolist()]
-
-    def match(self, query: TermQuery, scope: RowScope, depth: int) -> Matches:
-        return self.bm25.match(query, scope.rows, depth, self.ids, self.ties.values)
-
-    def frequencies(self, terms: Sequence[str], scope: RowScope) -> list[int]:
-        return self.bm25.frequencies(terms, scope.rows)
 
     def nearest(self, query: Array, scope: RowScope, depth: int) -> tuple[list[str], Array]:
         rows, scores = self.vectors.nearest(

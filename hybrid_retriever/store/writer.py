@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from hybrid_retriever.filters import Filter
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.store import rows
-from hybrid_retriever.store.base import Store
+from hybrid_retriever.store.base import Store, check_within
 from hybrid_retriever.store.binding import Binding
 from hybrid_retriever.store.record import batches
 from hybrid_retriever.support import checks
@@ -72,8 +73,13 @@ def write(
     documents: Sequence[Document],
     vectors: Any,
     embedded_texts: Sequence[str] | None,
+    within: Filter | None,
 ) -> list[str]:
     documents = as_stored(documents)
+    check_within(documents, within)
+    if within is not None:  # the store looks again as it writes; this refuses the call whole
+        with store.reading():
+            check_within(store.fetch([document.id for document in documents]).values(), within)
     if not documents and (vectors is None or not len(vectors)):
         return []
     given = None if vectors is None else binding.checked(as_vectors(vectors, len(documents)))
@@ -98,7 +104,7 @@ def write(
                 if store.rewrites_unchanged or not _same(document, new[at], old.get(document.id))
             ]
             if changed:
-                store.put([batch[at] for at in changed], new[changed])
+                store.put([batch[at] for at in changed], new[changed], within)
     return [document.id for document in documents]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -45,15 +46,17 @@ class Growable:
 
 def leaders(scores: Array, depth: int, above: float = -np.inf) -> Array:
     """Positions of the `depth` highest scores over `above`, unordered, with all that tie."""
-    if len(scores) > 64 * depth:
+    if len(scores) > 4 * depth:
         # The depth-th best of a part is no higher than that of the whole, so it bounds the search.
-        bound = np.partition(scores[::8], -depth)[-depth]
+        # Most scores may be equal, which a sort minds much less than a partition does.
+        part = np.sort(scores[:: math.isqrt(len(scores) // depth)])
+        bound = part[-depth]
         rows = (scores >= bound if bound > above else scores > above).nonzero()[0]
     else:
         rows = (scores > above).nonzero()[0]
     if len(rows) > depth:
-        kept = scores[rows]
-        rows = rows[kept >= np.partition(kept, -depth)[-depth]]
+        kept = scores.take(rows)
+        rows = rows[kept >= np.sort(kept)[-depth]]
     return rows
 
 

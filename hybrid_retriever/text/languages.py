@@ -1,14 +1,15 @@
-"""Stop words and stemmers by language, and the choice of language for a corpus."""
+"""Stop words and stemmers by language, and which language a text or a query is in."""
 
 from __future__ import annotations
 
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import cache
 
 import regex
 import stopwordsiso
+
+from hybrid_retriever.text.scripts import normalize, script_of
 
 # ISO 639-1 code -> Snowball stemmer, for those that PyStemmer 2.2 and later all have.
 STEMMERS = {
@@ -20,13 +21,14 @@ STEMMERS = {
     "ta": "tamil", "tr": "turkish", "yi": "yiddish",
 }  # fmt: skip
 
-# The language assumed for a word whose script is not the corpus language's.
+# The language assumed for a word whose script is not that of its text's language.
 SCRIPT_LANGUAGES = {
     "LATIN": "en", "CYRILLIC": "ru", "GREEK": "el", "ARABIC": "ar", "DEVANAGARI": "hi",
     "ARMENIAN": "hy", "TAMIL": "ta", "HEBREW": "he",
 }  # fmt: skip
 
 _UNSPACED_LANGUAGES = {"CJK": "zh", "HIRAGANA": "ja", "HANGUL": "ko", "THAI": "th"}
+_JAPANESE = ("CJK", "HIRAGANA", "KATAKANA")
 _SCRIPTS_WITHOUT_STOP_WORDS = {"ne": "DEVANAGARI", "sr": "CYRILLIC", "ta": "TAMIL", "yi": "HEBREW"}
 
 # Function words only: the published English list also holds "computer", "system" and "help".
@@ -43,7 +45,6 @@ until upon us very via was wasn't we we're were weren't what whatever when where
 while who whom whose why will with within won't would wouldn't you you're your yours yourself
 """
 
-LANGUAGE_SAMPLE = 200
 _WORD = regex.compile(r"[\p{L}\p{M}]{2,}")
 
 
@@ -51,21 +52,26 @@ def language_code(language: str) -> str:
     """The ISO 639-1 code for a code or a Snowball name."""
     wanted = str(language).lower()
     code = next((code for code, name in STEMMERS.items() if name == wanted), wanted)
-    if code not in STEMMERS and not stopwordsiso.has_lang(code):
-        known = ", ".join(sorted({*STEMMERS, *stopwordsiso.langs()}))
-        raise ValueError(f"Unknown language {language!r}. Use one of: {known}.")
+    if code not in known():
+        raise ValueError(f"Unknown language {language!r}. Use one of: {', '.join(known())}.")
     return code
+
+
+@cache
+def known() -> list[str]:
+    return sorted({*STEMMERS, *stopwordsiso.langs()})
+
+
+def of_word(word: str, language: str) -> str | None:
+    """The language of a word in a text of this one. Numbers have none."""
+    script = script_of(word[0])
+    return language if script == script_of_language(language) else SCRIPT_LANGUAGES.get(script)
 
 
 @cache
 def stop_words(code: str) -> frozenset[str]:
     words = _ENGLISH.split() if code == "en" else stopwordsiso.stopwords(code)
-    return frozenset(unicodedata.normalize("NFKC", word).casefold() for word in words)
-
-
-@cache
-def script_of(character: str) -> str:
-    return unicodedata.name(character, "?").split()[0]
+    return frozenset(normalize(word).casefold() for word in words)
 
 
 @cache
@@ -82,31 +88,65 @@ def alphabet(code: str) -> str:
     return "".join(sorted(letters | set("abcdefghijklmnopqrstuvwxyz" * (script == "LATIN"))))
 
 
-def detect_language(texts: Iterable[str]) -> str:
-    """The language whose stop words fit the texts best; English when none clearly does."""
-    sample = " ".join(text[:2000] for text in texts).casefold()
+def detect_language(text: str) -> str | None:
+    """The language whose stop words fit the start of a text, if any clearly does."""
+    sample = text[:2000].casefold()
     if unspaced := _unspaced_language(sample):
         return unspaced
-    counts = Counter(_WORD.findall(sample))
+    found = set(_WORD.findall(sample))
+    english = len(found & stop_words("en"))
+    if english >= max(3, len(found) / 6):
+        return "en"
+    table = _languages_by_stop_word()
+    fits: dict[str, float] = {}
+    for word in found & table.keys():
+        for code in table[word]:
+            # Two letters are as often an abbreviation or a name in a program.
+            fits[code] = fits.get(code, 0.0) + (1.0 if len(word) > 2 else 0.5)
+    # Close neighbours share most stop words, and a neighbour's stemmer beats none.
+    best = max(sorted(fits), key=lambda c: fits[c] * (1 + (c in STEMMERS) / 4), default="en")
+    # The other lists are several times longer than ours for English, and so match more by chance.
+    least = 2.5 if all(map(str.isascii, found)) else 1.5
+    clear = fits.get(best, 0.0) >= max(least, 2 * english, len(found) / 7)
+    # An English text that quotes some titles or names is still English.
+    if clear and 4 * len((found & stop_words("en")) - stop_words(best)) < fits[best]:
+        return best
+    if english >= 3:
+        return "en"
+    script = max(found, key=lambda word: (len(word), word), default="a")[0]
+    return None if (usual := SCRIPT_LANGUAGES.get(script_of(script))) == "en" else usual
+
+
+def for_query(query: str, spoken: Mapping[str, int]) -> tuple[str, ...]:
+    """The documents' languages, led by the one that the query is most likely in.
+
+    English is always among them, as it stands in for a document's language when that is unclear.
+    """
+    if spoken.keys() <= {"en"}:
+        return ("en",)
+    found, total = query[:500].casefold().replace("?", " ").split(), sum(spoken.values())
+    initials = "a" if query.isascii() else {word[0] for word in found}
 
     def fit(code: str) -> float:
-        # The root keeps a frequent word ("de" in names, "var" in code) from deciding.
-        found = sorted(stop_words(code) & counts.keys())
-        return float(sum(counts[word] ** 0.5 for word in found)) if len(found) >= 3 else 0.0
+        in_its_script = any(_writes(code, initial) for initial in initials)
+        stops = len(stop_words(code).intersection(found))
+        return stops + 2 * spoken.get(code, 0) / total + 3 * in_its_script
 
-    # Close neighbours share most stop words, and a neighbour's stemmer beats none.
-    best = max(
-        sorted(stopwordsiso.langs()), key=lambda code: fit(code) * (1 + (code in STEMMERS) / 4)
-    )
-    # The other lists are several times longer than ours for English, and so match more by chance.
-    total = sum(count**0.5 for count in counts.values())
-    return str(best) if fit(best) > max(1.5 * fit("en"), 0.08 * total) else "en"
+    codes = sorted({*spoken, "en"})
+    own = max(codes, key=fit)
+    return (own, *(code for code in codes if code != own))
+
+
+@cache
+def _writes(code: str, letter: str) -> bool:
+    script = script_of(letter)
+    return script == script_of_language(code) or (code == "ja" and script in _JAPANESE)
 
 
 def _unspaced_language(text: str) -> str | None:
     if text.isascii():
         return None
-    letters = Counter(script_of(c) for c in text[:: 1 + len(text) // 5000] if c.isalpha())
+    letters = Counter(script_of(c) for c in text[:: 1 + len(text) // 200] if c.isalpha())
     counts = Counter({code: letters[script] for script, code in _UNSPACED_LANGUAGES.items()})
     if 3 * counts.total() <= letters.total():
         return None
@@ -128,8 +168,7 @@ def is_foreign(query: str, code: str) -> bool:
     found = _WORD.findall(query[:500].casefold())
     if not found:
         return False
-    own = {script_of_language(code), *(("CJK", "HIRAGANA", "KATAKANA") if code == "ja" else ())}
-    if 2 * sum(len(word) for word in found if script_of(word[0]) in own) < sum(map(len, found)):
+    if 2 * sum(len(word) for word in found if _writes(code, word[0])) < sum(map(len, found)):
         return True
     table = _languages_by_stop_word()
     votes = Counter(language for word in found for language in table.get(word, ()))

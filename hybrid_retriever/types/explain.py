@@ -56,7 +56,7 @@ def _indented(line: str) -> str:
 
 
 def _notes(hit: Hit) -> list[str]:
-    return ["holds an identifier of the query, so it goes first"] * (hit.exact > 0) + [*hit.notes]
+    return ["holds exactly what the query names, so it goes first"] * (hit.exact > 0) + [*hit.notes]
 
 
 def _vote(vote: Vote) -> str:

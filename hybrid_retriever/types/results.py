@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types import explain
 from hybrid_retriever.types.documents import Node
-
-if TYPE_CHECKING:
-    from hybrid_retriever.text.identifiers import Identifier
+from hybrid_retriever.types.mentions import Mention
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,9 +36,9 @@ class Ranking:
     convincing: float | None = None
     """A score that is evidence enough on its own."""
     exact: Mapping[str, float] = field(default_factory=dict)
-    """Id -> summed rarity of the query's identifiers that the document holds."""
-    missing: Sequence[Identifier] = ()
-    """Codes in the query that no candidate holds."""
+    """Id -> a number above zero, for documents that go first whatever the votes; highest first."""
+    mentions: Sequence[Mention] = ()
+    """The query's identifiers and quoted phrases, with the documents that hold them."""
     variant: str = ""
     """The rewritten query that was asked, if it was not the user's own."""
 
@@ -73,7 +71,7 @@ class Hit:
     score: float = 1.0
     votes: Mapping[str, Vote] = field(default_factory=dict)
     exact: float = 0.0
-    """Above zero when the document holds an identifier of the query. Such hits stay first."""
+    """Above zero when it holds the identifier or phrase asked about. Such hits stay first."""
     notes: tuple[str, ...] = ()
     """What each stage did to this hit."""
     node: Node | None = field(default=None, repr=False)

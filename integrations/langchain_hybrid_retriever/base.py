@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForRetrieverRun,
@@ -19,11 +19,14 @@ from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from hybrid_retriever import Result
 from hybrid_retriever.filters import narrow
+from hybrid_retriever.search import subclasses
 from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
-from langchain_hybrid_retriever.documents import from_hit
+from langchain_hybrid_retriever.documents import from_hit, to_hit
 
+_SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
+_RETRIEVAL = ("invoke", "ainvoke", _SYNC_HOOK, _ASYNC_HOOK, "search", "documents")
 _PER_CALL = ("k", "filter", "abstain", "weights", "fusion", "stages")
 
 
@@ -37,6 +40,13 @@ class Configured(BaseRetriever):
     stages: Any = None
     scope: Any = Field(default=None, exclude=True, repr=False)
     """The first filter, kept as a field because `configurable_fields` rebuilds from fields."""
+
+    overridden: ClassVar[frozenset[str]] = frozenset()
+    """The ways to retrieve that a user's subclass has replaced."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        cls.overridden = subclasses.adopt(cls, _RETRIEVAL)
+        super().__init_subclass__(**kwargs)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -66,6 +76,34 @@ class Configured(BaseRetriever):
         where = narrow(first, None if current == first else current, given.pop("filter", None))
         return self._defaults().but(where=where, **own | given)
 
+    def _obeying(self, search: Callable[[], Result], query: str, **call: Any) -> Result:
+        if self.overridden.isdisjoint(("invoke", _SYNC_HOOK)):
+            return search()
+        return subclasses.obeying(self, search, lambda: map(to_hit, self.invoke(query, **call)))
+
+    async def ainvoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        """If a subclass has replaced only `invoke`, that runs in a thread."""
+        if self.overridden & {"invoke", "ainvoke"} == {"invoke"}:
+            return await asyncio.to_thread(self.invoke, input, config, **kwargs)
+        return await super().ainvoke(input, config, **kwargs)
+
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **kwargs: Any
+    ) -> list[Document]:
+        if self.overridden & {_SYNC_HOOK, _ASYNC_HOOK} == {_SYNC_HOOK}:
+            manager = run_manager.get_sync()
+            return await asyncio.to_thread(
+                self._get_relevant_documents, query, run_manager=manager, **kwargs
+            )
+        return await self._aretrieve(query, run_manager, kwargs)
+
+    @abstractmethod
+    async def _aretrieve(
+        self, query: str, manager: AsyncCallbackManagerForRetrieverRun, kwargs: dict[str, Any]
+    ) -> list[Document]: ...
+
 
 class EngineRetriever(Configured):
     """A retriever over an index or a keyword search of ours."""
@@ -78,7 +116,7 @@ class EngineRetriever(Configured):
 
     def search(self, query: str, **kwargs: Any) -> Result:
         """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
-        return self._search_many([query], kwargs)[0]
+        return self._obeying(lambda: self._search_many([query], kwargs)[0], query, **kwargs)
 
     def _search_many(self, queries: Sequence[str], kwargs: dict[str, Any]) -> list[Result]:
         texts = [checks.check_query(query) for query in queries]
@@ -100,8 +138,8 @@ class EngineRetriever(Configured):
         result = kwargs.pop("_result", None)
         return self.documents(self.search(query, **kwargs) if result is None else result)
 
-    async def _aget_relevant_documents(
-        self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **kwargs: Any
+    async def _aretrieve(
+        self, query: str, manager: AsyncCallbackManagerForRetrieverRun, kwargs: dict[str, Any]
     ) -> list[Document]:
         result = kwargs.pop("_result", None)
         if result is None:
@@ -109,6 +147,8 @@ class EngineRetriever(Configured):
         return self.documents(result)
 
     def _prefetch(self, inputs: list[str], kwargs: dict[str, Any]) -> list[Result] | None:
+        if self.overridden:
+            return None
         try:
             return self._search_many(inputs, kwargs)
         except Exception:  # one by one, each error then reaches its own input's callbacks

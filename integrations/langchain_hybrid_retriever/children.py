@@ -31,11 +31,11 @@ def reader_for(child: Any) -> Reader | None:
     """None if the child has to be invoked. A subclass with a search of its own always is, since
     that search may enforce rules that we cannot see.
     """
+    if isinstance(child, EngineRetriever):
+        return None if child.overridden or child.request().stages else child.answer
     if not isinstance(child, BaseRetriever) or type(child).invoke is not BaseRetriever.invoke:
         return None
     search = type(child)._get_relevant_documents
-    if isinstance(child, EngineRetriever) and search is EngineRetriever._get_relevant_documents:
-        return None if child.request().stages else child.answer
     if search.__module__ == "langchain_community.retrievers.bm25":
         known = isinstance(getattr(child, "vectorizer", None), BM25Okapi | BM25L | BM25Plus)
         return partial(_stock_bm25, child) if known else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.documents import Document
@@ -53,6 +54,12 @@ def from_hit(hit: Hit, original: Document | None = None) -> Document:
     return ScoredDocument(
         page_content=original.page_content, id=original.id, metadata=metadata, hit=hit
     )
+
+
+def to_hit(document: Document) -> Hit:
+    """A document as a user's own code has left it."""
+    hit = document.hit if isinstance(document, ScoredDocument) else Hit(document.id or "")
+    return replace(hit, text=document.page_content, metadata=document.metadata)
 
 
 def to_ours(document: Document) -> hybrid_retriever.Document:

@@ -57,26 +57,27 @@ class AbstainingEnsembleRetriever(Configured):
 
     def search(self, query: str, config: RunnableConfig | None = None, **kwargs: Any) -> Result:
         """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
-        return self._start(ensure_config(config), kwargs, _invoke).run(query)
+        search = self._start(ensure_config(config), kwargs, _invoke)
+        return self._obeying(partial(search.run, query), query, config=config, **kwargs)
 
     def invoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
         # The base class keeps the config from the search, but configurable children need it.
-        return super().invoke(input, config, _config=ensure_config(config), **kwargs)
+        return super().invoke(input, config, **kwargs | {"_config": ensure_config(config)})
 
     async def ainvoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
-        return await super().ainvoke(input, config, _config=ensure_config(config), **kwargs)
+        return await super().ainvoke(input, config, **kwargs | {"_config": ensure_config(config)})
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any
     ) -> list[Document]:
         return self._retrieve(query, run_manager, kwargs, _invoke)
 
-    async def _aget_relevant_documents(
-        self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **kwargs: Any
+    async def _aretrieve(
+        self, query: str, manager: AsyncCallbackManagerForRetrieverRun, kwargs: dict[str, Any]
     ) -> list[Document]:
         loop = asyncio.get_running_loop()
 
@@ -85,7 +86,7 @@ class AbstainingEnsembleRetriever(Configured):
             return list(asyncio.run_coroutine_threadsafe(call, loop).result())
 
         return await off_the_loop(
-            partial(self._retrieve, query, run_manager.get_sync(), kwargs, invoke)
+            partial(self._retrieve, query, manager.get_sync(), kwargs, invoke)
         )
 
     def _retrieve(
@@ -96,12 +97,15 @@ class AbstainingEnsembleRetriever(Configured):
         invoke: Invoke,
     ) -> list[Document]:
         config = patch_config(kwargs.pop("_config", None), callbacks=manager.get_child())
+        if "search" in self.overridden:
+            return [from_hit(hit) for hit in self.search(query, config, **kwargs)]
         search = self._start(config, kwargs, invoke)
         return [from_hit(hit, search.original(hit)) for hit in search.run(query)]
 
     def _start(
         self, config: RunnableConfig, kwargs: dict[str, Any], invoke: Invoke
     ) -> EnsembleSearch:
+        kwargs = {name: value for name, value in kwargs.items() if name != "_config"}
         resolved = [
             child.prepare(config)[0] if isinstance(child, DynamicRunnable) else child
             for child in self.retrievers
@@ -128,7 +132,8 @@ def _ask(
     tag = f"retriever_{number}"
     read = children.reader_for(child)
     if read is None:
-        options = {"filter": request.where} if isinstance(child, Configured) else {}
+        ours = isinstance(child, Configured) and not child.overridden
+        options = {"filter": request.where} if ours else {}
         documents = invoke(
             child, query, {**config, "tags": [*config.get("tags", []), tag]}, **options
         )

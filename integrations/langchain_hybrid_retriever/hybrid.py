@@ -16,7 +16,6 @@ from pydantic import ConfigDict, model_validator
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.filters import Where, narrow
 from hybrid_retriever.search.request import Mode, Request
-from hybrid_retriever.store import writer
 from hybrid_retriever.support import checks
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import EngineRetriever
@@ -103,16 +102,7 @@ class HybridRetriever(EngineRetriever, DocumentIndex):
         self, documents: Iterable[Document], ids: Sequence[str] | None = None
     ) -> list[str]:
         """Add or replace. A retriever with a filter writes only inside it."""
-        ours = _ours(documents, ids)
-        if (scope := self.request().where) is not None:
-            ours = writer.as_stored(ours)
-            for document in (*ours, *self.index.get([document.id for document in ours])):
-                if not document.passes(scope):
-                    raise ValueError(
-                        f"The document {document.id!r}, or the one that it would replace, lies "
-                        "outside this retriever's filter. Write it through retriever.index."
-                    )
-        return self.index.add_documents(ours)
+        return self.index.add_documents(_ours(documents, ids), within=self.request().where)
 
     def add_texts(
         self,

@@ -101,5 +101,11 @@ def _rekeyed(ranking: Ranking, keys: dict[str, str]) -> Ranking:
     scores = (
         None if ranking.scores is None else [float(ranking.scores[at]) for at in first.values()]
     )
-    exact = {keys[id_]: rarity for id_, rarity in ranking.exact.items() if id_ in keys}
-    return replace(ranking, ids=list(first), scores=scores, exact=exact)
+
+    def keyed(ids: frozenset[str]) -> frozenset[str]:
+        return frozenset(keys[id_] for id_ in ids if id_ in keys)
+
+    mentions = [
+        m._replace(holders=keyed(m.holders), fitting=keyed(m.fitting)) for m in ranking.mentions
+    ]
+    return replace(ranking, ids=list(first), scores=scores, mentions=mentions)

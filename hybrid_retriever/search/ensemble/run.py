@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import math
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,19 +14,18 @@ from typing import Any, ClassVar, TypeVar
 from hybrid_retriever.filters import Where, parse
 from hybrid_retriever.fusion import RRF
 from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.search import pipeline
+from hybrid_retriever.search import pipeline, selection
 from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.text import identifiers, words
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
 T = TypeVar("T")
 Child = Callable[[str, Request], Answer]
-_SEPARATORS = re.compile(r"[\W_]+")
 
 
 @dataclass(frozen=True)
@@ -84,7 +81,7 @@ class EnsembleSearch:
         if not graded and not isinstance(request.fusion, RRF):
             # Graded votes and bare ranks have no common scale.
             request = replace(request, fusion=_RanksOnly(getattr(request.fusion, "k", 60)))
-        result = pipeline.select(
+        result = selection.select(
             query, self._pinned(query, rankings), shares, request, self.pool.fetch
         )
         return pipeline.finish(result, request, self)
@@ -117,31 +114,11 @@ class EnsembleSearch:
         return answers
 
     def _pinned(self, query: str, rankings: list[Ranking]) -> list[Ranking]:
-        """Foreign children know nothing of identifiers, so they are looked for in the hits."""
-        asked = identifiers.asked(query)
-        if not asked:
-            return rankings
-        spellings = {i.term: _SEPARATORS.sub("", i.term) for i in asked}
-        holders: dict[str, list[str]] = {term: [] for term in spellings}
-        for key, entry in self.pool.entries.items():
-            squeezed = _SEPARATORS.sub(
-                "", words.fold(words.normalize(entry.document.text).casefold())
-            )
-            if any(spelling in squeezed for spelling in spellings.values()):
-                for term in identifiers.held(entry.document.text).keys() & spellings.keys():
-                    holders[term].append(key)
-        exact: Counter[str] = Counter()
-        for keys in holders.values():
-            for key in keys:
-                exact[key] += math.log1p(len(self.pool.entries) / len(keys))  # type: ignore[assignment]
-        return [
-            replace(
-                ranking,
-                exact={key: exact[key] for key in ranking.ids if key in exact},
-                missing=[code for code in ranking.missing if not holders.get(code.term)],
-            )
-            for ranking in rankings
-        ]
+        texts = {key: entry.document.text for key, entry in self.pool.entries.items()}
+        found = mentions_among(
+            query, texts, [m for r in rankings if not r.variant for m in r.mentions]
+        )
+        return [replace(ranking, mentions=found) for ranking in rankings] if found else rankings
 
     # What stages may ask: the corpus, as far as the children show it.
 

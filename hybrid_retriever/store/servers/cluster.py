@@ -8,7 +8,7 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from hybrid_retriever.lexical.query import K1, B
+from hybrid_retriever.fusion.constants import K1, B
 from hybrid_retriever.store.servers.deadlines import attempts
 from hybrid_retriever.types.errors import MismatchError, ServerError, require
 
@@ -24,6 +24,8 @@ _MAPPINGS = {
         "words": _TOKENS,
         "stops": _TOKENS,
         "marks": {**_TOKENS, "norms": False},
+        "vocabulary": {"type": "keyword"},
+        "language": {"type": "keyword"},
         "facts": {"type": "keyword", "doc_values": False},
     },
 }
@@ -82,6 +84,11 @@ class Cluster:
                 f"The OpenSearch index {self.name!r} was not made for this Chroma collection. "
                 "Delete it, or choose another opensearch_index=."
             )
+
+    def update_mappings(self) -> None:
+        """An index from an earlier release gets the fields that it lacks."""
+        body = {"properties": _MAPPINGS["properties"]}
+        self._call(self._client.indices.put_mapping, index=self.name, body=body)
 
     def search(self, body: Json, **options: Any) -> Json:
         reply = self._call(

@@ -8,7 +8,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from hybrid_retriever.filters.chroma import to_chroma
 from hybrid_retriever.filters.opensearch import facts
 from hybrid_retriever.filters.tree import HasId, conjuncts
 from hybrid_retriever.store import rows
-from hybrid_retriever.store.base import Legs, Scope, Store
+from hybrid_retriever.store.base import Legs, Scope, Store, check_within
 from hybrid_retriever.store.manifest import Analysis, Manifest
 from hybrid_retriever.store.record import BATCH, MANIFEST, Record, batches, manifest_in
 from hybrid_retriever.store.servers import neighbours
@@ -28,7 +28,6 @@ from hybrid_retriever.store.servers.deadlines import TimedRecord, start
 from hybrid_retriever.store.servers.terms import (
     DEEPEST,
     OpenSearchTerms,
-    ServerScope,
     tokens,
     within,
 )
@@ -36,7 +35,6 @@ from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array, tiebreak
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.text.analyzer import AnyAnalyzer
-from hybrid_retriever.text.languages import LANGUAGE_SAMPLE, detect_language
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import ServerError, StoreError
 from hybrid_retriever.types.results import Ranking
@@ -45,6 +43,12 @@ _LOOK_SECONDS = 5.0
 # A scope this small is scanned exactly, whatever Chroma can express of its filter.
 _SCANNED_SCOPE = 256
 _SETTLING_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class ServerScope(Scope):
+    terms: OpenSearchTerms | ServerError
+    """Or why OpenSearch could not measure the scope. `size` is then the whole corpus's."""
 
 
 class ServerStore(Store):
@@ -64,7 +68,6 @@ class ServerStore(Store):
         collection = record.collection
         self._record, self._analysis = TimedRecord(collection, seconds), analysis
         self._cluster = Cluster(client, name or f"hybrid-{collection.id}", seconds)
-        self._terms = OpenSearchTerms(self._cluster, self._passing)
         self.tolerated = (ServerError,) if allow_one_leg else ()
         self._closed, self._looked = False, float("-inf")
         self._size, self._age = self.record.count(), 0
@@ -89,9 +92,10 @@ class ServerStore(Store):
     def analyzer(self) -> AnyAnalyzer:
         return self._analyzer
 
-    @property
-    def terms(self) -> OpenSearchTerms:
-        return self._terms
+    def terms(self, scope: ServerScope) -> OpenSearchTerms:
+        if isinstance(scope.terms, ServerError):
+            raise scope.terms
+        return scope.terms
 
     def _read_manifest(self) -> None:
         if self._closed:
@@ -111,7 +115,7 @@ class ServerStore(Store):
             self.record.note({MANIFEST: after.to_json()})
             self._use(after)
             if self._analyzer.stamp != before:
-                self._resync()
+                self.refresh()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -135,11 +139,10 @@ class ServerStore(Store):
 
     def scope(self, where: Filter | None) -> ServerScope:
         try:
-            return self._terms.scope(where)
+            terms = OpenSearchTerms(self._cluster, where, self._passing)
         except self.tolerated as error:
-            return ServerScope(
-                where, repr(where), self._size, True, failure=ServerError(str(error))
-            )
+            return ServerScope(where, repr(where), self._size, True, ServerError(str(error)))
+        return ServerScope(where, repr(where), terms.size, terms.average_length > 0, terms)
 
     def run(self, legs: Legs, scope: Scope) -> list[Ranking]:
         futures = {name: start(leg) for name, leg in legs.items()}
@@ -158,7 +161,8 @@ class ServerStore(Store):
     def nearest(
         self, queries: Array, scope: ServerScope, depth: int
     ) -> list[tuple[list[str], Array]]:
-        if scope.where is not None and scope.size <= _SCANNED_SCOPE and not scope.failure:
+        measured = isinstance(scope.terms, OpenSearchTerms)
+        if scope.where is not None and scope.size <= _SCANNED_SCOPE and measured:
             ids, units = self._units(self._some(scope.where, _SCANNED_SCOPE), scope.where)
             return [neighbours.among(ids, units, query, depth) for query in queries]
         times = self.manifest.shadowed
@@ -221,10 +225,10 @@ class ServerStore(Store):
 
     # Writes: the record first, then OpenSearch.
 
-    def put(self, documents: Sequence[Document], vectors: Array) -> None:
+    def put(self, documents: Sequence[Document], vectors: Array, within: Filter | None) -> None:
         self._read_manifest()
-        if not self.manifest.language_age:
-            self._choose_language(documents, len(documents))
+        if within is not None:
+            check_within(self.record.get(d.id for d in documents).values(), within)
         self.record.upsert(documents, vectors, self.manifest.shadowed)
         self._follow({document.id: document for document in documents})
 
@@ -287,26 +291,9 @@ class ServerStore(Store):
             }
         )
 
-    def _choose_language(self, sample: Sequence[Document], age: int) -> None:
-        if sample and not (self.manifest.language_given or self.manifest.analyzer):
-            language = detect_language(
-                d.text for d in sample[:: 1 + len(sample) // LANGUAGE_SAMPLE]
-            )
-            self.amend(lambda manifest: replace(manifest, language=language, language_age=age))
-
     def refresh(self) -> None:
-        size = self.count()
-        offsets = range(0, size, max(size // 10, LANGUAGE_SAMPLE // 10))
-        ids = [
-            id_ for at in offsets for id_ in self.record.ids(limit=LANGUAGE_SAMPLE // 10, offset=at)
-        ]
-        before = self._analyzer.stamp
-        self._choose_language(list(self.record.get(ids).values()), size)
-        if self._analyzer.stamp == before:  # otherwise that has just done it
-            self._resync()
-
-    def _resync(self) -> None:
         """Page by page, so that memory stays flat."""
+        self._cluster.update_mappings()
         with progress(self.count(), "Syncing OpenSearch") as bar:
             offset = 0
             while ids := self.record.ids(limit=BATCH, offset=offset):

@@ -7,23 +7,24 @@ filter in its statistics.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import any_of, is_exact, to_opensearch
-from hybrid_retriever.lexical.query import K1, LEAD_TERMS, STOP, B, Matches, TermQuery, idf
-from hybrid_retriever.store.base import Scope
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring, idf
+from hybrid_retriever.lexical.vocabulary import is_searched_inside
 from hybrid_retriever.store.servers.cluster import Cluster, Json
 from hybrid_retriever.support.arrays import best_first, hash_text, tiebreak
-from hybrid_retriever.types.errors import ServerError
+from hybrid_retriever.text import languages
+from hybrid_retriever.text.terms import STOP, language_term
 
 DEEPEST = 10_000  # OpenSearch's default limit on a page of hits
 _MOST_TERMS = 256  # the rarest; a query may have 1,024 clauses
+_MOST_FOUND_INSIDE = 500
 _FORMULA = """
 double norm = params.k1 * (1 - params.b + params.b * doc['length'].value / params.average);
 double score = 0;
@@ -31,7 +32,7 @@ for (def term : params.terms) {
   double tf = termFreq(term.field, term.token);
   if (tf > 0) {
     double lead = termFreq('marks', '^' + term.token) > 0 ? params.lead : 0;
-    score += term.weight * (tf * (params.k1 + 1) / (tf + norm) + lead) + term.pin;
+    score += term.weight * (tf * (params.k1 + 1) / (tf + norm) + lead);
     if (term.pair != '' && termFreq('marks', term.pair) > 0) {
       score += term.pair_weight * (params.k1 + 1) / (1 + norm);
     }
@@ -40,12 +41,7 @@ for (def term : params.terms) {
 return score;
 """
 
-
-@dataclass(frozen=True)
-class ServerScope(Scope):
-    average_length: float = 0.0
-    failure: ServerError | None = None
-    """Why OpenSearch could not measure the scope. `size` is then the whole corpus's."""
+Passing = Callable[[list[str], Filter | None], list[str]]
 
 
 def _token(term: str) -> str:
@@ -66,11 +62,13 @@ def tokens(terms: Sequence[str]) -> Json:
     words = [term for term in terms if term[:1] != STOP]
     stop_pairs = [(a, b) for a, b in pairwise(terms) if a[:1] == b[:1] == STOP]
     marks = {_pair(*pair) for pair in (*pairwise(words), *stop_pairs)}
-    marks.update("^" + _token(term) for term in words[:LEAD_TERMS])
+    marks.update("^" + _token(term) for term in words[: constants.LEAD_TERMS])
     return {
         "words": " ".join(map(_token, words)),
         "stops": " ".join(_token(term) for term in terms if term[:1] == STOP),
         "marks": " ".join(sorted(marks)),
+        "vocabulary": sorted(filter(is_searched_inside, set(words))),
+        "language": [code for code in languages.known() if [language_term(code)] == terms[-1:]],
         "length": len(words),
     }
 
@@ -82,117 +80,131 @@ def within(where: Filter | None, *more: Json) -> Json:
 
 
 class OpenSearchTerms:
-    """`passing` gives those of some ids that pass a filter, by the record."""
+    """The `TermIndex` of one filter. `passing` keeps the ids that pass it by the record."""
 
-    def __init__(self, cluster: Cluster, passing: Callable[[list[str], Any], list[str]]) -> None:
-        self._cluster, self._passing = cluster, passing
-
-    def scope(self, where: Filter | None) -> ServerScope:
-        aggregations = {"length": {"avg": {"field": "length"}}}
+    def __init__(self, cluster: Cluster, where: Filter | None, passing: Passing) -> None:
+        self.cluster, self.where, self.passing = cluster, where, passing
+        aggregations = {
+            "length": {"avg": {"field": "length"}},
+            "languages": {"terms": {"field": "language", "size": len(languages.known())}},
+        }
         body = {"query": within(where), "size": 0, "track_total_hits": True, "aggs": aggregations}
-        reply = self._cluster.search(body)
-        average = reply["aggregations"]["length"]["value"] or 0.0
-        return ServerScope(
-            where, repr(where), reply["hits"]["total"]["value"], average > 0, average
-        )
+        reply = cluster.search(body)
+        self.size: int = reply["hits"]["total"]["value"]
+        self.average_length: float = reply["aggregations"]["length"]["value"] or 0.0
+        counts = {b["key"]: b["doc_count"] for b in reply["aggregations"]["languages"]["buckets"]}
+        self.languages: dict[str, int] = {"en": 0} | counts if counts.keys() - {"en"} else {}
 
-    def frequencies(self, terms: Sequence[str], scope: ServerScope) -> list[int]:
-        return self._counts([(_field(term), _token(term)) for term in terms], scope)
+    def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
+        return _Lookup(self, terms, followers)
 
-    def _counts(self, wanted: Sequence[tuple[str, str]], scope: ServerScope) -> list[int]:
-        if scope.failure:
-            raise scope.failure
-        if not scope.average_length:
+    def frequencies(self, terms: Sequence[str]) -> list[int]:
+        return self.counts([(_field(term), _token(term)) for term in terms])
+
+    def counts(self, wanted: Sequence[tuple[str, str]]) -> list[int]:
+        if not (wanted and self.average_length):
             return [0] * len(wanted)
-        fields = {field: [t for f, t in wanted if f == field] for field, _ in wanted[::-1]}
+        fields = {field: [t for f, t in wanted if f == field] for field in dict(wanted)}
         body = {
-            "query": within(scope.where, any_of([{"terms": {f: t}} for f, t in fields.items()])),
+            "query": within(self.where, any_of([{"terms": {f: t}} for f, t in fields.items()])),
             "size": 0,
             "aggs": {"each": {"filters": {"filters": [{"term": {f: t}} for f, t in wanted]}}},
         }
-        buckets = self._cluster.search(body)["aggregations"]["each"]["buckets"]
+        buckets = self.cluster.search(body)["aggregations"]["each"]["buckets"]
         return [bucket["doc_count"] for bucket in buckets]
 
-    def match(self, query: TermQuery, scope: ServerScope, depth: int) -> Matches:
-        terms = list(query.weights)
-        pairs = {
-            a: _pair(a, b) for a, b in query.followers.items() if a != b and a in query.weights
+    def containing(self, fragment: str) -> list[str]:
+        if not fragment.isalnum():  # so it holds nothing that a pattern would read as syntax
+            return []
+        pattern = f".*{fragment}.*"
+        found = {"field": "vocabulary", "include": pattern, "size": _MOST_FOUND_INSIDE}
+        body = {
+            "query": within(self.where, {"regexp": {"vocabulary": pattern}}),
+            "size": 0,
+            "aggs": {"found": {"terms": found}},
         }
-        wanted = [(_field(term), _token(term)) for term in terms]
-        counts = self._counts(wanted + [("marks", pair) for pair in pairs.values()], scope)
-        # Other clients may have written since the scope was measured.
-        size = max(scope.size, *counts)
-        rarities = idf(counts, size)
-        rarity = dict(zip(terms, rarities, strict=False))
-        pair_rarity = dict(zip(pairs, rarities[len(terms) :], strict=True))
-        present = [term for term, count in zip(terms, counts, strict=False) if count]
-        present = sorted(present, key=lambda term: -rarity[term])[:_MOST_TERMS]
-        named = {identifier.term for identifier in query.identifiers}
-        # Enough to lift a holder of an identifier over any score, and small enough for a float.
-        pin = (K1 + 3) * sum(query.weights[term] * rarity[term] for term in present)
-        parts: list[Json] = [
-            {
-                "field": _field(term),
-                "token": _token(term),
-                "weight": query.weights[term] * rarity[term],
-                "pin": pin * (1 + rarity[term]) * (term in named),
-                "pair": pairs.get(term, ""),
-                "pair_weight": query.pair_weight * pair_rarity.get(term, 0.0),
-            }
-            for term in present
-        ]
-        hits = self._best(parts, query, scope, depth) if parts else []
-        ids = [hit["fields"]["id"][0] for hit in hits]
-        held = [[int(at) for at in hit["matched_queries"]] for hit in hits]
-        pins = np.array([sum(parts[at]["pin"] for at in some) for some in held])
-        scores = np.maximum(np.array([hit["_score"] for hit in hits]) - pins, 1e-9)
-        exact = np.array(
-            [sum(rarity[present[at]] for at in s if present[at] in named) for s in held]
-        )
-        order = best_first(scores + exact * 1e9, np.array(list(map(tiebreak, ids))), depth).tolist()
-        masses = [
-            sum(rarity[present[i]] for i in held[at] if present[i] in query.words) for at in order
-        ]
+        return [b["key"] for b in self.cluster.search(body)["aggregations"]["found"]["buckets"]]
+
+
+class _Lookup:
+    def __init__(
+        self, index: OpenSearchTerms, terms: Sequence[str], followers: Mapping[int, int]
+    ) -> None:
+        self._index = index
+        self._tokens = [(_field(term), _token(term)) for term in terms]
+        self._pairs = {at: _pair(terms[at], terms[after]) for at, after in followers.items()}
+        counts = index.counts(self._tokens + [("marks", pair) for pair in self._pairs.values()])
+        self.frequencies = counts[: len(terms)]
+        rarities = idf(counts[len(terms) :], max(index.size, *counts))
+        self._pair_rarity = dict(zip(self._pairs, rarities, strict=True))
+
+    def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
+        present = [at for at, count in enumerate(self.frequencies) if count]
+        present = sorted(present, key=lambda at: -scoring.rarities[at])[:_MOST_TERMS]
+        hits = self._search(present, scoring, [], depth) if present else {}
+        # A list that is not full already has every document with any of the terms.
+        for holding in also if len(hits) >= depth else ():
+            hits |= self._search(present, scoring, holding, depth)
+        ids = list(hits)
+        scores = np.maximum([hit["_score"] for hit in hits.values()], 1e-9)
+        order = best_first(scores, np.array(list(map(tiebreak, ids))), len(ids))
+        held = np.zeros((len(ids), len(self._tokens)))
+        for row, hit in enumerate(hits.values()):
+            held[row, [int(at) for at in hit["matched_queries"]]] = 1
         return Matches(
-            [ids[at] for at in order],
+            [ids[at] for at in order.tolist()],
             scores[order],
-            {ids[at]: float(exact[at]) for at in order if exact[at]},
-            counts[: len(terms)],
-            size,
-            max(masses, default=0.0),
+            held[order if also else order[:EXAMINED]],
         )
 
-    def _best(
-        self, parts: list[Json], query: TermQuery, scope: ServerScope, depth: int
-    ) -> list[Json]:
-        should: list[Json] = []
-        for at, part in enumerate(parts):
-            term = {"term": {part["field"]: {"value": part["token"], "_name": str(at)}}}
-            should.append(
-                {"constant_score": {"filter": term, "boost": part["pin"]}} if part["pin"] else term
-            )
-        parameters = {"k1": K1, "b": B, "average": scope.average_length, "lead": query.lead_weight}
-        script = {"source": _FORMULA, "params": {**parameters, "terms": parts}}
-        rescore = {"script_score": {"query": {"match_all": {}}, "script": script}}
-        size = depth
+    def _term(self, at: int, **options: str) -> Json:
+        field, token = self._tokens[at]
+        return {"term": {field: {"value": token, **options}}}
+
+    def _script(self, present: list[int], scoring: Scoring) -> Json:
+        terms = [
+            {
+                "field": self._tokens[at][0],
+                "token": self._tokens[at][1],
+                "weight": scoring.weights[at] * scoring.rarities[at],
+                "pair": self._pairs.get(at, ""),
+                "pair_weight": scoring.pair_weight * self._pair_rarity.get(at, 0.0),
+            }
+            for at in present
+        ]
+        parameters = {
+            "k1": constants.K1,
+            "b": constants.B,
+            "average": self._index.average_length,
+            "lead": scoring.lead_weight,
+            "terms": terms,
+        }
+        script = {"source": _FORMULA, "params": parameters}
+        return {"script_score": {"query": {"match_all": {}}, "script": script}}
+
+    def _search(
+        self, present: list[int], scoring: Scoring, holding: Holding, depth: int
+    ) -> dict[str, Json]:
+        index, size = self._index, depth
+        needed = within(index.where, *(any_of(list(map(self._term, group))) for group in holding))
+        should = any_of([self._term(at, _name=str(at)) for at in present])
         while True:
             body = {
-                "query": {"bool": {**within(scope.where)["bool"], **any_of(should)["bool"]}},
+                "query": {"bool": needed["bool"] | should["bool"]},
                 "rescore": {
                     "window_size": min(3 * size, DEEPEST),
-                    "query": {"rescore_query": rescore, "query_weight": 0},
+                    "query": {"rescore_query": self._script(present, scoring), "query_weight": 0},
                 },
                 "size": size,
                 "track_total_hits": False,
                 "stored_fields": "_none_",
                 "docvalue_fields": ["id"],
             }
-            hits: list[Json] = self._cluster.search(body, search_type="dfs_query_then_fetch")[
-                "hits"
-            ]["hits"]
-            if is_exact(scope.where):
+            reply = index.cluster.search(body, search_type="dfs_query_then_fetch")
+            hits = {hit["fields"]["id"][0]: hit for hit in reply["hits"]["hits"]}
+            if is_exact(index.where):
                 return hits
-            kept = set(self._passing([hit["fields"]["id"][0] for hit in hits], scope.where))
+            kept = set(index.passing(list(hits), index.where))
             if len(kept) >= depth or len(hits) < size or size == DEEPEST:
-                return [hit for hit in hits if hit["fields"]["id"][0] in kept]
+                return {id_: hits[id_] for id_ in [id_ for id_ in hits if id_ in kept][:depth]}
             size = min(4 * size, DEEPEST)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
@@ -15,12 +15,16 @@ from llama_index.core.settings import Settings
 from hybrid_retriever import Result, Stage
 from hybrid_retriever.fusion import Fusion, Weights
 from hybrid_retriever.models.embedders import as_vectors
+from hybrid_retriever.search import subclasses
 from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array
 from llama_index.retrievers.hybrid_retriever import nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
+
+_SYNC = ("retrieve", "_retrieve")
+_RETRIEVAL = (*_SYNC, "aretrieve", "_aretrieve", "search", "nodes")
 
 
 def bundle_of(query: str | QueryBundle) -> QueryBundle:
@@ -30,6 +34,13 @@ def bundle_of(query: str | QueryBundle) -> QueryBundle:
 
 
 class Configured(BaseRetriever):
+    overridden: ClassVar[frozenset[str]] = frozenset()
+    """The ways to retrieve that a user's subclass has replaced."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        cls.overridden = subclasses.adopt(cls, _RETRIEVAL)
+        super().__init_subclass__(**kwargs)
+
     def __init__(
         self,
         similarity_top_k: int,
@@ -60,6 +71,18 @@ class Configured(BaseRetriever):
             k, to_filter(self.filters), None, self.abstain, self.weights, self.fusion, self.stages
         )
 
+    def _obeying(self, search: Callable[[], Result], bundle: QueryBundle) -> Result:
+        if self.overridden.isdisjoint(_SYNC):
+            return search()
+        return subclasses.obeying(self, search, lambda: map(nodes.to_hit, self.retrieve(bundle)))
+
+    async def aretrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
+        """If a subclass has replaced only `retrieve`, that runs in a thread."""
+        if self.overridden & {"retrieve", "aretrieve"} == {"retrieve"}:
+            return await asyncio.to_thread(self.retrieve, str_or_query_bundle)
+        found: list[NodeWithScore] = await super().aretrieve(str_or_query_bundle)
+        return found
+
 
 class EngineRetriever(Configured):
     """A retriever over an index or a keyword search of ours."""
@@ -74,14 +97,16 @@ class EngineRetriever(Configured):
     def search(self, query: str | QueryBundle) -> Result:
         """What `retrieve` finds, with the reasons: `retriever.search(query).explain()`."""
         bundle = bundle_of(query)
-        result: Result = self.engine.run([bundle.query_str], self._vectors(bundle), self.request())[
-            0
-        ]
-        return result
+        return self._obeying(
+            lambda: self.engine.run([bundle.query_str], self._vectors(bundle), self.request())[0],
+            bundle,
+        )
 
     def retrieve_many(self, queries: Sequence[str]) -> list[list[NodeWithScore]]:
         """Several queries, embedded together. It sends no callback events."""
         texts = [checks.check_query(query) for query in checks.check_list(queries, "queries")]
+        if self.overridden:
+            return [self.retrieve(text) for text in texts]
         return [
             self._handle_recursive_retrieval(QueryBundle(result.query), self.nodes(result))
             for result in self.engine.run(texts, None, self.request())

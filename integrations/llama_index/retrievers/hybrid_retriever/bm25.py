@@ -93,6 +93,8 @@ class BM25Retriever(EngineRetriever):
             return cls(index if store is None else store.client, **kwargs)
         if store is not None and store.stores_text:  # then the docstore is empty
             nodes = store.get_nodes(None)
+        elif store is not None:  # other indexes may share its docstore
+            nodes = index.docstore.get_nodes(list(index.index_struct.nodes_dict.values()))
         elif nodes is None:
             nodes = list((docstore if index is None else index.docstore).docs.values())
         return cls(nodes, **kwargs)

@@ -77,12 +77,14 @@ class AbstainingEnsembleRetriever(Configured):
     def search(self, query: str | QueryBundle) -> Result:
         """What `retrieve` finds, with the reasons: `retriever.search(query).explain()`."""
         bundle = bundle_of(query)
-        return self._start(bundle, _retrieve).run(bundle.query_str)
+        return self._obeying(partial(self._start(bundle, _retrieve).run, bundle.query_str), bundle)
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return self._nodes(query_bundle, _retrieve)
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        if self.overridden & {"_retrieve", "_aretrieve"} == {"_retrieve"}:
+            return await off_the_loop(partial(self._retrieve, query_bundle))
         loop = asyncio.get_running_loop()
 
         def retrieve(child: BaseRetriever, bundle: QueryBundle) -> list[NodeWithScore]:
@@ -97,6 +99,8 @@ class AbstainingEnsembleRetriever(Configured):
         return await off_the_loop(partial(self._nodes, query_bundle, retrieve))
 
     def _nodes(self, bundle: QueryBundle, retrieve: Retrieve) -> list[NodeWithScore]:
+        if "search" in self.overridden:
+            return [convert.from_hit(hit) for hit in self.search(bundle)]
         search = self._start(bundle_of(bundle), retrieve)
         return [convert.from_hit(hit, search.original(hit)) for hit in search.run(bundle.query_str)]
 
@@ -129,14 +133,8 @@ def _retrieve(child: BaseRetriever, bundle: QueryBundle) -> list[NodeWithScore]:
 
 
 def _ask(child: BaseRetriever, bundle: QueryBundle, request: Request, retrieve: Retrieve) -> Answer:
-    ours = isinstance(child, EngineRetriever) and not any(
-        {"_retrieve", "retrieve", "search"} & vars(c).keys()
-        for c in type(child).__mro__[: type(child).__mro__.index(EngineRetriever)]
-    )
-    if (
-        ours
-        and isinstance(child, EngineRetriever)
-        and not (child.request().stages or child.object_map)
+    if isinstance(child, EngineRetriever) and not (
+        child.overridden or child.request().stages or child.object_map
     ):
         return _read(child, bundle, request)
 

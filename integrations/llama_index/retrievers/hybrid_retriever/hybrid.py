@@ -28,21 +28,25 @@ class _Follower:
     def __init__(self, source: VectorStoreIndex, copy: HybridIndex) -> None:
         self._source, self._copy = source, copy
         self._seen: dict[str, list[float]] = {}
+        self._state: object = None
         self._lock = threading.Lock()
 
     def follow(self) -> None:
         store: Any = self._source.vector_store
         with self._lock:
-            if store.data.embedding_dict == self._seen:  # quick: unchanged lists are identical
+            # Other indexes may share the store. Unchanged lists are identical, so this is quick.
+            state = store.data.embedding_dict, self._source.index_struct.nodes_dict
+            if state == self._state:
                 return
-            now = dict(store.data.embedding_dict)
+            vectors, own = state = dict(state[0]), dict(state[1])
+            now = {id_: vectors[id_] for id_ in own.values() if id_ in vectors}
             changed = [id_ for id_, vector in now.items() if self._seen.get(id_) is not vector]
             found = self._source.docstore.get_nodes(changed)
             self._copy.delete(list(self._seen.keys() - now.keys()))
             convert.add(
                 self._copy, [n.model_copy(update={"embedding": now[n.node_id]}) for n in found]
             )
-            self._seen = now
+            self._seen, self._state = now, state
 
 
 class HybridRetriever(EngineRetriever):
@@ -100,9 +104,8 @@ class HybridRetriever(EngineRetriever):
             return cls(_attach(vector_store, embed_model, kwargs), **kwargs)
         own = HybridIndex(persist_dir, convert.embedder(embed_model), **_index_options(kwargs))
         retriever = cls(own, **kwargs)
-        retriever.insert_nodes(
-            list(docstore.docs.values()) if docstore is not None else nodes or []
-        )
+        # These are the whole corpus, of which the retriever's filters may show only a part.
+        convert.add(own, list(docstore.docs.values()) if docstore is not None else nodes or [])
         return retriever
 
     @property
@@ -121,8 +124,8 @@ class HybridRetriever(EngineRetriever):
         return super()._vectors(bundle)
 
     def insert_nodes(self, nodes: Sequence[BaseNode]) -> list[str]:
-        """Add or replace nodes in the index, whatever this retriever's filters."""
-        return convert.add(self.index, nodes)
+        """Add or replace nodes. A retriever with filters writes only inside them."""
+        return convert.add(self.index, nodes, self.request().where)
 
     def delete_nodes(self, node_ids: Sequence[str]) -> int:
         """Only nodes inside this retriever's filters are deleted."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from llama_index.core.base.embeddings.base import BaseEmbedding
@@ -13,6 +14,7 @@ from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_
 from pydantic import Field
 
 from hybrid_retriever import Document, Hit, HybridIndex, Vote
+from hybrid_retriever.filters import Filter
 from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, plain
 from hybrid_retriever.support import checks
 from hybrid_retriever.types.documents import Node
@@ -96,7 +98,7 @@ def _related(info: Any) -> Any:
     return info.model_copy(update={"metadata": _for_json(info.metadata)})
 
 
-def add(index: HybridIndex, nodes: Sequence[BaseNode]) -> list[str]:
+def add(index: HybridIndex, nodes: Sequence[BaseNode], within: Filter | None = None) -> list[str]:
     """Nodes that have an embedding keep it; the rest are embedded as LlamaIndex would."""
     nodes = checked(nodes)
     documents = [to_document(node) for node in nodes]
@@ -104,13 +106,13 @@ def add(index: HybridIndex, nodes: Sequence[BaseNode]) -> list[str]:
     vectors = [node.embedding for node in nodes]
     bare = [at for at, vector in enumerate(vectors) if vector is None]
     if len(bare) == len(nodes):
-        return index.add_documents(documents, None, texts)
+        return index.add_documents(documents, None, texts, within=within)
     if bare:
         for at, vector in zip(
             bare, index.binding.documents([texts[at] for at in bare]), strict=True
         ):
             vectors[at] = vector
-    return index.add_documents(documents, vectors)
+    return index.add_documents(documents, vectors, within=within)
 
 
 def to_node(found: Document | Hit) -> BaseNode:
@@ -134,3 +136,9 @@ def from_hit(hit: Hit, original: BaseNode | None = None) -> NodeWithScore:
         return ScoredNode(node=to_node(hit), score=hit.score, hit=hit)
     copy = original.model_copy(update={"metadata": deepcopy(original.metadata)})
     return ScoredNode(node=copy, score=hit.score, hit=hit)
+
+
+def to_hit(scored: NodeWithScore) -> Hit:
+    """A node as a user's own code has left it."""
+    hit = scored.hit if isinstance(scored, ScoredNode) else Hit(scored.node_id)
+    return replace(hit, text=scored.get_content(), metadata=scored.metadata)

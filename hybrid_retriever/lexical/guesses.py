@@ -1,0 +1,104 @@
+"""What a word that no document holds may mean: a slip, part of a longer word, or two words."""
+
+from __future__ import annotations
+
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.lexical.query import TermIndex
+from hybrid_retriever.lexical.weighing import WeighedQuery
+from hybrid_retriever.text import likeness, terms, words
+from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word, terms_of
+from hybrid_retriever.text.spans import LONG_NUMBER
+
+_SHORTEST_WORD = 4
+# English builds few words by gluing, so a short one inside another is mostly there by chance.
+_SHORTEST_INSIDE_ENGLISH = 6
+_MOST_LONGER_TERMS = 16
+
+
+def with_full_codes(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery | None:
+    """The query with each absent code standing for the longer ones that it is short for."""
+    query = weighed.query
+    absent = [key for key in weighed.absent() if not key.term[0].isalpha()]
+    found = {key: _longer_codes(key, index) for key in absent[: constants.MOST_GUESSES]}
+    if not any(found.values()):
+        return None
+    return query._replace(
+        keys=[key._replace(term=found.get(key) or key.term) for key in query.keys]
+    )
+
+
+def _longer_codes(key: Key, index: TermIndex) -> Term:
+    code = key.term[0]
+    if len(code) < likeness.SHORTEST_FRAGMENT or not code.isalnum():
+        return ()
+    if key.identifier and code.isdigit() and len(code) in LONG_NUMBER[1:]:
+        # A phone number is typed with or without its country's code or a leading zero.
+        ending = code[-LONG_NUMBER.start :]
+        numbers = (term for term in index.containing(ending) if term.isdigit())
+        return _commonest([n for n in numbers if n.endswith(ending) and _dials(code, n)], index)
+    return _commonest([t for t in index.containing(code) if likeness.abbreviates(code, t)], index)
+
+
+def _dials(first: str, second: str) -> bool:
+    short, long = sorted((first.lstrip("0"), second.lstrip("0")), key=len)
+    return long.endswith(short) and len(long) - len(short) <= 3
+
+
+def with_guessed_words(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery | None:
+    """The query with each unknown word replaced by its likeliest meaning, if any has one."""
+    query = weighed.query
+    joined = {at for key in query.keys if weighed.frequency[key.term] for at in key.covers}
+    asked = {at: word for at, word in enumerate(query.words) if word.role == "word"}
+    unknown = [at for at in asked if not weighed.known[at] and at not in joined]
+    # One among many known words is not worth the time.
+    if not len(asked) / 4 <= len(unknown) <= constants.MOST_GUESSES:
+        return None
+    # Several words that each resemble part of another are a sign of another subject, except in
+    # the languages that glue words together.
+    glued = len(unknown) == 1 or query.languages[0] != "en"
+    guesses = {at: _guess(asked[at], query.languages, index, glued) for at in unknown}
+    if not any(guesses.values()):
+        return None
+    return query._replace(words=[guesses.get(at) or word for at, word in enumerate(query.words)])
+
+
+def _guess(word: Word, spoken_in: tuple[str, ...], index: TermIndex, glued: bool) -> Word | None:
+    typed = word.typed.casefold()
+    if not typed.isalpha() or words.is_unspaced(typed):
+        return None
+    slips = list({term for code in (spoken_in[0], "en") for term in terms.slips(typed, code)})
+    longer = _longer_words(terms.untagged(word.terms[0][0]), spoken_in[0], index) if glued else ()
+    if meant := (*_commonest(slips, index)[:1], *longer):
+        return Word.of(word.typed, meant, "guess")
+    if glued and (halves := _halves(typed, spoken_in, index)):
+        return Word(word.typed, halves, tuple((half,) for half in halves), role="guess")
+    return None
+
+
+def _longer_words(stem: str, language: str, index: TermIndex) -> Term:
+    if len(stem) < _SHORTEST_WORD:
+        return ()
+    anywhere = language != "en" or not stem.isascii() or len(stem) >= _SHORTEST_INSIDE_ENGLISH
+    return _commonest([t for t in index.containing(stem) if anywhere or t.startswith(stem)], index)
+
+
+def _halves(typed: str, spoken_in: tuple[str, ...], index: TermIndex) -> tuple[Term, ...]:
+    """The two words that the corpus holds most often."""
+    cuts = [
+        terms_of(typed[:at], spoken_in)[:1] + terms_of(typed[at:], spoken_in)[:1]
+        for at in range(3, min(len(typed), 40) - 2)
+    ]
+    cuts = [cut for cut in cuts if len(cut) == 2]
+    forms = list({form for cut in cuts for term in cut for form in term})
+    counts = dict(zip(forms, index.frequencies(forms), strict=True))
+
+    def rarer_half(cut: tuple[Term, ...]) -> int:
+        return min(sum(counts[form] for form in term) for term in cut)
+
+    return max(filter(rarer_half, cuts), key=rarer_half, default=())
+
+
+def _commonest(candidates: list[str], index: TermIndex) -> Term:
+    """Those that documents inside the filter hold, commonest first."""
+    counted = sorted(zip(index.frequencies(candidates), candidates, strict=True), reverse=True)
+    return tuple(term for count, term in counted[:_MOST_LONGER_TERMS] if count)

@@ -1,0 +1,97 @@
+"""The `TermIndex` of postings that are in this process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
+
+import numpy as np
+
+from hybrid_retriever.lexical.bm25 import PostingsBM25, Rows
+from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring
+from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders
+from hybrid_retriever.text import languages
+from hybrid_retriever.text.terms import language_term
+
+
+class LocalTerms:
+    """`ids` names each of the BM25 object's rows, and `ties` orders equal scores."""
+
+    def __init__(self, bm25: PostingsBM25, rows: Rows, ids: Sequence[str], ties: Array) -> None:
+        self.bm25, self.rows, self.ids, self.ties = bm25, rows, ids, ties
+        self.size = rows.size
+
+    @cached_property
+    def languages(self) -> dict[str, int]:
+        codes, hashes = _other_languages()
+        counts = zip(codes, self._frequencies(hashes), strict=True)
+        if found := {code: count for code, count in counts if count}:
+            [found["en"]] = self.frequencies([language_term("en")])
+        return found
+
+    def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
+        return _Lookup(self, terms, followers)
+
+    def frequencies(self, terms: Sequence[str]) -> list[int]:
+        return self._frequencies(hash_texts(terms))
+
+    def _frequencies(self, hashes: Array) -> list[int]:
+        postings = self.bm25.postings
+        known, counts = postings.holds(hashes), np.zeros(len(hashes), np.int64)
+        if known.any():
+            counts[known] = postings.gather(hashes[known], self.rows.mask).frequencies
+        return list(counts.tolist())
+
+    def containing(self, fragment: str) -> list[str]:
+        return self.bm25.postings.vocabulary.containing(fragment)
+
+
+@cache
+def _other_languages() -> tuple[list[str], Array]:
+    codes = [code for code in languages.known() if code != "en"]
+    return codes, hash_texts(map(language_term, codes))
+
+
+class _Lookup:
+    def __init__(
+        self, index: LocalTerms, terms: Sequence[str], followers: Mapping[int, int]
+    ) -> None:
+        self._index, self._terms, self._followers = index, terms, followers
+        self._found = index.bm25.gather(terms, index.rows)
+        self.frequencies = self._found.frequencies
+
+    def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
+        index, found = self._index, self._found
+        scores = index.bm25.score(self._terms, found, self._followers, scoring, index.rows)
+        order = index.bm25.orderable(scores, found)
+        rows = self._ranked(leaders(order, depth, above=0.0), order, depth)
+        # A list that is not full already has every document with any of the terms.
+        for holding in also if len(rows) >= depth else ():
+            holders = self._holders(holding, len(scores))
+            if len(more := holders[order.take(holders) <= order[rows[depth - 1]]]):
+                more = more[~np.isin(more, rows)]
+                more = self._ranked(more.take(leaders(order.take(more), depth)), order, depth)
+                rows = self._ranked(np.concatenate([rows, more]), order, len(order))
+        held = self._held(rows if also else rows[:EXAMINED], len(scores))
+        return Matches(list(map(index.ids.__getitem__, rows.tolist())), scores.take(rows), held)
+
+    def _held(self, rows: Array, size: int) -> Array:
+        found, width = self._found, len(self._terms)
+        ends = np.zeros(size, np.int32)
+        ends[rows] = np.arange(width, width * (len(rows) + 1), width)
+        at = ends.take(found.rows)
+        kept = (at > 0).nonzero()[0]
+        held = np.zeros((len(rows) + 1, width))
+        held.put(at.take(kept) + found.terms.take(kept), 1)
+        return held[1:]
+
+    def _ranked(self, rows: Array, order: Array, depth: int) -> Array:
+        return rows.take(best_first(order.take(rows), self._index.ties.take(rows), depth))
+
+    def _holders(self, holding: Holding, size: int) -> Array:
+        met = np.zeros(size, np.int32)
+        for group in holding:
+            chosen = np.zeros(len(self._terms), bool)
+            chosen[list(group)] = True
+            met[self._found.rows[chosen.take(self._found.terms)]] += 1  # a repeated row counts once
+        return np.flatnonzero(met == len(holding))

@@ -1,0 +1,203 @@
+"""Weighs a parsed query against the corpus: what each term adds, and what each word is worth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, pairwise
+
+import numpy as np
+
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.lexical.query import Holding, Scoring, TermIndex, rarity
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word
+from hybrid_retriever.text.terms import STOP, prefix_term
+from hybrid_retriever.types.mentions import Identifier, Mention
+
+# Beyond this many, as in a pasted log, compounds add to the scores but not to the evidence.
+_MOST_COMPOUNDS = 200
+_VALUES = ("date", "amount")
+
+
+class WeighedQuery:
+    """A word's mass is its IDF, with an unknown word as the rarest. However many terms a word
+    has, a document can hold no more of it than that.
+    """
+
+    def __init__(self, query: ParsedQuery, index: TermIndex) -> None:
+        self.query, self._weights = query, _weights(query)
+        # Terms in several languages have a form for each, and the forms share their statistics.
+        self._forms = list(dict.fromkeys(chain.from_iterable(self._weights)))
+        self._place = place = dict(zip(self._forms, range(len(self._forms)), strict=True))
+        self._lookup = index.look_up(self._forms, _followers(query, place))
+        counts = self._lookup.frequencies
+        size = max(index.size, *counts, 1)  # other clients may have written meanwhile
+        self.frequency: dict[Term, int] = {}
+        self._rarity: dict[Term, float] = {}
+        for term in self._weights:
+            if len(term) == 1:
+                count = counts[place[term[0]]]
+            else:
+                count = min(sum([counts[at] for at in self._places(term)]), size)
+            self.frequency[term], self._rarity[term] = count, rarity(count or 1, size)
+        self.rarest = rarity(1, size)
+        self.known = [any(map(self.frequency.get, word.terms)) for word in query.words]
+        self.masses = list(map(self._mass, query.words, self.known))
+        self.mass = sum(self.masses)
+        self._held_keys = [key for key in query.keys if self.frequency[key.term]]
+
+    def _places(self, term: Term) -> set[int]:
+        return {self._place[form] for form in term}
+
+    def _mass(self, word: Word, known: bool) -> float:
+        if word.role in ("minor", "stop") or (word.role == "symbol" and not known):
+            return 0.0
+        if len(word.terms) == 1:
+            return self._rarity[word.terms[0]]
+        if any(map(self.frequency.get, word.whole)):
+            return self._of_spellings(word.whole)
+        if word.identifiers:
+            return constants.ABSENT_MASS * self.rarest
+        return max(map(self._of_spellings, word.parts), default=self.rarest)
+
+    def _of_spellings(self, spellings: Iterable[Term]) -> float:
+        return min(self._rarity[term] for term in spellings)
+
+    def search(self, depth: int) -> None:
+        """Sets `matches`, and `best_mass`: the most of the query that any of them holds."""
+        for key in self._held_keys:
+            if key.kind == "joined":
+                self._weights[key.term] = self._joined_weight(key)
+        weights, rarities = [0.0] * len(self._forms), [0.0] * len(self._forms)
+        for term, weight in self._weights.items():
+            for form in term:
+                at = self._place[form]
+                if weight >= weights[at]:
+                    weights[at], rarities[at] = weight, self._rarity[term]
+        scoring = Scoring(weights, rarities)
+        if self.query.languages:
+            pairs = constants.PAIR_WEIGHT if self.mass else constants.STOP_PAIR_WEIGHT
+            scoring = Scoring(weights, rarities, constants.LEAD_WEIGHT, pairs)
+        self.matches = self._lookup.best(scoring, depth, self._holdings())
+        self._held = self._held_masses()
+        self.best_mass = min(float(self._held.max()), self.mass) if len(self._held) else 0.0
+
+    def _joined_weight(self, key: Key) -> float:
+        """As much as the words that it joins, if it is the only way to find one of them."""
+        known = all(self.known[at] for at in key.covers)
+        mass = sum(self.masses[at] for at in key.covers)
+        return (constants.JOINED_WEIGHT if known else 1.0) * mass / self._rarity[key.term]
+
+    def _holdings(self) -> list[Holding]:
+        """Holders of what the query names are listed whatever they score."""
+        named = [key.term for key in self._held_keys if key.identifier]
+        holdings: list[Holding] = [[[at for t in named for at in self._places(t)]]] * bool(named)
+        for phrase in self.query.phrases:
+            if all(self.frequency[term] for term in phrase.terms):
+                holdings.append([self._places(term) for term in phrase.terms])
+        return holdings
+
+    def _held_masses(self) -> Array:
+        held, keys = self.matches.held, self._held_keys
+        covered = {at for key in keys for at in key.covers}
+        # The first column sums the words with one term. Each other word has a column of its own.
+        grants, caps = [[0.0] * len(self._forms)], [self.mass]
+        for at, word in enumerate(self.query.words):
+            mass = self.masses[at]
+            if len(word.terms) == 1 and at not in covered:
+                for form in set(word.terms[0]):
+                    grants[0][self._place[form]] += mass
+            elif mass and len(caps) < _MOST_COMPOUNDS:
+                whole = [*word.whole, *(key.term for key in keys if at in key.covers)]
+                grants.append(self._grants(word, whole, mass))
+                caps.append(mass)
+        if len(caps) == 1:
+            return np.asarray(held.dot(grants[0]))
+        return np.asarray(np.minimum(np.dot(grants, held.T).T, caps).sum(axis=1))
+
+    def _grants(self, word: Word, whole: list[Term], mass: float) -> list[float]:
+        """How much of a word's mass each term stands for."""
+        grants, rarities = [0.0] * len(self._forms), list(map(self._of_spellings, word.parts))
+        scale = mass / max(sum(rarities), mass)
+        for spellings, part in zip(word.parts, rarities, strict=True):
+            for form in chain.from_iterable(spellings):
+                grants[self._place[form]] += part * scale
+        for form in chain.from_iterable(whole):
+            grants[self._place[form]] = mass
+        return grants
+
+    def absent(self) -> list[Key]:
+        """The identifiers that no document holds, in this or any other spelling."""
+        found = {at for key in self._held_keys for at in key.covers}
+        return [key for key in self.query.keys if key.identifier and found.isdisjoint(key.covers)]
+
+    def mentions(self) -> list[Mention]:
+        """The held identifiers and phrases, and the absent codes."""
+        absent = self.absent()
+        found = {
+            key.identifier.term: self._mention(key.identifier, key.covers, [key.term])
+            for key in self.query.keys
+            if key.identifier
+            and (self.frequency[key.term] or (key in absent and key.identifier.kind == "code"))
+        }
+        phrases = [self._mention(p.identifier, p.covers, p.terms) for p in self.query.phrases]
+        return [*found.values(), *phrases]
+
+    def _mention(self, identifier: Identifier, covers: Sequence[int], terms: list[Term]) -> Mention:
+        ids, held = self.matches.ids, self.matches.held
+        holding = np.ones(len(held), bool)
+        for term in terms:
+            holding &= held.take(list(self._places(term)), axis=1).any(axis=1)
+        holders = holding.nonzero()[0].tolist()
+        mass = sum(self.masses[at] for at in covers)
+        # A code that most documents hold, as COVID-19 in a health FAQ, singles none of them out.
+        singles_out = 2 * mass >= self.rarest
+        least = constants.CODE_SHARE * self.mass
+        fitting = [ids[at] for at in holders if self._held[at] >= least] if singles_out else []
+        return Mention(
+            identifier,
+            frozenset(covers),
+            mass / self.mass if self.mass else 1.0,
+            sum(self._rarity[term] for term in terms) or self.rarest,
+            frozenset(ids[at] for at in holders),
+            frozenset(fitting),
+        )
+
+
+def _weights(query: ParsedQuery) -> dict[Term, float]:
+    weights: dict[Term, float] = {}
+    by_role = {"minor": constants.MINOR_WEIGHT, "guess": constants.GUESS_WEIGHT}
+    for word in query.words:
+        weight = by_role.get(word.role, 1.0) * (_damping(word) if len(word.terms) > 1 else 1.0)
+        for term in word.terms:
+            weights[term] = weights.get(term, 0.0) + weight
+        for term in word.whole:
+            weights.setdefault(term, 0.0)
+    if query.languages and query.languages[0] != "en":
+        own = (term[0] for word in query.words if word.role == "word" for term in word.terms)
+        for prefix in filter(None, map(prefix_term, own)):
+            weights[prefix,] = constants.PREFIX_WEIGHT
+    for key in query.keys:
+        weights.setdefault(key.term, constants.VALUE_WEIGHT if key.kind in _VALUES else 1.0)
+    for term in (term for phrase in query.phrases for term in phrase.terms):
+        weights.setdefault(term, 0.0)
+    return weights
+
+
+def _damping(word: Word) -> float:
+    """A hyphen joins real words, and a code's parts are what finds its variants."""
+    if any(identifier.kind == "code" for identifier in word.identifiers):
+        return 1.0
+    written = 1 + word.typed.strip("-").count("-")
+    return float(min(written / len(word.terms), 1.0) ** constants.COMPOUND_DAMPING)
+
+
+def _followers(query: ParsedQuery, place: Mapping[str, int]) -> dict[int, int]:
+    """Pairs are of two words, or of two stop words."""
+    followers = {}
+    stream = [term for word in query.words for term in word.terms] if query.languages else []
+    for before, after in pairwise(stream):
+        if before != after and (before[0][0] == STOP) == (after[0][0] == STOP):
+            for at, form in enumerate(before):
+                followers[place[form]] = place[after[at % len(after)]]
+    return followers

@@ -1,0 +1,122 @@
+"""From the legs' rankings to hits: fuse, read the best documents, and judge them by their text."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.fusion.exactness import AbsentCodes, Fetch, deciding
+from hybrid_retriever.fusion.fuse import Tally
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.stages.base import descending, weighted
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.results import Hit, Ranking, Result
+
+
+def select(
+    query: str,
+    rankings: Sequence[Ranking],
+    weights: Sequence[float],
+    request: Request,
+    fetch: Fetch,
+) -> Result:
+    tally, read = Tally(rankings, request.fusion, weights, request.abstain), _Reader(request, fetch)
+    own = [r for r, weight in zip(rankings, weights, strict=True) if weight and not r.variant]
+    mentions = list({m.identifier: m for ranking in own for m in ranking.mentions}.values())
+    exact, absent, dropped = {}, None, list[Hit]()
+    if mentions and request.fusion.exact_first:
+        exact = deciding(mentions, tally.order[: constants.RIVALS], read)
+        absent = AbsentCodes(mentions, own) if request.abstain else None
+    hits = read.filled(tally.hits(exact))
+    if request.abstain:  # an empty text's vector is near many queries, and answers none
+        hits = (hit for hit in hits if hit.node or hit.text.strip() or not query)
+    if absent and absent.codes:
+        hits = _admitted(hits, absent, dropped, most_dropped=max(3 * request.wanted, 20))
+    # Which copy of a text is the best one is for the stages to say.
+    chosen = tuple(_distinct(hits, request.wanted)) if request.stages else best_of(hits, request)
+    abstained, notes = tally.abstained, tally.notes
+    if absent and absent.codes:
+        notes.append(absent.reason + f"; {len(dropped)} hit(s) were dropped for it" * bool(dropped))
+        if not chosen:
+            abstained = {ranking.name: absent.reason for ranking in rankings}
+    return Result(query, chosen, abstained, tuple(notes))
+
+
+def padded(result: Result, spare: Sequence[str], request: Request, fetch: Fetch) -> Result:
+    """With documents that no leg voted for, up to the number wanted."""
+    taken = {hit.id for hit in result}
+    padding = _Reader(request, fetch).filled(Hit(id_, score=0) for id_ in spare if id_ not in taken)
+    wanted = max(request.wanted, len(result))
+    return replace(result, hits=tuple(descending([*result, *padding][:wanted])))
+
+
+class _Reader:
+    """Reads each document once. The legs may lag the record, so the filter is tested again."""
+
+    def __init__(self, request: Request, fetch: Fetch) -> None:
+        self._request, self._fetch = request, fetch
+        self._read: dict[str, Document | None] = {}
+
+    def __call__(self, ids: Sequence[str]) -> dict[str, Document]:
+        if new := [id_ for id_ in ids if id_ not in self._read]:
+            found, where = self._fetch(new), self._request.where
+            self._read.update(dict.fromkeys(new))
+            self._read.update(pair for pair in found.items() if pair[1].passes(where))
+        return {id_: document for id_ in ids if (document := self._read[id_])}
+
+    def filled(self, hits: Iterator[Hit]) -> Iterator[Hit]:
+        size = self._request.wanted
+        while batch := list(islice(hits, size)):
+            found = self([hit.id for hit in batch])
+            for hit in batch:
+                if d := found.get(hit.id):
+                    yield Hit(
+                        hit.id, d.text, d.metadata, hit.score, hit.votes, hit.exact, (), d.node
+                    )
+            size *= 2
+
+
+def _admitted(
+    hits: Iterable[Hit], absent: AbsentCodes, dropped: list[Hit], most_dropped: int
+) -> Iterator[Hit]:
+    for hit in hits:
+        if absent.admits(hit):
+            yield hit
+        else:
+            dropped.append(hit)
+            if len(dropped) >= most_dropped:  # the code's look-alikes fill the list
+                return
+
+
+def _distinct(hits: Iterable[Hit], wanted: int) -> Iterator[Hit]:
+    """Up to the `wanted`-th different text, with no more copies of one than that."""
+    seen: Counter[str] = Counter()
+    for hit in hits:
+        seen[hit.text] += 1
+        if seen[hit.text] <= wanted:
+            yield hit
+        if len(seen) >= wanted:
+            return
+
+
+def best_of(hits: Iterable[Hit], request: Request) -> tuple[Hit, ...]:
+    return tuple(islice(_copies_later(hits) if request.fusion.exact_first else hits, request.k))
+
+
+def _copies_later(hits: Iterable[Hit]) -> Iterator[Hit]:
+    """A text that is already listed goes behind the other good hits, but not the weak ones."""
+    first: dict[str, str] = {}
+    waiting: deque[Hit] = deque()
+    for hit in hits:
+        if hit.text and first.setdefault(hit.text, hit.id) != hit.id:
+            note = f"the same text as {first[hit.text]}, so it goes after the other good hits"
+            waiting.append(weighted(hit, constants.COPY_WEIGHT, note))
+            continue
+        while waiting and (waiting[0].exact, waiting[0].score) > (hit.exact, hit.score):
+            copy = waiting.popleft()
+            yield replace(copy, score=max(copy.score, hit.score))
+        yield hit
+    yield from waiting

@@ -1,0 +1,188 @@
+"""A query as words and keys, each with the terms under which documents may hold it."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from hybrid_retriever.text import identifiers, languages, words
+from hybrid_retriever.text.scripts import normalize
+from hybrid_retriever.text.spans import spans
+from hybrid_retriever.text.terms import STOP, word_terms
+from hybrid_retriever.types.mentions import Identifier
+
+Term = tuple[str, ...]
+"""One term, as the documents of each language hold it."""
+Role = Literal["word", "minor", "stop", "symbol", "guess"]
+"""A minor word is a long stop word outside English. The published lists of those also hold words
+such as "book" and "money", so they are indexed, and only weigh less in a query.
+"""
+
+_DIGIT_OR_QUOTE = re.compile(r'[\d"“„«「]')
+_CHUNK = re.compile(r"\S+")
+# In a longer query, a pair of words that is also written as one matters too little for its cost.
+_JOINED_WORDS = 4
+
+
+class Word(NamedTuple):
+    typed: str
+    terms: tuple[Term, ...]
+    """All of them, in the order in which a document has them."""
+    parts: tuple[tuple[Term, ...], ...]
+    """The spellings of each part. Only a compound has several parts."""
+    whole: tuple[Term, ...] = ()
+    """The terms that stand for all of a compound."""
+    role: Role = "word"
+    identifiers: tuple[Identifier, ...] = ()
+
+    @classmethod
+    def of(cls, typed: str, term: Term, role: Role = "word") -> Word:
+        return cls(typed, (term,), ((term,),), (), role)
+
+
+class Key(NamedTuple):
+    """A term that stands for some of the words: an identifier, a date, two words as one."""
+
+    term: Term
+    covers: Sequence[int]
+    identifier: Identifier | None = None
+    kind: str = ""
+    """That of its span, or "joined" for two words as one."""
+
+
+class Phrase(NamedTuple):
+    identifier: Identifier
+    terms: list[Term]
+    covers: Sequence[int]
+
+
+class ParsedQuery(NamedTuple):
+    text: str
+    words: Sequence[Word]
+    keys: Sequence[Key] = ()
+    phrases: Sequence[Phrase] = ()
+    languages: tuple[str, ...] = ()
+    """Those of the documents, the query's own first. None with a user's own analyzer."""
+
+
+def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
+    query = normalize(query)
+    if query.isupper() and len(query.split()) > 3:  # shouting, not acronyms
+        query = query.lower()
+    chunks, spoken_in = query.split(), languages.for_query(query, spoken)
+    by_chunk = [_words(chunk, spoken_in) for chunk in chunks]
+    roles = {word.role for found in by_chunk for word in found}
+    kept: list[Word] = []
+    firsts = []
+    keeps_stops = roles == {"stop"}
+    for at, found in enumerate(by_chunk):
+        firsts.append(len(kept))
+        for word in found:
+            named = word.typed[0].isupper() and word.role == "stop" and _is_in_a_name(chunks, at)
+            if word.role != "stop" or keeps_stops or named:
+                kept.append(word)
+    if "word" not in roles:  # then the rest are what it asks for
+        kept = [w if w.role == "stop" else w._replace(role="word") for w in kept]
+    keys = [Key((i.term,), (at,), i) for at, word in enumerate(kept) for i in word.identifiers]
+    spanning, quoted = [], []
+    if _DIGIT_OR_QUOTE.search(query):
+        spanning, quoted = list(spans(query, spoken_in[0])), list(identifiers.phrases(query))
+    phrases = []
+    if spanning or quoted:
+        starts = [match.start() for match in _CHUNK.finditer(query)]
+
+        def covered(start: int, end: int) -> range:
+            first, last = bisect_right(starts, start) - 1, bisect_left(starts, end)
+            return range(firsts[first], firsts[last] if last < len(firsts) else len(kept))
+
+        keys += [
+            Key(
+                (span.term,),
+                covered(span.start, span.end),
+                identifiers.of_span(span, query),
+                span.kind,
+            )
+            for span in spanning
+        ]
+        for phrase, start, end in quoted:
+            inside = [
+                word for chunk in query[start:end].split() for word in _words(chunk, spoken_in)
+            ]
+            telling = [word for word in inside if word.role != "stop"] or inside
+            terms = [spellings[0] for word in telling for spellings in word.parts]
+            phrases.append(Phrase(phrase, terms, covered(start, end)))
+    keys = keys[: identifiers.MOST_ASKED]
+    if len(kept) <= _JOINED_WORDS:
+        keys += _joined(kept, spoken_in)
+    return ParsedQuery(query, kept, keys, phrases, spoken_in)
+
+
+def terms_of(typed: str, spoken_in: Sequence[str]) -> tuple[Term, ...]:
+    """One for each spelling of a word; none if it is a stop word in the query's own language."""
+    if len(spoken_in) == 1:
+        return tuple([(term,) for term in word_terms(typed, spoken_in[0]) if term[0] != STOP])
+    each = [[t for t in word_terms(typed, code) if t[0] != STOP] for code in spoken_in]
+    return tuple(
+        tuple(terms[min(at, len(terms) - 1)] if terms else own for terms in each)
+        for at, own in enumerate(each[0])
+    )
+
+
+@lru_cache(16_384)
+def _words(chunk: str, spoken_in: tuple[str, ...]) -> tuple[Word, ...]:
+    plain = words.plain_word(chunk)
+    if plain and spoken_in == ("en",):  # most words; only faster
+        [term] = word_terms(plain, "en")
+        return (Word.of(plain, (term,), "stop" if term[0] == STOP else "word"),)
+    found: list[Word | None] = []
+    for run, text in words.TOKEN.findall(chunk):
+        if run:
+            role: Role = "word" if words.is_unspaced(run) else "symbol"
+            found += [Word.of(gram, (gram,), role) for gram in words.grams(run)]
+        else:
+            found.append(_word(words.compound(text), spoken_in))
+    return tuple(word for word in found if word)
+
+
+def _word(outer: words.Compound, spoken_in: tuple[str, ...]) -> Word | None:
+    def of_whole(whole: str) -> tuple[Term, ...]:
+        return terms_of(whole, spoken_in) if whole.isalpha() else ((whole,),)
+
+    parts = tuple(filter(None, (terms_of(part, spoken_in) for part in outer.parts)))
+    terms = [term for spellings in parts for term in spellings]
+    is_plain = outer.parts == [outer.text] and outer.text.isalpha()
+    if not is_plain:
+        wholes = (term for whole in identifiers.wholes(outer) for term in of_whole(whole))
+        terms += [term for term in dict.fromkeys(wholes) if term not in terms]
+    if not terms:
+        stop = [word_terms(outer.text, language)[:1] for language in spoken_in]
+        return Word.of(outer.text, tuple(term for [term] in stop), "stop") if all(stop) else None
+    named = () if is_plain else tuple(identifiers.of_compound(outer))
+    whole = (*of_whole(outer.whole) * (len(outer.parts) > 1), *((i.term,) for i in named[-1:]))
+    own = languages.of_word(outer.text, spoken_in[0])
+    minor = own not in (None, "en") and outer.text.casefold() in languages.stop_words(own)
+    return Word(outer.text, tuple(terms), parts, whole, "minor" if minor else "word", named)
+
+
+def _joined(found: Sequence[Word], spoken_in: tuple[str, ...]) -> list[Key]:
+    """So that "blue fern" finds "Bluefern"."""
+    keys = []
+    for at, (first, second) in enumerate(pairwise(found)):
+        typed = first.typed + second.typed
+        if first.role == second.role == "word" and typed.isalpha() and not words.is_unspaced(typed):
+            for term in terms_of(typed.lower(), spoken_in)[:1]:
+                keys.append(Key(term, (at, at + 1), None, "joined"))
+    return keys
+
+
+def _is_in_a_name(chunks: list[str], at: int) -> bool:
+    """Whether a stop word is capitalised for another reason than starting a sentence."""
+    if not chunks[at][0].isupper() or chunks[at].partition("'")[0] == "I":
+        return False
+    if at and chunks[at - 1][-1] not in ".?!:":
+        return True
+    return at + 1 < len(chunks) and chunks[at + 1].istitle() and len(chunks[at + 1]) > 1
