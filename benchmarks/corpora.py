@@ -6,8 +6,8 @@ import re
 import numpy as np
 
 from hybrid_retriever import Document
-from hybrid_retriever.dense.vectors import unit
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+from hybrid_retriever.support.arrays import unit
 
 
 def real(folders):

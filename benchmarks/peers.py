@@ -15,7 +15,7 @@ from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.llms import MockLLM
 from llama_index.core.schema import QueryBundle, TextNode
 
-from hybrid_retriever.store.record import batches
+from hybrid_retriever.support.arrays import batches
 
 K = 10
 

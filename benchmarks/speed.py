@@ -34,9 +34,10 @@ from benchmarks import corpora, first_answer, peers
 from benchmarks.common import CACHE, CachedEmbedder, Table
 from benchmarks.timing import in_turns, medians, seconds
 from hybrid_retriever import MMR, HybridIndex, Rerank
-from hybrid_retriever.lexical.leg import rank_by_words
+from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.models import minilm
 from hybrid_retriever.support.arrays import hash_text
+from hybrid_retriever.types.legs import Variant
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 
 K = peers.K
@@ -119,15 +120,14 @@ class Bench:
         return in_turns(systems, queries) | in_turns(slow, queries[:35])
 
     def lexical(self, queries):
-        store, stemmer = self.index.store, Stemmer.Stemmer("english")
+        view, stemmer = self.index.store.read(None, lambda view: view), Stemmer.Stemmer("english")
+        leg = LexicalLeg(lambda: view.terms, view.analyzer)
         plain = bm25s.BM25()
         vars(plain).update(vars(self.keyword.bm25), corpus=None)
         tokenize = partial(bm25s.tokenize, stemmer=stemmer, show_progress=False, return_ids=False)
         stock = self.children[0].vectorizer
         systems = {
-            "ours": lambda query: rank_by_words(
-                store.terms, store.analyzer, query, store.scope(None), K
-            ),
+            "ours": lambda query: leg.rank(Variant(query), K),
             "bm25s": lambda query: plain.retrieve(tokenize(query), k=K, show_progress=False),
         }
         slow = {"rank_bm25": lambda query: np.argsort(stock.get_scores(query.split()))[-K:]}
@@ -152,12 +152,12 @@ class Bench:
         return medians(systems, queries[:80])
 
     def recall(self, queries):
-        mirror, found = self.index.store.terms, []
+        view, found = self.index.store.read(None, lambda view: view), []
+        units = view.units(view.ids())
+        ids, units = np.array(list(units)), np.array(list(units.values()))
         for query in self.cached.embed_queries(queries[:100]):
-            exact = mirror.named(np.argsort(-(mirror.vectors.units.values @ query))[:K])
-            found.append(
-                len(set(exact) & set(mirror.nearest(query, mirror.scope(None), 100)[0][:K]))
-            )
+            exact = ids[np.argsort(-(units @ query))[:K]]
+            found.append(len(set(exact) & set(view.nearest(query, 100)[0][:K])))
         return float(np.mean(found)) / K
 
     def throughput(self, queries, threads=None):

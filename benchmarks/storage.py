@@ -34,12 +34,12 @@ def measure(texts, size, folder):
     opening = float(np.median([seconds(reopen) for _ in range(3)]))
     stock = seconds(lambda: BM25Okapi([chunk.split() for chunk in chunks]))
 
-    tracemalloc.start()  # it sees Python's and NumPy's memory, and none of Chroma's
+    tracemalloc.start()  # it sees Python's and NumPy's memory, but not what is mapped from the cache
     index = HybridIndex(folder, False)
     index.search(chunks[0][:60], where={"bucket": 1}, vector=np.ones(DIMENSION))
     gc.collect()
-    vectors = sum(array.nbytes for array in index.store.terms.vectors.to_arrays().values())
-    memory = tracemalloc.get_traced_memory()[0] - vectors
+    mapped = (Path(folder) / "cache" / "mirror.arrays").stat().st_size
+    memory = tracemalloc.get_traced_memory()[0] + mapped - 5 * DIMENSION * size
     tracemalloc.stop()
 
     def write(number):

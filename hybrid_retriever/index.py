@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
@@ -14,20 +16,22 @@ from hybrid_retriever.filters import Where, narrow, parse
 from hybrid_retriever.filters.tree import HasId
 from hybrid_retriever.fusion import RRF, EvidenceRRF, Fusion, Weights
 from hybrid_retriever.fusion.fuse import check_weights
+from hybrid_retriever.indexing import writer
+from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.models.embedders import Model, as_vectors
+from hybrid_retriever.search import driver
+from hybrid_retriever.search.indexed import LEGS, IndexSource
 from hybrid_retriever.search.request import Mode, Request
-from hybrid_retriever.search.searcher import LEGS, Searcher
 from hybrid_retriever.stages import Stage
-from hybrid_retriever.store import writer
 from hybrid_retriever.store.attached import AttachedStore
 from hybrid_retriever.store.base import Store
-from hybrid_retriever.store.binding import Binding
-from hybrid_retriever.store.folder import FolderStore
-from hybrid_retriever.store.local import MemoryStore
-from hybrid_retriever.store.manifest import Analysis
-from hybrid_retriever.store.record import Record, batches
+from hybrid_retriever.store.chroma import ChromaRows, LiveCollection
+from hybrid_retriever.store.logged import LoggedStore, is_index
+from hybrid_retriever.store.manifest import FORMAT, Analysis
 from hybrid_retriever.support import checks
+from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Result
 
 FUSIONS: dict[str, type[RRF] | type[EvidenceRRF]] = {"RRF": RRF, "EvidenceRRF": EvidenceRRF}
@@ -43,14 +47,20 @@ class IndexOptions(TypedDict, total=False):
     weights: Weights | None
     fusion: Fusion | None
     stages: Sequence[Stage] | None
+    """These three are the defaults of every search."""
 
 
 class SearchOptions(TypedDict, total=False):
     mode: Mode | None
+    """Which legs run: "hybrid", "lexical" or "dense"."""
     abstain: bool | None
+    """False fills `k` whenever the corpus and the filter allow it."""
     weights: Weights | None
+    """`[lexical, dense]`, or a dict by leg."""
     fusion: Fusion | None
+    """`EvidenceRRF()`, the default, or `RRF()`."""
     stages: Sequence[Stage] | None
+    """Steps such as `Rerank()` and `MMR()`, in order."""
 
 
 def _check_names(given: Mapping[str, Any], known: Iterable[str]) -> None:
@@ -62,22 +72,37 @@ def _check_names(given: Mapping[str, Any], known: Iterable[str]) -> None:
 
 
 class HybridIndex:
-    """Keyword and embedding search over one Chroma collection, in memory or in a folder.
+    """Keyword and embedding search over a set of texts, in memory or in a folder.
 
-    `embedder` is a model name, a SentenceTransformer, a Chroma embedding function, an object with
-    `embed_documents` and `embed_query`, or False if you supply every vector yourself.
+    >>> index = HybridIndex()
+    >>> ids = index.add(["ERR-4012: card declined.", "Refunds take a week."])
+    >>> index.search("when do I get my money back")[0].text
+    'Refunds take a week.'
+
+    path: the folder, which is made if need be. Without one the index lives in memory.
+    embedder: a model's name, a SentenceTransformer, a Chroma embedding function, an object with
+        `embed_documents` and `embed_query`, or False if you supply every vector yourself.
+    create: if False, a folder that holds no index is an error.
+    options: see `IndexOptions`.
     """
 
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,
         embedder: Any = None,
+        *,
+        create: bool = True,
         **options: Unpack[IndexOptions],
     ) -> None:
         if path is not None and (not isinstance(path, str | os.PathLike) or path == ""):
             raise TypeError(f"path must name a folder, not {path!r:.80}. Give texts to add().")
-        analysis = self._configure(embedder, options)
-        self._open(MemoryStore(analysis) if path is None else FolderStore(Path(path), analysis))
+        self._configure(embedder, options)
+        self.path = folder = None if path is None else Path(path).expanduser().resolve()
+        if folder and folder.is_file():
+            raise NotADirectoryError(f"{folder} is a file; an index needs a folder.")
+        if not (create or (folder and is_index(folder))):
+            raise FileNotFoundError(f"There is no index in {folder}, and create=False.")
+        self._open(LoggedStore(folder, self._analysis))
 
     @classmethod
     def from_chroma(
@@ -91,10 +116,10 @@ class HybridIndex:
         """Search a collection as it stands. Edits by other programs that leave its count the same
         are seen within `refresh_seconds`. The embedder defaults to the collection's own.
         """
-        record, index = Record(collection), cls.__new__(cls)
-        analysis = index._configure(record.embedder() if embedder is None else embedder, options)
+        chroma, index = ChromaRows(collection), cls.__new__(cls)
+        index._configure(chroma.embedder() if embedder is None else embedder, options)
         seconds = checks.check_number(refresh_seconds, "refresh_seconds")
-        index._open(AttachedStore(record, analysis, seconds))
+        index._open(AttachedStore(chroma, index._analysis, seconds))
         return index
 
     @classmethod
@@ -111,21 +136,25 @@ class HybridIndex:
         allow_one_leg: bool = False,
         **options: Unpack[IndexOptions],
     ) -> Self:
-        """An index on a Chroma server's collection and an `opensearchpy.OpenSearch` client."""
+        """An index on a Chroma server's collection and an `opensearchpy.OpenSearch` client.
+
+        `shards` and `replicas` apply when `opensearch_index` is created. `timeout` is in seconds,
+        for each request. With `allow_one_leg`, searches go on while one server is down.
+        """
         from hybrid_retriever.store.servers.store import ServerStore
 
-        record, index = Record(collection), cls.__new__(cls)
-        analysis = index._configure(record.embedder() if embedder is None else embedder, options)
-        layout = {"number_of_shards": shards, "number_of_replicas": replicas}
-        index._open(
-            ServerStore(
-                record, opensearch, opensearch_index, layout, analysis, timeout, allow_one_leg
-            )
+        index = cls.__new__(cls)
+        index._configure(
+            ChromaRows(collection).embedder() if embedder is None else embedder, options
         )
+        layout = {"number_of_shards": shards, "number_of_replicas": replicas}
+        settings = (opensearch_index, layout, index._analysis, timeout, allow_one_leg)
+        index._open(ServerStore(collection, opensearch, *settings))
         return index
 
-    def _configure(self, embedder: Any, options: IndexOptions) -> Analysis:
+    def _configure(self, embedder: Any, options: IndexOptions) -> None:
         _check_names(options, IndexOptions.__annotations__)
+        self.path, self._options = None, options
         self._given = embedder if embedder is None or embedder is False else Model(embedder)
         floor = options.get("min_similarity")
         self._floor = None if floor is None else checks.check_number(floor, "min_similarity", -1, 1)
@@ -134,16 +163,18 @@ class HybridIndex:
         }
         check_weights(Request().but(**self._settings).weights, LEGS)
         self._defaults: tuple[object, Request] = (None, Request())
-        return Analysis(options.get("analyzer"), options.get("language"))
+        self._analysis = Analysis(options.get("analyzer"), options.get("language"))
 
     def _open(self, store: Store) -> None:
         try:
-            self.binding = Binding(store, self._given)
+            self.store, self.model = store, IndexModel(store, self._given)
+            self.source = IndexSource(store, self.model, self._floor)
+            if store.manifest.lost_vectors and self.model.embedder:
+                with suppress(StoreError):  # a folder that cannot be written is searched as it is
+                    writer.embed_lost(store, self.model)
         except BaseException:
             store.close()
             raise
-        self.store = store
-        self.searcher = Searcher(store, self.binding, self._floor)
 
     def add(
         self,
@@ -152,7 +183,11 @@ class HybridIndex:
         metadatas: Iterable[Mapping[str, Any] | None] | None = None,
         vectors: Any = None,
     ) -> list[str]:
-        """Add texts, or replace them whole. A missing id is derived from the text and metadata."""
+        """Add texts, or replace whole those that have these ids, and return the ids.
+
+        A missing id is derived from the text and its metadata, so adding twice adds nothing.
+        Unchanged text is not embedded again. `vectors` are your own embeddings, one for each text.
+        """
         return self.add_documents(writer.as_documents(texts, ids, metadatas), vectors)
 
     def add_documents(
@@ -167,8 +202,9 @@ class HybridIndex:
 
         With `within`, every document, and any that it replaces, has to pass that filter.
         """
-        scope = parse(within)
-        return writer.write(self.store, self.binding, documents, vectors, embedded_texts, scope)
+        return writer.write(
+            self.store, self.model, documents, vectors, embedded_texts, parse(within)
+        )
 
     def delete(self, ids: Iterable[str] | None = None, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and pass the filter; return how many."""
@@ -177,18 +213,39 @@ class HybridIndex:
             raise ValueError("delete needs ids= or a where= that is not empty.")
         return self.store.remove(chosen)
 
-    def get(self, ids: Iterable[str] | None = None, where: Where | None = None) -> list[Document]:
+    def get(
+        self,
+        ids: Iterable[str] | None = None,
+        where: Where | None = None,
+        *,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> list[Document]:
         """The documents with these ids, in their order, less the missing ones. Without ids, all
-        that pass the filter.
+        that pass the filter. `limit` and `offset` choose a page of those.
         """
         chosen, wanted = parse(where), None if ids is None else checks.check_ids(ids)
-        with self.store.reading():
-            wanted = self.store.find(chosen) if wanted is None else wanted
-            found = self.store.fetch(wanted)
-        return [found[id_] for id_ in wanted if id_ in found and found[id_].passes(chosen)]
+        start = checks.check_size(offset, "offset")
+        page = slice(start, None if limit is None else start + checks.check_size(limit, "limit"))
+
+        def read(view: Any) -> list[Document]:
+            found = view.fetch(listed := view.ids()[page] if wanted is None else wanted)
+            return [found[id_] for id_ in listed if id_ in found and found[id_].passes(chosen)]
+
+        documents = self.store.read(chosen if wanted is None else None, read)
+        return documents if wanted is None else documents[page]
+
+    def __iter__(self) -> Iterator[Document]:
+        """Every document, read a page at a time. It is safe to write meanwhile."""
+        for batch in batches(self.store.read(None, lambda view: view.ids())):
+            yield from self.get(batch)
+
+    def __contains__(self, id_: object) -> bool:
+        """Whether a document has this id."""
+        return isinstance(id_, str) and bool(id_ and self.get([id_]))
 
     def __len__(self) -> int:
-        return self.store.count()
+        return self.store.read(None, lambda view: view.size)
 
     def __bool__(self) -> bool:
         """An empty index is still an index: `index or HybridIndex()` must not replace it."""
@@ -215,7 +272,14 @@ class HybridIndex:
         vector: Any = None,
         **options: Unpack[SearchOptions],
     ) -> Result:
-        """The best `k` documents, or fewer, or none: hits without evidence are left out."""
+        """The best `k` documents, or fewer, or none: hits without evidence are left out.
+
+        where: a filter on metadata, such as `{"tenant": "a", "year": {"$gte": 2024}}`.
+        vector: the query's embedding, if you have it.
+        options: see `SearchOptions`.
+
+        `result.explain()` says why each hit is there, or why none is.
+        """
         vectors = None if vector is None else [vector]
         return self.search_many([query], k, where, vectors=vectors, **options)[0]
 
@@ -231,7 +295,7 @@ class HybridIndex:
         """One result for each query. They are embedded together, which is faster."""
         texts = [checks.check_query(query) for query in checks.check_list(queries, "queries")]
         given = None if vectors is None else as_vectors(vectors, len(texts))
-        return self.searcher.run(texts, given, self.request(k, where, **options))
+        return driver.run(self.source, texts, given, self.request(k, where, **options))
 
     async def asearch(
         self,
@@ -242,48 +306,81 @@ class HybridIndex:
         vector: Any = None,
         **options: Unpack[SearchOptions],
     ) -> Result:
+        """`search`, in a thread."""
         return await asyncio.to_thread(self.search, query, k, where, vector=vector, **options)
 
     def calibrate(self) -> Calibration | None:
         """Do now what the first search would: learn what similarities mean in this corpus."""
-        return self.binding.calibration() if len(self) else None
+        return self.model.calibrate() if len(self) else None
+
+    @property
+    def collection(self) -> Any:
+        """The index's Chroma collection. After editing it, call `refresh`."""
+        store = self.store
+        return LiveCollection(store) if isinstance(store, LoggedStore) else store.collection
 
     def refresh(self) -> None:
-        """Compare both legs with the Chroma collection, and mend whatever differs."""
+        """Take in what other tools have changed in the Chroma collection."""
         self.store.refresh()
 
-    def copy_to(self, other: HybridIndex) -> int:
-        """Copy every document, with its vector and our settings, and return how many."""
-        ours = self.store.manifest
-        other.binding.inherit(self.binding)
-        other.store.amend(lambda theirs: theirs.inheriting(ours, empty=not other.store.extent()[0]))
-        with self.store.reading():
-            ids = self.store.find(None)
-        return sum(len(other.add_documents(*self.store.page(batch))) for batch in batches(ids))
+    def copy_to(self, other: HybridIndex | str | os.PathLike[str], reembed: bool = False) -> int:
+        """Copy every document and our settings to an index or a folder, and return how many.
 
-    def store_tuning(
-        self, weights: Sequence[float] | None, fusion: RRF | EvidenceRRF | None
-    ) -> None:
+        The vectors are copied too. With `reembed`, the other index's model makes new ones; a new
+        folder gets the default model.
+        """
+        if not isinstance(other, HybridIndex):
+            model = None if reembed or self._given is None else self.model.embedder or False
+            with HybridIndex(other, model, analyzer=self._options.get("analyzer")) as opened:
+                return self.copy_to(opened, reembed)
+        return writer.copy(self.store, self.model, other.store, other.model, reembed)
+
+    def store_tuning(self, weights: Weights | None, fusion: RRF | EvidenceRRF | None) -> None:
         """Make these the defaults whenever the index is opened. None for both removes them."""
         tuned = {}
-        if fusion is not None:
-            tuned = {
-                "weights": weights and list(weights),
-                "fusion": type(fusion).__name__,
-                "k": fusion.k,
-            }
+        if weights is not None or fusion is not None:
+            fusion = EvidenceRRF() if fusion is None else fusion
+            if FUSIONS.get(type(fusion).__name__) is not type(fusion) or not fusion.abstain:
+                raise ValueError(f"Only EvidenceRRF(k) or RRF(k) can be stored, not {fusion!r}.")
+            checked = None if weights is None else check_weights(weights, LEGS)
+            tuned = {"weights": checked, "fusion": type(fusion).__name__, "k": float(fusion.k)}
         self.store.amend(lambda manifest: replace(manifest, tuned=tuned))
 
     @property
     def language(self) -> str:
         """The language that was named, or else that of most documents."""
-        with self.store.reading():
-            counts = self.store.terms(self.store.scope(None)).languages
-        return self.store.manifest.language or max(
-            sorted(counts), key=counts.__getitem__, default="en"
-        )
+        counts = self.store.read(None, lambda view: view.terms.languages)
+        commonest = max(sorted(counts), key=counts.__getitem__, default="en")
+        return self.store.manifest.language or commonest
+
+    def info(self) -> dict[str, Any]:
+        """What the index holds and how it was made, as plain values. It loads no model."""
+        documents, manifest = len(self), self.store.manifest
+        return {
+            "documents": documents,
+            "place": self._place(),
+            "format": FORMAT,
+            "model": manifest.model and (manifest.model.name or None),
+            "dimension": manifest.model and manifest.model.dimension,
+            "language": self.language,
+            "analyzer": manifest.analyzer or "built-in",
+            "tuned": deepcopy(manifest.tuned) or None,
+        }
+
+    def _place(self) -> str:
+        if isinstance(self.store, LoggedStore):
+            return str(self.path or "memory")
+        return f"the Chroma collection {self.store.collection.name}"
+
+    def __repr__(self) -> str:
+        size, model = self.store.extent[0], self.store.manifest.model
+        with suppress(StoreError):  # closed, or its server is down
+            size = len(self)
+        named = f", model {model.name}" if model and model.name else ""
+        return f"<HybridIndex of {size:,} document{'s' * (size != 1)} in {self._place()}{named}>"
 
     def close(self) -> None:
+        """Let go of the index's files and memory. Every write is stored already."""
         self.store.close()
 
     def __enter__(self) -> Self:
@@ -291,6 +388,14 @@ class HybridIndex:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds a folder's path, or all of an index that is in memory."""
+        if not isinstance(self.store, LoggedStore):
+            raise TypeError(
+                "An index over your own Chroma client cannot be pickled. Open it again."
+            )
+        return vars(self)
 
     def __deepcopy__(self, memo: object) -> Self:
         """An index is a connection: frameworks that copy a retriever must keep sharing it."""

@@ -1,6 +1,8 @@
+import shutil
 import socket
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -21,6 +23,23 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 QUIET = Settings(anonymized_telemetry=False)
+
+
+PRELUDE = "import os, sys\nfrom hybrid_retriever import *\nfrom tests.samples import *\n"
+
+
+def in_own_mounts(mount, folder, code):
+    """Runs Python after a mount command that only it sees, and returns what it prints."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("it needs Linux's mount namespaces")
+    python = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), str(folder)]
+    command = [*unshare, "sh", "-c", f'{mount} && exec "$@"', str(folder), *python]
+    return subprocess.check_output(command, text=True, timeout=120).strip()
+
+
+def read_only(folder, code):
+    return in_own_mounts('mount --bind -o ro "$0" "$0"', folder, code)
 
 
 @pytest.fixture(scope="session")

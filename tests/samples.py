@@ -1,7 +1,11 @@
 """Texts and embedders that several test files use."""
 
+import math
 import re
 import zlib
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 
@@ -17,6 +21,27 @@ HELP = {
 }
 PARAPHRASE = "how do I get reimbursed"
 OFF_TOPIC = "best pizza in Naples"
+
+AWKWARD = {
+    "none": None,
+    "empty": [],
+    "mixed": [1, 2.5, "x", None],
+    "nested": {"a": {"b": [1, (2, 3)]}, 4: None},
+    "day": date(2024, 2, 29),
+    "moment": datetime(2024, 1, 2, 3, 4, 5, 6, timezone(timedelta(hours=2))),
+    "int64": np.int64(7),
+    "float32": np.float32(0.1),
+    "flag": np.True_,
+    "huge": 2**80,
+    "infinite": -math.inf,
+    "inexact": 0.1 + 0.2,
+    "price": Decimal("1.10"),
+    "uuid": UUID(int=5),
+    "$odd": 1,
+    "": "blank key",
+    "chroma:document": "x",
+    "nul": "a\0b",
+}
 
 GERMAN = [
     "Die Häuser in der Altstadt wurden nach dem Krieg wieder aufgebaut.",

@@ -16,11 +16,12 @@ from opensearchpy import OpenSearch
 from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, ServerError
 from hybrid_retriever.filters import parse
 from hybrid_retriever.filters.tree import Not, Satisfies
-from hybrid_retriever.store.servers import store as server_store
+from hybrid_retriever.store.servers import view as server_view
 from tests import strategies
 from tests.conftest import QUIET
 from tests.samples import FILLER, GERMAN, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants
 from tests.test_docs import NEEDS_SERVERS, ROOT, run_page
+from tests.test_legs import LegContract, fill
 
 pytestmark = pytest.mark.cluster
 PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
@@ -47,7 +48,7 @@ def connect(name=None, embedder=None, client=None, **options):
 
 
 def name_of(index):
-    return index.store.record.collection.name
+    return index.collection.name
 
 
 def wait_until_green():
@@ -124,13 +125,13 @@ def varied():
 @given(strategies.our_filters)
 def test_filters_keep_their_meaning(varied, where):
     expected = {document.id for document in varied.get() if document.passes(parse(where))}
-    assert varied.store.scope(parse(where)).size == len(expected)
+    assert varied.store.read(parse(where), lambda view: view.size) == len(expected)
     assert set(ids(varied.search("word", 100, where, mode="lexical"))) == expected
     assert set(ids(varied.get(where=where))) == expected
 
 
 def test_what_a_server_cannot_express_is_applied_to_deeper_fetches(monkeypatch):
-    monkeypatch.setattr(server_store, "_SCANNED_SCOPE", 0)
+    monkeypatch.setattr(server_view, "_SCANNED_SCOPE", 0)
     index = connect(embedder=WordEmbedder())
     index.add(
         [f"kettle n{n % 7}" for n in range(500)], map(str, range(500)), [{"name": "common"}] * 500
@@ -157,7 +158,7 @@ def test_writes_stages_and_a_second_client():
 
 
 def test_an_existing_collection_is_indexed_and_others_edits_are_resynced():
-    collection = connect().store.record.collection
+    collection = connect().collection
     vectors = WordEmbedder().embed_documents(["red kettle", "blue sofa"])
     collection.add(["a"], vectors[:1], documents=["red kettle"])
     index = connect(collection.name, WordEmbedder(), opensearch_index=f"second-{collection.name}")
@@ -167,7 +168,7 @@ def test_an_existing_collection_is_indexed_and_others_edits_are_resynced():
     assert not index.search("kettle", mode="lexical")
     index.refresh()
     assert ids(index.search("kettle sofa", mode="lexical")) == ["b"]
-    assert index.store.scope(None).size == 1
+    assert len(index) == 1
 
 
 @pytest.mark.parametrize("repair", ["repeat", "resync"])
@@ -187,7 +188,7 @@ def test_a_half_written_change_is_an_error_and_is_repaired(repair):
     for step in changes if repair == "repeat" else [index.refresh]:
         step()
     assert ids(index.search("kettle sofa", mode="lexical")) == ["b"]
-    assert index.store.scope(None).size == 1
+    assert len(index) == 1
 
 
 def test_only_the_rejected_items_of_a_bulk_are_sent_again():
@@ -195,19 +196,31 @@ def test_only_the_rejected_items_of_a_bulk_are_sent_again():
 
     class Busy(OpenSearch):
         def bulk(self, body, **options):
-            sizes.append(len(body) // 2)
-            if len(body) < 6:
+            lines = body.splitlines(keepends=True)
+            sizes.append(len(lines) // 2)
+            if len(lines) < 6:
                 return super().bulk(body=body, **options)
-            reply = super().bulk(body=body[2:], **options)
-            reply["items"].append(
-                {"index": {**body[0]["index"], "status": 429, "error": {"reason": "busy"}}}
-            )
+            reply = super().bulk(body="".join(lines[2:]), **options)
+            reply["items"].insert(0, {"index": {"status": 429, "error": {"reason": "busy"}}})
             return reply
 
     index = connect(embedder=WordEmbedder(), client=Busy(f"http://127.0.0.1:{PORT + 1}"))
     index.add(["red kettle", "red sofa", "red lamp"])
     assert sizes[-2:] == [3, 1]
     assert len(index.search("red", mode="lexical")) == 3
+
+
+class TestOnServers(LegContract):
+    @pytest.fixture
+    def filled(self):
+        return fill(connect(embedder=WordEmbedder()))
+
+
+def test_a_row_with_more_metadata_than_chroma_can_apply_is_still_filtered():
+    index = connect(embedder=WordEmbedder())
+    index.add(["word"], ["a"], [{"list": list(range(6000))}])
+    assert ids(index.get(where={"list": {"$contains": 5999}})) == ["a"]
+    assert index.delete(where={"list": {"$not_contains": "x"}}) == 1
 
 
 def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):

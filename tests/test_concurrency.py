@@ -13,24 +13,26 @@ import pytest
 
 from benchmarks import crashes
 from hybrid_retriever import HybridIndex, StoreError
-from tests.samples import WordEmbedder, ids
-
-PRELUDE = """
-import os, sys
-from hybrid_retriever import *
-from tests.samples import *
-index = HybridIndex(sys.argv[1], WordEmbedder())
-"""
+from hybrid_retriever.support.locks import ReadWriteLock
+from tests.conftest import PRELUDE, in_own_mounts
+from tests.samples import HELP, WordEmbedder, ids
 
 
 def start(folder, code, *arguments):
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), str(folder), *arguments]
+    opening = "index = HybridIndex(sys.argv[1], WordEmbedder())\n"
+    command = [
+        sys.executable,
+        "-c",
+        PRELUDE + opening + textwrap.dedent(code),
+        str(folder),
+        *arguments,
+    ]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
 def finish(process):
     try:
-        output = process.communicate(timeout=120)[0]
+        output = process.communicate(timeout=60)[0]
     finally:
         process.kill()
     assert process.returncode == 0
@@ -50,35 +52,38 @@ def check_whole(result):
 def test_searches_during_writes_are_never_torn(tmp_path):
     with HybridIndex(tmp_path, WordEmbedder()) as index, ThreadPoolExecutor(16) as pool:
         rewrite(index, 0)
-        done = threading.Event()
+        rounds = threading.Barrier(17, timeout=60)
 
         def search():
-            versions = set()
-            while not done.is_set():
+            versions = []
+            for _ in range(24):
+                rounds.wait()  # each round starts a write and sixteen searches together
                 check_whole(result := index.search("kettle", 10, abstain=False))
-                versions.add(result[0].text)
+                versions.append(result[0].metadata["version"])
+                rounds.wait()
             return versions
 
         searches = [pool.submit(search) for _ in range(16)]
-        try:
-            for version in range(1, 25):
-                rewrite(index, version)
-        finally:
-            done.set()
-        assert len(set().union(*(future.result() for future in searches))) > 5
+        for version in range(1, 25):
+            rounds.wait()
+            rewrite(index, version)
+            rounds.wait()
+        for future in searches:
+            assert all(seen in (at, at + 1) for at, seen in enumerate(future.result()))
 
 
 async def test_async_searches_leave_the_loop_free():
-    released = threading.Event()
+    released, loop = threading.Event(), asyncio.get_running_loop()
 
     class Waiting(WordEmbedder):
         def embed_query(self, text):
-            assert text != "kettle" or released.wait(30)
+            if text == "kettle":
+                loop.call_soon_threadsafe(released.set)  # only a free loop can run this
+                assert released.wait(30)
             return super().embed_query(text)
 
     with HybridIndex(embedder=Waiting()) as index:
         rewrite(index, 0)
-        asyncio.get_running_loop().call_later(0.05, released.set)
         searches = [index.asearch("kettle", 10, abstain=False) for _ in range(16)]
         _, *results = await asyncio.gather(asyncio.to_thread(rewrite, index, 1), *searches)
     for result in results:
@@ -114,85 +119,101 @@ def test_another_processes_write_is_seen(tmp_path):
         assert not index.search("kettle lamp", mode="lexical")
 
 
-def test_writing_processes_lose_no_vectors(tmp_path):
+def test_four_processes_write_and_search_one_folder(tmp_path):
     code = """
         for round in range(6):
-            names = [f"{sys.argv[2]}{round}n{n}" for n in range(200)]
+            names = [f"{sys.argv[2]}{round}n{n}" for n in range(150)]
             index.add(names, names)
-            assert index.search(names[0], mode="lexical")[0].id == names[0]
+            index.add([f"kettle {names[0]}"] * 5, list("abcde"))
+            assert index.search(names[1], mode="lexical")[0].id == names[1]
+            for _ in range(20):
+                hits = index.search("kettle", 10, mode="lexical")
+                assert len(hits) == 5 and len({hit.text for hit in hits}) == 1
     """
-    for process in [start(tmp_path, code, name) for name in "xyz"]:
+    for process in [start(tmp_path, code, name) for name in "wxyz"]:
         finish(process)
-    shutil.rmtree(tmp_path / "cache")
     with HybridIndex(tmp_path, embedder := WordEmbedder()) as index:
-        names = ids(index.get())
-        assert len(names) == 3600
-        documents, vectors = index.store.page(names)
-        assert vectors.ravel() == pytest.approx(
-            np.ravel(embedder.embed_documents(ids(documents))), abs=1e-5
-        )
+        copy = index.collection.get(include=["documents", "embeddings"])
+        assert len(index) == len(copy["ids"]) == 3605
+        expected = np.ravel(embedder.embed_documents(copy["documents"]))
+        assert copy["embeddings"].ravel() == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_forked_child_fails_clearly(tmp_path):
-    code = """
-        index.add(["kettle"])
+@pytest.mark.parametrize("parent", ["writes", "uses plain Chroma", "only reads"])
+def test_a_forked_child_searches_and_never_hangs(tmp_path, parent):
+    with HybridIndex(tmp_path / "kb") as index:
+        index.add(HELP.values(), HELP.keys())
+    code = f"""
+        index, in_memory = HybridIndex(sys.argv[1] + "/kb"), HybridIndex()
+        in_memory.add([HELP["returns"]], ["returns"])
+        index.search(PARAPHRASE)
+        if {parent!r} == "writes":
+            index.add(["kettle"])
+        elif {parent!r} != "only reads":
+            import chromadb
+            chromadb.EphemeralClient().create_collection("plain").add(["a"], [[1.0]])
         if os.fork() == 0:
-            for attempt in (lambda: index.search("kettle"), lambda: HybridIndex(sys.argv[1])):
-                try:
-                    attempt()
-                except StoreError as error:
-                    print("forked" in str(error), flush=True)
+            for each in (index, in_memory, HybridIndex(sys.argv[1] + "/kb")):
+                print(each.search(PARAPHRASE)[0].id)
+            try:
+                print(len(index.add(["from the child"], ["child"])))
+            except StoreError as error:
+                print("forked" in str(error))
             sys.exit()
-        os.wait()
-        print(len(index.search("kettle")))
+        assert os.wait()[1] == 0
+        index.add(["from the parent"])
+        print("child" in index)
     """
-    assert finish(start(tmp_path, code)).split() == ["True", "True", "1"]
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), str(tmp_path)]
+    output = finish(subprocess.Popen(command, stdout=subprocess.PIPE, text=True)).split()
+    assert output == ["returns"] * 3 + (
+        ["1", "True"] if parent == "only reads" else ["True", "False"]
+    )
 
 
-def test_a_full_disk_leaves_the_index_usable(tmp_path):
+def test_a_full_disk_fails_writes_while_searches_go_on(tmp_path):
     code = """
-        import resource, signal
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        index.add(["red kettle"], ["kept"])
-        names = [f"n{n}" for n in range(300)]
-        for room in (10, 400_000):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+        index = HybridIndex(sys.argv[1] + "/kb", WordEmbedder())
+        index.add(["red kettle", "blue sofa"], ["kept", "sofa"])
+        for room in (0, 300_000, 1_500_000):
+            with open(sys.argv[1] + "/filler", "wb") as filler:
+                free = os.statvfs(sys.argv[1])
+                os.posix_fallocate(filler.fileno(), 0, free.f_bavail * free.f_frsize - room)
+            names = [f"n{n}" for n in range(300)]
             try:
                 index.add([name + " sofa" * 500 for name in names], names)
             except StoreError:
                 print("refused", index.search("kettle")[0].id)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+            try:
+                index.delete(["sofa"])
+            except StoreError:
+                pass
+            os.unlink(sys.argv[1] + "/filler")
         index.add(["green lamp"], ["later"])
-        print(len(index) == index.store.record.count())
+        print(len(index) == index.collection.count())
+        index.close()
+        with open(sys.argv[1] + "/filler", "wb") as filler:
+            free = os.statvfs(sys.argv[1])
+            os.posix_fallocate(filler.fileno(), 0, free.f_bavail * free.f_frsize)
+        print(HybridIndex(sys.argv[1] + "/kb", WordEmbedder()).search("lamp")[0].id)
     """
-    assert finish(start(tmp_path, code)).split() == ["refused", "kept", "refused", "kept", "True"]
-    with HybridIndex(tmp_path, WordEmbedder()) as index:
-        assert ids(index.search("kettle lamp", 2, mode="lexical")) in (
-            ["kept", "later"],
-            ["later", "kept"],
-        )
+    output = in_own_mounts('mount -t tmpfs -o size=16m tmpfs "$0"', tmp_path, code)
+    assert output.split() == ["refused", "kept"] * 3 + ["True", "later"]
 
 
-@pytest.mark.parametrize("torn", ["index_metadata.pickle", "header.bin", "data_level0.bin"])
-def test_a_kill_while_chroma_saves_its_vectors_loses_none(tmp_path, torn):
-    code = """
-        import glob
-        names = [f"n{n}" for n in range(2040)]
-        for part in (names[:1990], names[1990:2000], names[2000:]):
-            index.add(part, part)
-        with index.store._writing():
-            os.truncate(glob.glob(f"{sys.argv[1]}/*/{sys.argv[2]}")[0], 50)
-            os._exit(0)
-    """
-    finish(start(tmp_path, code, torn))
-    for _ in range(2):  # the second time from Chroma alone
-        with HybridIndex(tmp_path, WordEmbedder()) as index:
-            assert len(index) == 2040
-            for name in ("n7", "n1995", "n2039"):
-                hit = index.search(name, mode="dense", abstain=False)[0]
-                assert (hit.id, hit.votes["dense"].score) == (name, pytest.approx(1))
-        shutil.rmtree(tmp_path / "cache")
+def test_an_interrupt_that_leaves_the_lock_held_does_not_block_the_next_write(index, monkeypatch):
+    def interrupted(lock):
+        raise KeyboardInterrupt
+
+    index.add(["red kettle"])
+    with monkeypatch.context() as patch:
+        patch.setattr(ReadWriteLock, "leave", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            index.search("kettle", mode="lexical")
+    index.add(["blue sofa"])
+    assert len(index) == 2
 
 
 def test_kills_lose_no_acknowledged_write(tmp_path):
-    assert crashes.run(tmp_path, kills=5) > 0
+    writes, moments = crashes.run(tmp_path, kills=8)
+    assert writes > 0 and set(moments) == set(crashes.MOMENTS)

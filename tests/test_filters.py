@@ -32,7 +32,7 @@ def varied():
 @settings(max_examples=300)
 @given(strategies.chroma_filters)
 def test_filters_mean_what_chromas_do(plain, where):
-    expected = set(plain.store.record.collection.get(where=where)["ids"])
+    expected = set(plain.collection.get(where=where)["ids"])
     for mode in ("lexical", "dense"):
         assert set(ids(plain.search("word", 100, where, mode=mode))) == expected
 
@@ -42,8 +42,8 @@ def test_filters_mean_what_chromas_do(plain, where):
 def test_columns_documents_and_the_translation_agree(varied, where):
     parsed = parse(where)
     expected = {document.id for document in varied.get() if document.passes(parsed)}
-    assert set(varied.store.find(parsed)) == expected
-    assert set(varied.store.record.ids(where=to_chroma(parsed, times=True))) >= expected
+    assert set(varied.store.read(parsed, lambda view: view.ids())) == expected
+    assert set(varied.collection.get(where=to_chroma(parsed, times=True))["ids"]) >= expected
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -73,8 +74,12 @@ def test_votes_and_explanation(help_index):
 def test_text_stays_text_in_an_explanation(index):
     index.add(["refund <script>alert(1)</script> \x1b[2J"], ["<b>\x07"])
     result = index.search("refund <i>")
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append(tag)
+    parser.feed(result._repr_html_())
     assert "&lt;script&gt;" in result._repr_html_()
-    assert not {"<script>", "<b>", "<i>"} & set(result._repr_html_().replace("<", " <").split())
+    assert set(tags) == {"div", "p", "table", "tr", "th", "td"}
     assert not {"\x1b", "\x07"} & set(result.explain())
 
 
@@ -224,13 +229,15 @@ def test_importing_loads_no_framework():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+@pytest.mark.parametrize("shift", [2, 30])  # at 30, any two have a cosine of 0.999
 @pytest.mark.parametrize("share", [1, 0.9, 0.1, 0.001])
-def test_the_vector_scan_finds_the_exact_neighbours(share):
+def test_the_vector_scan_finds_the_exact_neighbours(share, shift):
     generator = np.random.default_rng(0)
-    units = unit((generator.normal(size=(8000, 96)) + 2).astype(np.float32))
+    units = unit((generator.normal(size=(8000, 96)) + shift).astype(np.float32))
     mask = generator.random(8000) < share
     vectors = Vectors()
     vectors.extend(units)
     for query in units[:20]:
         rows, _ = vectors.nearest(query, mask, int(mask.sum()), 10, np.arange(8000))
-        assert rows.tolist() == [row for row in np.argsort(-units @ query) if mask[row]][:10]
+        best = np.sort((units @ query)[mask])[::-1][:10]
+        assert mask[rows].all() and units[rows] @ query == pytest.approx(best, abs=1e-6)

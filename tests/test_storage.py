@@ -1,44 +1,28 @@
-import json
 import math
+import os
+import pickle
 import shutil
-import zipfile
-from datetime import date, datetime, timedelta, timezone
-from decimal import Decimal
 from pathlib import Path
-from uuid import UUID
 
-import chromadb
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from hybrid_retriever import HybridIndex, MismatchError, ModelError, StoreError
-from hybrid_retriever.store.record import MANIFEST
-from tests.conftest import QUIET
-from tests.samples import FILLER, HELP, PARAPHRASE, WordEmbedder, ids
-
-AWKWARD = {
-    "none": None,
-    "empty": [],
-    "mixed": [1, 2.5, "x", None],
-    "nested": {"a": {"b": [1, (2, 3)]}, 4: None},
-    "day": date(2024, 2, 29),
-    "moment": datetime(2024, 1, 2, 3, 4, 5, 6, timezone(timedelta(hours=2))),
-    "int64": np.int64(7),
-    "float32": np.float32(0.1),
-    "flag": np.True_,
-    "huge": 2**80,
-    "infinite": -math.inf,
-    "inexact": 0.1 + 0.2,
-    "price": Decimal("1.10"),
-    "uuid": UUID(int=5),
-    "$odd": 1,
-    "": "blank key",
-    "chroma:document": "x",
-    "nul": "a\0b",
-}
+import langchain_hybrid_retriever as for_langchain
+from hybrid_retriever import (
+    RRF,
+    Document,
+    HybridIndex,
+    MismatchError,
+    ModelError,
+    Rerank,
+)
+from hybrid_retriever.types.documents import Row
+from llama_index.retrievers import hybrid_retriever as for_llamaindex
+from tests.conftest import read_only
+from tests.samples import AWKWARD, FILLER, HELP, PARAPHRASE, WordEmbedder, ids
 
 
 def test_metadata_comes_back_as_it_was_given(tmp_path):
@@ -52,7 +36,6 @@ def test_metadata_comes_back_as_it_was_given(tmp_path):
         assert {k: type(v) for k, v in hit.metadata.items()} == {
             k: type(v) for k, v in AWKWARD.items()
         }
-        assert not index.store.behind
 
 
 @pytest.fixture(scope="module")
@@ -83,21 +66,6 @@ values = st.recursive(
 def test_any_metadata_replaces_the_old_whole(shared, metadata):
     shared.add(["word"], ["id"], [metadata])
     assert repr(shared.get(["id"])[0].metadata) == repr(dict(sorted(metadata.items())))
-    assert not shared.store.behind
-
-
-def test_other_tools_read_plain_values_and_their_edits_win(tmp_path):
-    with HybridIndex(tmp_path, WordEmbedder()) as index:
-        index.add(["word"], ["a"], [{"tenant": "a", "tags": ["x"], "day": date(2024, 1, 1)}])
-    with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
-        collection = client.get_collection("hybrid-retriever")
-        assert (
-            collection.get()["metadatas"][0].items() >= {"tenant": "a", "day": "2024-01-01"}.items()
-        )
-        collection.update(["a"], metadatas=[{"day": "2025-05-05", "tenant": "b"}])
-    with HybridIndex(tmp_path, WordEmbedder()) as index:
-        assert not index.search("word", where={"tenant": "a"})
-        assert index.search("word", where={"tenant": "b"})[0].metadata["day"] == "2025-05-05"
 
 
 def test_any_sequence_of_writes_equals_a_fresh_build(tmp_path_factory):
@@ -184,7 +152,7 @@ def test_more_documents_than_chroma_takes_at_once():
         assert index.delete(names) == 6000
 
 
-@pytest.mark.parametrize("name", ["mirror.npz", "calibration.npz", "journal.jsonl", ""])
+@pytest.mark.parametrize("name", ["mirror.arrays", "calibration.arrays"])
 @pytest.mark.parametrize("damage", ["delete", "truncate", "flip"])
 def test_a_damaged_cache_is_rebuilt(tmp_path, name, damage):
     with HybridIndex(tmp_path / "open", WordEmbedder()) as index:
@@ -192,12 +160,12 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, name, damage):
         index.add(["a late zebra"], ["late"])
         expected = index.search("zebra kettle")
         shutil.copytree(tmp_path / "open", tmp_path / "copy")  # before closing saves the late write
-    for file in (tmp_path / "copy" / "cache").glob(name or "*"):
-        data = bytearray(file.read_bytes())
-        data[-20 if file.suffix == ".jsonl" else len(data) // 2] ^= 1
-        file.write_bytes(data[: len(data) // 2] if damage == "truncate" else data)
-        if damage == "delete":
-            file.unlink()
+    file = tmp_path / "copy" / "cache" / name
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data[: len(data) // 2] if damage == "truncate" else data)
+    if damage == "delete":
+        file.unlink()
     with HybridIndex(tmp_path / "copy", WordEmbedder()) as index:
         assert ids(index.search("zebra kettle")) == ids(expected)
 
@@ -209,7 +177,7 @@ def test_a_pickle_in_the_cache_is_not_run(tmp_path):
 
     with HybridIndex(tmp_path, WordEmbedder()) as index:
         index.add(["word"])
-    np.savez(tmp_path / "cache" / "mirror.npz", stamp=np.array([Trap()]))
+    (tmp_path / "cache" / "mirror.arrays").write_bytes(pickle.dumps(Trap()))
     with HybridIndex(tmp_path, WordEmbedder()) as index:
         assert index.search("word")
     assert not (tmp_path / "ran").exists()
@@ -233,41 +201,12 @@ def test_a_named_model_and_a_language_are_remembered(tmp_path):
     with HybridIndex(tmp_path, "intfloat/e5-small-v2", language="german") as index:
         index.add(["Häuser"])
     with HybridIndex(tmp_path) as index:
-        assert (index.binding.model.name, index.language) == ("intfloat/e5-small-v2", "de")
+        assert (index.model.embedder.name, index.language) == ("intfloat/e5-small-v2", "de")
     with HybridIndex(tmp_path, language="en") as index:
         assert index.language == "en"
         assert index.search("Häuser", mode="lexical")
     with pytest.raises(MismatchError, match="e5-small-v2"):
         HybridIndex(tmp_path, "all-MiniLM-L6-v2")
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    with HybridIndex(tmp_path) as index:
-        index.store.record.note({MANIFEST: json.dumps({"format": 2, "unknown": 1})})
-    with pytest.raises(MismatchError, match=r"format 2.*Upgrade"):
-        HybridIndex(tmp_path)
-
-
-def test_someone_elses_chroma_folder_is_refused(tmp_path):
-    with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
-        client.create_collection("theirs")
-    with pytest.raises(StoreError, match="from_chroma"):
-        HybridIndex(tmp_path)
-
-
-@pytest.mark.parametrize("keep_cache", [True, False])
-def test_format_1_opens_whole(tmp_path, keep_cache):
-    with zipfile.ZipFile(Path(__file__).parent / "formats" / "1.zip") as archive:
-        archive.extractall(tmp_path)
-    if not keep_cache:
-        shutil.rmtree(tmp_path / "cache")
-    with HybridIndex(tmp_path) as index:
-        assert [d.text for d in index.get(list(HELP))] == list(HELP.values())
-        assert index.get(["returns"])[0].metadata == AWKWARD
-        assert index.search(PARAPHRASE, where={"day": date(2024, 2, 29)})[0].id == "returns"
-        assert index.request().weights == [1.0, 0.5]
-        index.add(["Added without an id."], metadatas=[{"day": date(2024, 1, 1), "n": 1}])
-        assert len(index) == len(HELP) + 1  # it was there already, under the same derived id
 
 
 def test_a_failing_embedder_leaves_the_index_usable():
@@ -285,3 +224,116 @@ def test_a_failing_embedder_leaves_the_index_usable():
             index.add(["nan"])
         assert ids(index.search("kept")) == ["a"]
         assert len(index) == 1
+
+
+def test_a_path_is_metadata_too(tmp_path):
+    with HybridIndex(tmp_path, WordEmbedder()) as index:
+        index.add(["word"], metadatas=[{"source": Path("a/b.md")}])
+        for spelling in (Path("a/b.md"), str(Path("a/b.md"))):
+            assert index.get(where={"source": spelling})[0].metadata == {"source": Path("a/b.md")}
+
+
+def test_changed_embedded_texts_are_embedded_again(tmp_path, chroma):
+    attached = HybridIndex.from_chroma(
+        chroma.create_collection("theirs"), embedder := WordEmbedder()
+    )
+    for index in (HybridIndex(tmp_path / "kb", embedder), attached):
+        embedder.documents.clear()
+        for read in ("word", "one", "one", "two", "word"):
+            index.add_documents([Document("a", "word")], embedded_texts=[read])
+        assert embedder.documents == ["word", "one", "two", "word"]
+
+
+@pytest.mark.parametrize("settings", [([1, 1, 1], RRF()), ([0, 0], None), ([1, 1], "rrf")])
+def test_bad_tuning_is_never_stored(index, settings):
+    index.add(["word"])
+    with pytest.raises(ValueError):
+        index.store_tuning(*settings)
+    assert index.search("word")
+
+
+def test_a_log_holds_several_vectors_for_a_document(tmp_path):
+    row = Row(Document("a", "two parts"), np.eye(3, dtype="f"), None, ((0, 3), (4, 9)))
+    with HybridIndex(tmp_path, False) as index:
+        index.store.put([row], None)
+        index.refresh()
+        [stored] = index.store.rows(["a"])
+    assert (stored.windows, stored.vectors.tolist()) == (row.windows, row.vectors.tolist())
+
+
+def test_pages_iteration_info_and_repr(tmp_path):
+    with HybridIndex(tmp_path, WordEmbedder()) as index:
+        names = index.add(FILLER, metadatas=[{"even": n % 2 == 0} for n in range(50)])
+        assert ids(index) == names
+        assert ids(index.get(where={"even": True}, limit=2, offset=1)) == [names[2], names[4]]
+        assert ids(index.get(["missing", *names], limit=1)) == names[:1]
+        assert index.info().items() >= {"documents": 50, "format": 2, "dimension": 32}.items()
+        assert repr(index) == f"<HybridIndex of 50 documents in {tmp_path}, model WordEmbedder>"
+        with pytest.raises(ValueError, match="offset"):
+            index.get(offset=-1)
+
+
+def test_create_false_makes_a_mistyped_folder_an_error(tmp_path):
+    with pytest.raises(FileNotFoundError, match="no index in"):
+        HybridIndex(tmp_path / "kb", create=False)
+    assert not (tmp_path / "kb").exists()
+
+
+def test_a_copy_to_a_folder_with_and_without_new_vectors(tmp_path):
+    with HybridIndex(embedder=(embedder := WordEmbedder()), language="de") as index:
+        index.add(HELP.values(), HELP.keys())
+        index.store_tuning([1, 0.5], RRF())
+        embedder.documents.clear()
+        assert (
+            index.copy_to(tmp_path / "same") == index.copy_to(tmp_path / "new", reembed=True) == 8
+        )
+        with HybridIndex(tmp_path / "same", embedder) as same:
+            assert (same.search("refund"), same.language) == (index.search("refund"), "de")
+    assert embedder.documents == []
+    with HybridIndex(tmp_path / "new") as new:
+        assert (new.info()["dimension"], new.search(PARAPHRASE)[0].id) == (384, "returns")
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_an_index_and_its_retrievers_can_be_pickled(tmp_path, in_memory):
+    with HybridIndex(None if in_memory else tmp_path, stages=[Rerank(max, candidates=1)]) as index:
+        index.add(HELP.values(), HELP.keys())
+        made = (
+            index,
+            for_langchain.HybridRetriever(index=index, k=1),
+            for_llamaindex.HybridRetriever(index, 1),
+        )
+        index.search(PARAPHRASE, 1)
+        pickles = list(map(pickle.dumps, made))
+    copy, chain, engine = map(pickle.loads, pickles)
+    assert copy.search(PARAPHRASE, 1)[0].id == chain.invoke(PARAPHRASE)[0].id == "returns"
+    assert engine.retrieve(PARAPHRASE)[0].node_id == "returns"
+
+
+def test_a_search_needs_no_chroma_no_lock_file_and_no_write(tmp_path):
+    with HybridIndex(tmp_path / "kb", WordEmbedder()) as index:
+        index.add(["red kettle"], ["a"])
+    code = """
+        index = HybridIndex(sys.argv[1], WordEmbedder())
+        print(index.search("kettle")[0].id, "chromadb" in sys.modules)
+        try:
+            index.add(["more"])
+        except StoreError as error:
+            print(error)
+    """
+    found, refusal = read_only(tmp_path / "kb", code).split("\n")
+    assert found == "a False"
+    assert refusal.startswith("Cannot write to")
+
+
+def test_closing_lets_go_of_the_log_even_if_the_folder_was_replaced(tmp_path):
+    index = HybridIndex(tmp_path / "kb", WordEmbedder())
+    index.add(FILLER)
+    index.add(["late"])
+    shutil.rmtree(tmp_path / "kb")
+    with HybridIndex(tmp_path / "kb", WordEmbedder()) as new:
+        new.add(["new"], ["n"])
+        index.close()
+        assert ids(new) == ["n"]
+    held = [os.path.realpath(link) for link in Path("/proc/self/fd").glob("*")]
+    assert not [name for name in held if name.startswith(str(tmp_path))]

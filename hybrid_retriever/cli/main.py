@@ -15,7 +15,7 @@ from hybrid_retriever.cli import show
 from hybrid_retriever.cli.sync import sync, under
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.filters import Filter, parse
-from hybrid_retriever.store.folder import is_index
+from hybrid_retriever.store.logged import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.types import explain
 from hybrid_retriever.types.errors import require
@@ -116,7 +116,11 @@ def _search(options: argparse.Namespace) -> None:
             for hit in result:
                 print(show.as_json(hit, options.explain))
         elif result:
-            print(show.as_text(result, index.store.analyzer, options.explain))
+            print(
+                show.as_text(
+                    result, index.store.read(None, lambda view: view.analyzer), options.explain
+                )
+            )
     if not result:
         _tell("Nothing matches.")
     if options.explain or not result:

@@ -11,7 +11,7 @@ from pathlib import Path
 from hybrid_retriever import Document, HybridIndex
 from hybrid_retriever.files import readers, walking
 from hybrid_retriever.filters.tree import Satisfies
-from hybrid_retriever.store import writer
+from hybrid_retriever.indexing import writer
 from hybrid_retriever.support.arrays import hash_text
 
 # The file's real path. `source` is the path as the user gave it.
@@ -39,8 +39,7 @@ def sync(index: HybridIndex, paths: Sequence[Path], skip: walking.Skip) -> Summa
             skip(file, error.strerror or str(error))
         except (TypeError, ValueError) as error:
             skip(file, str(error).removeprefix(str(file)).lstrip(", ").removeprefix("is "))
-    with index.store.reading():
-        before = {id_ for path in paths for id_ in index.store.find(under(path))}
+    before = {id_ for path in paths for id_ in index.store.read(under(path), lambda v: v.ids())}
     # Adding comes first, so that an interruption loses nothing.
     now = set(index.add_documents(documents))
     gone = [d.id for d in index.get(before - now) if d.metadata[PATH] not in unreadable]

@@ -3,32 +3,29 @@
 from __future__ import annotations
 
 import math
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
 import numpy as np
+from cachetools import LRUCache
 
 from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS, OFF_TOPIC
-from hybrid_retriever.dense.vectors import unit
-from hybrid_retriever.models.embedders import Model
-from hybrid_retriever.support.arrays import Array, hash_text, hash_texts
+from hybrid_retriever.dense.vectors import VectorIndex
+from hybrid_retriever.filters import Filter
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.support.arrays import Array, hash_text, hash_texts, unit
+from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Document
-
-if TYPE_CHECKING:
-    from hybrid_retriever.store.base import Scope, Store
 
 SNIPPETS = 48
 _SNIPPET_LETTERS = 60
 _SNIPPET_DEPTH = 256
-# Models that suit a corpus find their snippets' sources at least this well.
-_FULL_RECOGNITION = 0.85
 _SAMPLED_VECTORS = 512
 _DRIFT = 0.1
-_CACHED_SCOPES = 1024
 
 
 class Levels(NamedTuple):
@@ -50,11 +47,14 @@ class Calibration:
     """mean(1 - log(1 + documents ranked ahead of a snippet's source) / log N)"""
     size: int
     age: int
-    scoped: dict[str, tuple[int, Levels]] = field(default_factory=dict, compare=False)
+    scoped: LRUCache[Filter, tuple[int, Levels]] = field(
+        default_factory=lambda: LRUCache(1024), compare=False
+    )
+    lock: Lock = field(default_factory=Lock, compare=False)
 
     @property
     def trust(self) -> float:
-        return min(1.0, max(self.recognition, 0.01) / _FULL_RECOGNITION) ** 2
+        return min(1.0, max(self.recognition, 0.01) / constants.FULL_RECOGNITION) ** 2
 
     def suits(self, size: int, age: int) -> bool:
         return max(abs(size - self.size), abs(age - self.age)) <= _DRIFT * self.size
@@ -68,16 +68,16 @@ class Calibration:
         """The query's similarity to a question on another subject."""
         return float((self.vectors[: len(OFF_TOPIC)] @ query).sum()) / len(OFF_TOPIC)
 
-    def levels_in(self, store: Store, scope: Scope) -> Levels:
+    def levels_in(self, index: VectorIndex) -> Levels:
         """Judged by the documents inside the filter alone."""
-        if scope.where is None:
+        if index.where is None:
             return self.levels
-        size, levels = self.scoped.get(scope.key, (0, self.levels))
-        if abs(size - scope.size) > _DRIFT * size:
-            levels = _levels(self.vectors[: len(OFF_TOPIC)], store, scope)
-            if len(self.scoped) >= _CACHED_SCOPES:
-                self.scoped.clear()
-            self.scoped[scope.key] = scope.size, levels
+        with self.lock.held:
+            size, levels = self.scoped.get(index.where, (0, self.levels))
+        if abs(size - index.size) > _DRIFT * size:
+            levels = _levels(self.vectors[: len(OFF_TOPIC)], index)
+            with self.lock.held:
+                self.scoped[index.where] = index.size, levels
         return levels
 
     def to_arrays(self) -> dict[str, Array]:
@@ -92,47 +92,35 @@ class Calibration:
         )
 
 
-class Calibrator:
-    """Keeps a store's calibration current. No text is embedded twice."""
+def measure(
+    read: Callable[[Callable[[VectorIndex], Any]], Any],
+    embed: Callable[[Sequence[str]], Array],
+    age: int,
+    earlier: Calibration | None,
+) -> Calibration | None:
+    """None for an empty index. `read` lends the whole index. No text is embedded twice."""
+    sources = [source for source in read(partial(sample_of, size=SNIPPETS)) if source.text.strip()]
+    snippets = [snippet(source.text) for source in sources]
+    texts = [*OFF_TOPIC, *ABOUT_THE_CORPUS, *snippets]
+    known = dict(zip(earlier.keys.tolist(), earlier.vectors, strict=True)) if earlier else {}
+    if new := list(dict.fromkeys(text for text in texts if hash_text(text) not in known)):
+        known.update(zip(map(hash_text, new), unit(embed(new)), strict=True))
+    vectors = np.array([known[hash_text(text)] for text in texts])
 
-    def __init__(self, store: Store, model: Model) -> None:
-        self._store, self._model = store, model
-        self._lock = threading.Lock()
-        stored = store.load_calibration()
-        self._current = Calibration.from_arrays(stored) if stored else None
+    def judge(index: VectorIndex) -> Calibration | None:
+        if not index.size:
+            return None
+        levels = _levels(vectors[: len(OFF_TOPIC)], index)
+        recognition = _recognition(index, sources, vectors[len(texts) - len(snippets) :])
+        return Calibration(hash_texts(texts), vectors, levels, recognition, index.size, age)
 
-    def current(self) -> Calibration | None:
-        """None for an empty index."""
-        with self._lock:
-            size, age = self._store.extent()
-            if size and not (self._current and self._current.suits(size, age)):
-                self._measure(age)
-            return self._current
+    made: Calibration | None = read(judge)
+    return made
 
-    def _measure(self, age: int) -> None:
-        store = self._store
-        with store.reading():
-            sources = [source for source in store.sample(SNIPPETS) if source.text.strip()]
-        snippets = [snippet(source.text) for source in sources]
-        texts = [*OFF_TOPIC, *ABOUT_THE_CORPUS, *snippets]
-        keys, vectors = hash_texts(texts), self._embed(texts)
-        with store.reading():
-            scope = store.scope(None)
-            if not scope.size:
-                return
-            probes, queries = vectors[: len(OFF_TOPIC)], vectors[len(texts) - len(snippets) :]
-            levels = _levels(probes, store, scope)
-            recognition = _recognition(store, scope, sources, queries)
-        self._current = Calibration(keys, vectors, levels, recognition, scope.size, age)
-        store.save_calibration(self._current.to_arrays())
 
-    def _embed(self, texts: list[str]) -> Array:
-        known: dict[Any, Array] = {}
-        if self._current:
-            known = dict(zip(self._current.keys.tolist(), self._current.vectors, strict=True))
-        if new := list(dict.fromkeys(text for text in texts if hash_text(text) not in known)):
-            known.update(zip(map(hash_text, new), unit(self._model.queries(new)), strict=True))
-        return np.array([known[hash_text(text)] for text in texts])
+def sample_of(index: VectorIndex, size: int) -> list[Document]:
+    found = index.fetch(ids := index.ids(size))
+    return [found[id_] for id_ in ids if id_ in found]
 
 
 def snippet(text: str) -> str:
@@ -144,24 +132,24 @@ def snippet(text: str) -> str:
     return window[: sum(width <= _SNIPPET_LETTERS for width in widths)]
 
 
-def _levels(probes: Array, store: Store, scope: Scope) -> Levels:
-    sample = store.sample_vectors(scope, _SAMPLED_VECTORS)
+def _levels(probes: Array, index: VectorIndex) -> Levels:
+    sample = np.array(list(index.units(index.ids(_SAMPLED_VECTORS)).values()))
     if not len(sample):
         return Levels(0.0, 0.0)
     # Small products stay on one thread, and leave no BLAS workers spinning.
     similarities = np.concatenate([part @ probes.T for part in np.array_split(sample, 32)])
     best = similarities.max(axis=0)
-    if scope.where is None and scope.size > len(sample):
-        best = np.array([scores[0] for _, scores in store.nearest(probes, scope, 1) if len(scores)])
+    if index.where is None and index.size > len(sample):
+        best = np.concatenate([index.nearest(probe, 1)[1] for probe in probes])
     chance = max(float(np.sort(best)[len(best) // 4]), float(similarities.mean()))
     return Levels(float(similarities.std()), chance)
 
 
-def _recognition(store: Store, scope: Scope, sources: Sequence[Document], queries: Array) -> float:
-    if scope.size < 2 or not sources:
+def _recognition(index: VectorIndex, sources: Sequence[Document], queries: Array) -> float:
+    if index.size < 2 or not sources:
         return 1.0
-    rankings = store.nearest(queries, scope, _SNIPPET_DEPTH)
-    winners = store.fetch([ids[0] for ids, _ in rankings if ids])
+    rankings = [index.nearest(query, _SNIPPET_DEPTH) for query in queries]
+    winners = index.fetch([ids[0] for ids, _ in rankings if ids])
     marks = []
     for source, (ids, scores) in zip(sources, rankings, strict=True):
         if ids and ids[0] in winners and _says(winners[ids[0]].text, snippet(source.text)):
@@ -169,8 +157,8 @@ def _recognition(store: Store, scope: Scope, sources: Sequence[Document], querie
         elif source.id in ids:
             ahead = float(np.count_nonzero(scores > scores[ids.index(source.id)]))
         else:
-            ahead = math.sqrt(len(ids) * scope.size)
-        marks.append(max(0.0, 1 - math.log1p(ahead) / math.log(scope.size)))
+            ahead = math.sqrt(len(ids) * index.size)
+        marks.append(max(0.0, 1 - math.log1p(ahead) / math.log(index.size)))
     # Two imagined successes keep a corpus of three documents from condemning a model.
     return (sum(marks) + 2) / (len(marks) + 2)
 

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numkong
 import numpy as np
 
-from hybrid_retriever.support.arrays import Array, Growable, best_first, leaders
+from hybrid_retriever.filters import Filter
+from hybrid_retriever.support.arrays import Array, Growable, best_first, leaders, unit
+from hybrid_retriever.types.documents import Document
 
-# Rounding to a byte moves a similarity by about 0.001, so a shortlist twice as long loses nothing.
-_SHORTLIST = 2
+# The shortlist reaches this many deviations of the rounding error below the last that is wanted.
+_DEVIATIONS = 7
 _PARTS = ("units", "codes", "scales")
 
 
-def unit(vectors: Array) -> Array:
-    """Rows of length one. A zero vector stays zero, and is similar to nothing."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return np.asarray(vectors / np.maximum(lengths, 1e-30).astype(np.float32)[:, None], np.float32)
+class VectorIndex(Protocol):
+    """The documents inside one filter, as the dense leg and its calibration see them."""
+
+    @property
+    def where(self) -> Filter | None: ...
+    @property
+    def size(self) -> int: ...
+
+    def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
+        """Ids and cosine similarities, best first, for a unit vector."""
+
+    def ids(self, sample: int | None = None) -> list[str]: ...
+    def units(self, ids: Sequence[str]) -> dict[str, Array]: ...
+    def fetch(self, ids: Sequence[str]) -> dict[str, Document]: ...
 
 
 def _quantize(units: Array) -> tuple[Array, Array]:
@@ -49,21 +63,27 @@ class Vectors:
         self, query: Array, mask: Array | None, candidates: int, depth: int, ties: Array
     ) -> tuple[Array, Array]:
         """Rows and similarities, best first, for a unit query among the rows in `mask`."""
-        codes, scales, keep = self._codes.values, self._scales.values, _SHORTLIST * depth + 16
-        if candidates <= keep:
+        codes, scales = self._codes.values, self._scales.values
+        if candidates <= 2 * depth:
             rows = np.arange(len(codes)) if mask is None else mask.nonzero()[0]
         elif mask is not None and candidates < len(codes) // 4:
             rows = mask.nonzero()[0]
-            rows = rows[leaders(_rough(codes.take(rows, axis=0), scales[rows], query), keep)]
+            rows = rows[_shortlist(codes.take(rows, axis=0), scales[rows], None, query, depth)]
         else:
-            rough = _rough(codes, scales, query)
-            rows = leaders(rough if mask is None else np.where(mask, rough, -np.inf), keep)
+            rows = _shortlist(codes, scales, mask, query, depth)
         # Unlike BLAS, einsum starts no threads and rounds equal rows alike wherever they stand.
         scores = np.einsum("ij,j->i", self.units.values.take(rows, axis=0), query)
         order = best_first(scores, ties[rows], depth)
         return rows[order], scores[order]
 
 
-def _rough(codes: Array, scales: Array, query: Array) -> Array:
-    products = numkong.dot(codes, _quantize(query[None])[0][0])
-    return np.asarray(np.multiply(np.asarray(products), scales, dtype=np.float32))
+def _shortlist(codes: Array, scales: Array, mask: Array | None, query: Array, depth: int) -> Array:
+    """Every row that rounding could have kept out of the best `depth`."""
+    [query_code], [query_scale] = _quantize(query[None])
+    rough = np.multiply(np.asarray(numkong.dot(codes, query_code)), scales, dtype=np.float32)
+    if mask is not None:
+        rough = np.where(mask, rough, -np.inf)
+    best = leaders(rough, depth)
+    # Each side's rounding is uniform over one step, and is weighed by the other's unit vector.
+    error = math.hypot(scales.take(best).max(), query_scale) / math.sqrt(12)
+    return np.flatnonzero(rough >= rough.take(best).min() - _DEVIATIONS * error / query_scale)

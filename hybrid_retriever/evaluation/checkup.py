@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hybrid_retriever.dense.calibration import sample_of
 from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.text import identifiers
 from hybrid_retriever.types.documents import Document
@@ -84,9 +85,8 @@ class CheckUp:
 
 def check_up(index: HybridIndex) -> CheckUp:
     """Looks at up to 2,000 documents, and embeds up to about 160 queries."""
-    with index.store.reading():
-        sample = index.store.sample(_SAMPLED_DOCUMENTS)
-    model, calibration = index.binding.model, index.calibrate()
+    sample = index.store.read(None, lambda view: sample_of(view, _SAMPLED_DOCUMENTS))
+    model, calibration = index.model.embedder, index.calibrate()
     overruns = model.overruns if model and sample else None
     codes = _confusable(sample)
 
@@ -136,8 +136,10 @@ def _confusable(documents: Sequence[Document]) -> list[Identifier]:
 def _absent_neighbour(index: HybridIndex, code: Identifier) -> Identifier | None:
     for digit in "9876543210":
         for made in identifiers.asked(re.sub(r"\d(?=\D*$)", digit, code.typed))[:1]:
-            with index.store.reading():
-                [held] = index.store.terms(index.store.scope(None)).frequencies([made.term])
-            if made.kind == "code" and not held:
+            if made.kind == "code" and not _is_held(index, made.term):
                 return made
     return None
+
+
+def _is_held(index: HybridIndex, term: str) -> bool:
+    return any(index.store.read(None, lambda view: view.terms.frequencies([term])))

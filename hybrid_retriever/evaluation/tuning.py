@@ -64,7 +64,7 @@ def tune(
     ]
     if sum(answerable) < _LEAST_QUERIES:
         raise ValueError(f"tune needs {_LEAST_QUERIES} or more queries with a relevant document.")
-    vectors, rows = index.binding.queries(texts), []
+    vectors, rows = index.model.queries(texts), []
     for weights, fusion in _SETTINGS:
         results = index.search_many(
             texts,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from hybrid_retriever.store.folder import is_index
+from hybrid_retriever.store.logged import is_index
 
 Skip = Callable[[Path, str], None]
 _Rules = list[tuple[Path, GitIgnoreSpec]]

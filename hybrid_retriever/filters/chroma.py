@@ -21,6 +21,8 @@ from hybrid_retriever.types.documents import PARENT_KEYS
 
 # Shadow keys: a date as microseconds, and a flag for a value that has no plain form.
 TIME, HIDDEN = "hybrid:time:", "hybrid:hidden:"
+# Marks a row with more metadata than Chroma can hold, of which it cannot filter the rest.
+OVERFLOWS = "hybrid:overflows"
 # SQLite, behind a single Chroma node, limits a query's variables and the depth of its expressions.
 _MOST_VALUES, _MOST_CLAUSES = 10_000, 200
 _LARGEST = 2**53
@@ -35,6 +37,11 @@ def to_chroma(where: Filter | None, times: bool) -> Clause | None:
     """
     clause = None if where is None else _translate(where, False, times)
     return clause if clause and repr(clause).count("{") <= 2 * _MOST_CLAUSES else None
+
+
+def for_our_rows(where: Filter | None, times: bool) -> Clause | None:
+    clause = to_chroma(where, times)
+    return clause and {"$or": [clause, {OVERFLOWS: True}]}
 
 
 def _translate(where: Filter, negated: bool, times: bool) -> Clause | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from hybrid_retriever.filters.tree import (
     scalar,
 )
 from hybrid_retriever.support.arrays import Array, Growable
+from hybrid_retriever.types.values import Encoder, decode
 
 
 class Column:
@@ -127,3 +129,16 @@ class Columns:
     def compacted(self, alive: Array) -> Columns:
         columns = {key: column.compacted(alive) for key, column in self.columns.items()}
         return Columns({key: column for key, column in columns.items() if column.values})
+
+    def to_arrays(self) -> dict[str, Array]:
+        listed = {
+            key: [v if type(v) is str else Encoder().encode(v, key) for v in column.values]
+            for key, column in self.columns.items()
+        }
+        entries = {f"column_{at}": c.entries.values for at, c in enumerate(self.columns.values())}
+        return {"columns": np.frombuffer(json.dumps(listed).encode(), np.uint8), **entries}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Columns:
+        listed = enumerate(json.loads(arrays["columns"].tobytes()).items())
+        return cls({k: Column(decode(v), arrays[f"column_{at}"]) for at, (k, v) in listed})

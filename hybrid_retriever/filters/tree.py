@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import time
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any, Literal, TypeAlias
 from uuid import UUID
 
 import numpy as np
 
 from hybrid_retriever.filters.dates import moment
+from hybrid_retriever.types.documents import ID
 
 Scalar: TypeAlias = tuple[Literal["text", "bool", "number"], Any]
 
@@ -21,7 +23,7 @@ def scalar(value: object) -> Scalar | None:
     """A value as equality sees it: 1 equals 1.0, but neither True nor "1"."""
     if isinstance(value, np.bool_ | np.integer | np.floating):
         value = value.item()
-    elif isinstance(value, UUID | time):
+    elif isinstance(value, UUID | time | PurePath):
         value = str(value)
     elif isinstance(value, Decimal) and value.is_finite():
         return "number", _exactly(value)
@@ -160,8 +162,6 @@ class Not:
 
 
 Filter: TypeAlias = Condition | HasId | And | Or | Not
-# The key under which a filter sees a document's id. Metadata cannot use the prefix.
-ID = "hybrid:id"
 
 
 def conjuncts(where: Filter) -> Iterator[Filter]:

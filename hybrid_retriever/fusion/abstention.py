@@ -6,13 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hybrid_retriever.fusion import constants
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.results import Ranking
-
-# The evidence of a leg that cannot judge the query. It leaves the other under half of the case.
-NEUTRAL_EVIDENCE = 0.6
-# Under this trust a leg only adds noise to one that has found the query's words.
-_LEAST_TRUST = 0.15
 
 
 def signal_count(ranking: Ranking, scores: Array | None) -> int:
@@ -31,7 +27,7 @@ def silence(ranking: Ranking, scores: Array | None, peers: Sequence[Ranking]) ->
     if len(peers) > 1 and None not in evidence and sum(e or 0.0 for e in evidence) < 1:
         return ranking.reason or "its best hit is too weak"
     others = [peer for peer in peers if peer is not ranking]
-    if ranking.trust < _LEAST_TRUST and any(
+    if ranking.trust < constants.LEAST_TRUST and any(
         len(peer) and (peer.evidence or 0) >= 0.5 for peer in others
     ):
         return "the model cannot tell this corpus's documents apart"

@@ -40,6 +40,41 @@ CONVINCING_WHEN_GUESSED = 0.55
 LEXICAL_NOISE = 0.2
 """Differences under this share of a full match are noise, so one stray word has little say."""
 
+# What the dense leg's similarities are worth.
+
+SMALL_MARGIN = 0.12
+LARGE_MARGIN = 0.27
+"""A similarity convinces alone when it is this far from chance towards 1. A larger corpus holds
+more near misses, so the margin grows from one document to a thousand.
+"""
+ONE_WORD_MARGIN = 0.5
+"""A lone word is a weaker query, not a less relevant one, so it needs this part of the margin."""
+HIT_SHARE = 0.4
+"""A hit needs this part of the margin to be more than noise."""
+DENSE_NOISE = 0.3
+"""Similarities differ by chance by about this share of their spread over unrelated documents."""
+FULL_MARGIN = 0.45
+"""The nearer the best hit is to a paraphrase, the more the leg weighs; at this margin, fully."""
+FULL_RECOGNITION = 0.85
+"""Models that suit a corpus find their snippets' sources at least this well."""
+LEAST_KINSHIP = 0.25
+"""A paraphrase must be this far from an unrelated question towards the query itself."""
+
+# Fusion.
+
+DEPTH = 150
+"""How many hits each leg offers. Their scores show how far the best ones stand out."""
+RANK_OFFSET = 120
+"""RRF's k. The scores already say most of what the ranks do."""
+DEFAULT_NOISE = 0.05
+"""A leg that states no noise is taken to be good to this share of its top score."""
+FAIR_VOTE = 4.0
+"""The vote of a fair match, which is given a score of one half."""
+NEUTRAL_EVIDENCE = 0.6
+"""That of a leg that cannot judge the query. It leaves the other under half of the case."""
+LEAST_TRUST = 0.15
+"""Under this trust a leg only adds noise to one that has found the query's words."""
+
 # Identifiers and copies.
 
 CODE_SHARE = 0.5

@@ -15,24 +15,20 @@ from typing import ClassVar
 
 import numpy as np
 
+from hybrid_retriever.fusion import constants
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_number
 from hybrid_retriever.types.results import Ranking
 
-DEPTH = 150
-# A leg that states no noise is taken to be good to this share of its top score.
-_DEFAULT_NOISE = 0.05
 # Keeps a leg's own order where its scores say nothing, and every listed hit above zero.
 _LEAST_VOTE = 1e-3
-# The vote of a fair match, which is given a score of one half.
-_FAIR_VOTE = 4.0
 
 
 @dataclass(frozen=True)
 class EvidenceRRF:
     """The default fusion. Documents that hold an identifier of the query go first."""
 
-    k: float = 120
+    k: float = constants.RANK_OFFSET
     abstain: ClassVar[bool] = True
     exact_first: ClassVar[bool] = True
 
@@ -41,23 +37,25 @@ class EvidenceRRF:
 
     def votes(self, ranking: Ranking, scores: Array | None) -> Array:
         if scores is None:
-            return _FAIR_VOTE * (self.k + 1) / (self.k + np.arange(1.0, len(ranking) + 1))
+            return constants.FAIR_VOTE * (self.k + 1) / (self.k + np.arange(1.0, len(ranking) + 1))
         # Holders of an identifier are listed first whatever they score.
         ordered = -np.sort(-scores) if ranking.exact else scores
-        head = ordered[:DEPTH]
+        head = ordered[: constants.DEPTH]
         top, last = float(head[0]), float(head[-1])
-        noise = _DEFAULT_NOISE * abs(top) if ranking.noise is None else ranking.noise
-        if len(head) < DEPTH:  # fill a short list with what unrelated documents would score
+        noise = constants.DEFAULT_NOISE * abs(top) if ranking.noise is None else ranking.noise
+        if (
+            len(head) < constants.DEPTH
+        ):  # fill a short list with what unrelated documents would score
             if ranking.background is not None and ranking.background < top:
                 last = ranking.background
             else:
                 last = 0.0 if last >= 0 else 2 * last - top - noise
         lifted = np.maximum(head - last, 0.0)
         total = float(lifted.sum())
-        variance = float(lifted @ lifted) / DEPTH - (total / DEPTH) ** 2
+        variance = float(lifted @ lifted) / constants.DEPTH - (total / constants.DEPTH) ** 2
         spread = math.hypot(math.sqrt(max(variance, 0.0)), noise) or 1.0
         # Where that filling is a guess, only real rivals can show that the top hit stands out.
-        rivals = len(head) if ranking.background is None and len(head) > 1 else DEPTH
+        rivals = len(head) if ranking.background is None and len(head) > 1 else constants.DEPTH
         slope = math.sqrt(max(top - last - total / rivals, 0.0) / spread) / spread
         ranks = (-ordered).searchsorted(-scores) + 1.0  # equal scores share a rank
         weight = np.maximum(scores - last, 0.0) * slope + _LEAST_VOTE
@@ -65,4 +63,4 @@ class EvidenceRRF:
         return np.asarray(weight * scale / (self.k + ranks))
 
     def score(self, total: float, weight: float) -> float:
-        return total / (total + _FAIR_VOTE)
+        return total / (total + constants.FAIR_VOTE)

@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import compress
+from typing import ClassVar
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.fusion.abstention import NEUTRAL_EVIDENCE
 from hybrid_retriever.lexical import guesses
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.lexical.weighing import WeighedQuery
 from hybrid_retriever.text.analyzer import AnyAnalyzer
 from hybrid_retriever.text.languages import is_foreign
+from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
 
-NAME = "lexical"
+
+@dataclass
+class LexicalLeg:
+    """`index` is called only if the leg runs, as it fails while its server is down."""
+
+    NAME: ClassVar[str] = "lexical"
+    index: Callable[[], TermIndex]
+    analyzer: AnyAnalyzer
+
+    def rank(self, query: Variant, depth: int) -> Ranking:
+        return _rank(self.index(), self.analyzer, query.text, depth)
 
 
-def rank_by_words(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Ranking:
+def _rank(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Ranking:
     query = analyzer.parse(text, index.languages)
     if not query.words:
-        return Ranking(NAME, reason="the query has no words", evidence=0.0)
+        return Ranking(LexicalLeg.NAME, reason="the query has no words", evidence=0.0)
     weighed = WeighedQuery(query, index)
     names = any(key.identifier for key in query.keys)
     if query.languages and names and (fuller := guesses.with_full_codes(weighed, index)):
@@ -31,7 +44,7 @@ def rank_by_words(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int
     unsettled = weighed.best_mass < convincing * weighed.mass
     if unsettled and query.languages and not all(weighed.known):
         if is_foreign(query.text, query.languages[0]):
-            least = NEUTRAL_EVIDENCE
+            least = constants.NEUTRAL_EVIDENCE
         # A word of another language is often one slip from ours, unless its script differs.
         guessable = not (least and any(word.typed.isascii() for word in query.words))
         if guessable and (guessed := guesses.with_guessed_words(weighed, index)):
@@ -45,7 +58,7 @@ def _ranking(weighed: WeighedQuery, convincing: float, least: float) -> Ranking:
     mentions = weighed.mentions() if query.phrases or any(k.identifier for k in query.keys) else []
     if not ids:
         reason = "no document holds a word of the query"
-        return Ranking(NAME, reason=reason, evidence=least, mentions=mentions)
+        return Ranking(LexicalLeg.NAME, reason=reason, evidence=least, mentions=mentions)
     coverage = weighed.best_mass / weighed.mass if weighed.mass else 1.0
     holds_a_code = any(m.holders and m.identifier.kind == "code" for m in mentions)
     # One word of several is as likely to be a coincidence as a match.
@@ -53,7 +66,7 @@ def _ranking(weighed: WeighedQuery, convincing: float, least: float) -> Ranking:
     stray = not holds_a_code and weighed.best_mass <= max(known, default=0.0) + 1e-9
     rarest = weighed.rarest
     return Ranking(
-        NAME,
+        LexicalLeg.NAME,
         ids,
         scores,
         reason=f"no document holds more than {coverage:.0%} of the query's words, by rarity",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
-import threading
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from hybrid_retriever.models import minilm
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.errors import ModelError, require
 
 # Models that were trained with prefixes but do not declare them: name, query, passage.
@@ -23,7 +25,7 @@ _PREFIXES = (
 )
 
 # transformers corrupts models that two threads load at once.
-_loading = threading.Lock()
+_loading = Lock()
 
 
 @runtime_checkable
@@ -45,10 +47,12 @@ class Model:
     """An embedder that is loaded on first use, and whose output is checked."""
 
     def __init__(self, embedder: object = None) -> None:
+        if isinstance(embedder, Model):
+            embedder = embedder._embedder
         if embedder is None or embedder == "all-MiniLM-L6-v2" or is_chromas_default(embedder):
             embedder = minilm.NAME
-        self._embedder = str(embedder) if isinstance(embedder, Path) else embedder
-        self._lock = threading.Lock()
+        self._embedder: object = str(embedder) if isinstance(embedder, Path) else embedder
+        self._lock = Lock()
         self._calls: _Calls | None = None
         if isinstance(self._embedder, str):
             self.name = self._embedder
@@ -58,8 +62,11 @@ class Model:
             self._calls = _adapt(embedder)
             self.name, self.by_name = _describe(embedder), False
 
+    def __reduce__(self) -> tuple[type[Model], tuple[object]]:
+        return type(self), (self._embedder,)
+
     def _loaded(self) -> _Calls:
-        with self._lock:
+        with self._lock.held:
             if self._calls is None:
                 self._calls = _load(self.name)
             return self._calls
@@ -100,7 +107,7 @@ def as_vectors(vectors: Any, count: int) -> Array:
 def loading(name: str, load: Callable[[], Any]) -> Any:
     """Run `load`; the hub's and the runtimes' many failures become one error."""
     try:
-        with _loading:
+        with _loading.held:
             return load()
     except ImportError:
         raise
@@ -117,6 +124,18 @@ def _load(name: str) -> _Calls:
         return _Calls(model.embed, model.embed, model.overruns)
     library = require("sentence_transformers", "sentence-transformers")
     return _sentence_transformer(loading(name, lambda: library.SentenceTransformer(name)), name)
+
+
+def _after_fork() -> None:
+    """torch's worker threads are gone in a forked child, and waiting for them would hang it."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+@cache
+def watch_torch() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_chromas_default(embedder: object) -> bool:
@@ -146,20 +165,21 @@ def _adapt(embedder: Any) -> _Calls:
 
 
 def _sentence_transformer(model: Any, name: str) -> _Calls:
+    watch_torch()
     known = next((pair for pattern, *pair in _PREFIXES if re.search(pattern, name.lower())), None)
     query, passage = known if known and not any(model.prompts.values()) else (None, None)
     # Their tokenizers raise "Already borrowed" when two threads use them at once.
-    lock = threading.Lock()
+    lock = Lock()
 
     def call(encode: Any, prompt: str | None) -> Callable[[list[str]], Any]:
         def locked(texts: list[str]) -> Any:
-            with lock:
+            with lock.held:
                 return encode(texts, prompt=prompt, show_progress_bar=False)
 
         return locked
 
     def overruns(text: str) -> bool:
-        with lock:
+        with lock.held:
             return bool(len(model.tokenizer(text, verbose=False).input_ids) > model.max_seq_length)
 
     return _Calls(call(model.encode_document, passage), call(model.encode_query, query), overruns)

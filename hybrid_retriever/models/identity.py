@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from hybrid_retriever.dense.vectors import unit
 from hybrid_retriever.models.embedders import Model
-from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import MismatchError
 
@@ -90,16 +88,5 @@ def check_made(model: Model, documents: Sequence[Document], vectors: Array) -> N
 
 
 def _embedded(document: Document) -> list[str]:
-    """What may have been embedded: LlamaIndex puts a node's metadata before its text."""
-    if document.node is None:
-        return [document.text]
-    node = json.loads(document.node.content)
-    line = str(node.get("metadata_template", "{key}: {value}"))
-    lines = str(node.get("metadata_separator", "\n")).join(
-        line.replace("{key}", key).replace("{value}", str(value))
-        for key, value in node.get("metadata", {}).items()
-        if key not in node.get("excluded_embed_metadata_keys", ())
-    )
-    whole = str(node.get("text_template", "{metadata_str}\n\n{content}"))
-    whole = whole.replace("{metadata_str}", lines).replace("{content}", document.text).strip()
-    return list(dict.fromkeys([whole, document.text]))
+    """What may have been embedded."""
+    return list(dict.fromkeys([document.embedded_text, document.text]))

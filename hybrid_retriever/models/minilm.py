@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.locks import Lock, watch_forks
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 WINDOW = 256
@@ -46,12 +47,19 @@ class MiniLM:
         self._tokenizer.enable_truncation(WINDOW)
         self._on_gpu = _GPU in onnxruntime.get_available_providers()
         self._sessions: dict[int, Any] = {}
-        self._loading = threading.Lock()
+        self._loading = Lock()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        """A session's threads are gone, so it can be neither used nor freed."""
+        for session in self._sessions.values():
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+        self._sessions = {}
 
     def _session(self, threads: int) -> Any:
         import onnxruntime
 
-        with self._loading:
+        with self._loading.held:
             if threads not in self._sessions:
                 options = onnxruntime.SessionOptions()
                 options.intra_op_num_threads = threads

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from hybrid_retriever.filters import Where, narrow
+from hybrid_retriever.filters import Filter, Where
 from hybrid_retriever.lexical.bm25 import PostingsBM25
-from hybrid_retriever.lexical.leg import rank_by_words
+from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.lexical.wrapped import WrappedBM25
-from hybrid_retriever.search import pipeline, selection
-from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search import driver
 from hybrid_retriever.search.request import Request
+from hybrid_retriever.store.base import View
 from hybrid_retriever.store.manifest import Analysis
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.support import checks
-from hybrid_retriever.support.arrays import Array, Growable
+from hybrid_retriever.support.arrays import Growable
 from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.results import Hit, Ranking, Result
+from hybrid_retriever.types.legs import Variant
+from hybrid_retriever.types.results import Result
 
 
 class KeywordSearch:
@@ -71,31 +72,23 @@ class KeywordSearch:
     def request(self, k: int = 4, where: Where | None = None, **options: Any) -> Request:
         return Request(mode="lexical").but(k, where, **options)
 
-    def rank(self, query: str, request: Request) -> Ranking:
-        scope = self._mirror.scope(request.where)
-        return rank_by_words(scope.terms, self.analyzer, query, request.depth)
-
-    def answer(self, query: str, vector: Any, request: Request) -> Answer:
-        return Answer([self.rank(query, request)], [1.0], self.documents)
-
     def search(self, query: str, k: int = 4, where: Where | None = None, **options: Any) -> Result:
-        return self.run([checks.check_query(query)], None, self.request(k, where, **options))[0]
+        request = self.request(k, where, **options)
+        return driver.run(self, [checks.check_query(query)], None, request)[0]
 
-    def run(self, queries: Sequence[str], vectors: Any, request: Request) -> list[Result]:
-        return [self._run(query, request.staged()) for query in queries]
+    def legs(self, request: Request) -> Sequence[str]:
+        return (LexicalLeg.NAME,)
 
-    def _run(self, query: str, request: Request) -> Result:
-        corpus = _KeywordCorpus(self, request)
-        asked = pipeline.variants(query, request, corpus)
-        rankings = [pipeline.for_variant(self.rank(v.text, request), query, v) for v in asked]
-        result = selection.select(query, rankings, [v.weight for v in asked], request, self._fetch)
-        if not request.abstain:
-            spare = self.find(request.where)[: 2 * request.wanted]
-            result = selection.padded(result, spare, request, self._fetch)
-        return pipeline.finish(result, request, corpus)
+    def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+        return queries
 
-    def find(self, where: Where | None) -> list[str]:
-        return self._mirror.named(self._mirror.rows(self._mirror.scope(narrow(where))))
+    def read(self, where: Filter | None, work: Callable[[View], driver.T]) -> driver.T:
+        return work(self._mirror.view(where, self._fetch))
+
+    def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> driver.Poll:
+        leg, query = LexicalLeg(lambda: documents.terms, self.analyzer), variants[0].text
+        rankings = [driver.for_variant(leg.rank(v, request.depth), query, v) for v in variants]
+        return driver.Poll(rankings, [variant.weight for variant in variants], request)
 
     def _fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         found = (self.documents[id_] for id_ in ids)
@@ -103,22 +96,3 @@ class KeywordSearch:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
-
-
-@dataclass(frozen=True)
-class _KeywordCorpus:
-    keywords: KeywordSearch
-    request: Request
-
-    def vectors(self, hits: Sequence[Hit]) -> Array:
-        return pipeline.stacked(hits, {})
-
-    def documents(self, where: Where) -> list[Document]:
-        ids = self.keywords.find(narrow(self.request.where, where))
-        return [self.keywords.documents[id_] for id_ in ids]
-
-    def search(
-        self, query: str, k: int, where: Where | None = None, abstain: bool = True
-    ) -> list[Hit]:
-        request = self.request.but(k, where, abstain=abstain, stages=())
-        return list(self.keywords.run([query], None, request)[0])

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from hybrid_retriever.filters import Filter, Where, narrow
-from hybrid_retriever.fusion import EvidenceRRF, Fusion, Weights
-from hybrid_retriever.fusion.evidence import DEPTH
+from hybrid_retriever.fusion import EvidenceRRF, Fusion, Weights, constants
 from hybrid_retriever.fusion.fuse import check_fusion
 from hybrid_retriever.stages.base import Stage, check_stages
 from hybrid_retriever.support.checks import check_count
@@ -63,4 +62,4 @@ class Request:
     @property
     def depth(self) -> int:
         """How many hits to ask of each leg."""
-        return max(DEPTH, self.wanted)
+        return max(constants.DEPTH, self.wanted)

@@ -1,10 +1,11 @@
 """Optional steps before the legs (expansion, validity) and after fusion (the rest)."""
 
-from hybrid_retriever.stages.base import Corpus, Stage, Variant
+from hybrid_retriever.stages.base import Corpus, Stage
 from hybrid_retriever.stages.expansion import Expand
 from hybrid_retriever.stages.freshness import AsOf, Boost, Latest, Recency
 from hybrid_retriever.stages.mmr import MMR
 from hybrid_retriever.stages.rerank import Rerank
+from hybrid_retriever.types.legs import Variant
 
 __all__ = [
     "MMR",

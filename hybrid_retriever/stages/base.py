@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from hybrid_retriever.filters import Filter, Where
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_list
 from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit
 
 _LEAST_SCORE = 1e-9
-
-
-@dataclass(frozen=True)
-class Variant:
-    """Another way to ask the query. Its legs vote beside the original's."""
-
-    text: str
-    weight: float = 1.0
-    vector: Array | None = None
-    vetted: bool = True
-    """If False, it abstains unless it is about the same thing as the original."""
 
 
 class Corpus(Protocol):

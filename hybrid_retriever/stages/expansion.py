@@ -9,9 +9,10 @@ from typing import Any
 
 import regex
 
-from hybrid_retriever.stages.base import Corpus, Stage, Variant
+from hybrid_retriever.stages.base import Corpus, Stage
 from hybrid_retriever.support.checks import MAX_QUERY_CHARACTERS, check_count, check_list
 from hybrid_retriever.text.languages import stop_words
+from hybrid_retriever.types.legs import Variant
 
 _PROMPT = (
     "Rewrite this search query in {count} different ways with the same meaning. Keep codes and "

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.models.embedders import loading
+from hybrid_retriever.models.embedders import loading, watch_torch
 from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_number
+from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.errors import ModelError, require
 from hybrid_retriever.types.results import Hit
 
@@ -41,9 +41,12 @@ class Rerank(Stage):
         weight: float = 1.0,
         overrule: bool = False,
     ) -> None:
-        self._score = _scorer(model)
+        self._model, self._score = model, _scorer(model)
         self._candidates = check_count(candidates, "candidates")
         self.weight, self.overrule = check_number(weight, "weight"), overrule
+
+    def __reduce__(self) -> tuple[type[Rerank], tuple[Any, ...]]:
+        return type(self), (self._model, self._candidates, self.weight, self.overrule)
 
     def candidates(self, k: int) -> int:
         return max(self._candidates, k)
@@ -119,10 +122,11 @@ def _cross_encoder(name: str) -> Scorer:
 
 
 def _by_predicting(model: Any, **options: Any) -> Scorer:
-    lock = threading.Lock()  # its tokenizer cannot serve two threads at once
+    watch_torch()
+    lock = Lock()  # its tokenizer cannot serve two threads at once
 
     def score(query: str, hits: Sequence[Hit]) -> Any:
-        with lock:
+        with lock.held:
             return model.predict([(query, hit.text) for hit in hits], **options)
 
     return score

@@ -2,88 +2,171 @@
 
 from __future__ import annotations
 
+import secrets
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.store.engine import check_process
-from hybrid_retriever.store.local import LocalStore
-from hybrid_retriever.store.locks import ReadWriteLock
+from hybrid_retriever.store.base import T, View, changed, check_open, check_within
+from hybrid_retriever.store.cache import Cache
+from hybrid_retriever.store.chroma import MANIFEST, ChromaRows, manifest_in
 from hybrid_retriever.store.manifest import Analysis, Manifest
-from hybrid_retriever.store.record import MANIFEST, REVISION, Record, manifest_in, new_revision
+from hybrid_retriever.store.mirror import Mirror
+from hybrid_retriever.store.rows import RESERVED
+from hybrid_retriever.support.arrays import batches, unit
+from hybrid_retriever.support.locks import ReadWriteLock
+from hybrid_retriever.support.progress import progress
+from hybrid_retriever.types.documents import Document, Row
+
+_LAST_WRITE = RESERVED + "revision"
 
 
-class AttachedStore(LocalStore):
-    """Chroma gives no signal of change, so three things stand in for one: the count, a revision
-    that this library's writers leave in the collection's metadata, and a full scan now and then.
+class AttachedStore:
+    """Chroma gives no signal of change, so three things stand in for one: the count, a mark that
+    this library's writers leave in the collection's metadata, and a full scan now and then.
     """
 
-    def __init__(self, record: Record, analysis: Analysis, refresh_seconds: float) -> None:
-        self._record, self._refresh_seconds = record, refresh_seconds
-        if record.is_embedded:
-            check_process()
-        notes = record.notes()
-        stored = manifest_in(notes)
-        manifest, ids = analysis.apply(stored), record.ids()
-        self._keeps_manifest = stored is not None
-        super().__init__(analysis, manifest, ReadWriteLock())
-        self._revision, self._count, self._age = notes.get(REVISION), len(ids), len(ids)
-        self._scanned = time.monotonic()
-        self._sync(ids)
+    def __init__(self, chroma: ChromaRows, analysis: Analysis, refresh_seconds: float) -> None:
+        self._chroma, self._refresh_seconds = chroma, refresh_seconds
+        self.collection, self.shelf = chroma.collection, Cache(None)
+        self._analysis, self._lock, self._closed = analysis, ReadWriteLock(), False
+        stored = manifest_in(chroma.notes())
+        self.manifest, self._keeps_manifest = analysis.apply(stored), stored is not None
+        self._mirror = Mirror(analysis.analyzer(self.manifest))
+        self._seen: tuple[object, int] = (None, -1)
+        self._scanned, self._age, self._torn = time.monotonic(), 0, True
+        self._suspects: set[str] = set()
+        """Ids that may differ between the mirror and the collection."""
+        self.read(None, lambda view: None)
 
     @property
-    def record(self) -> Record:
-        return self._record
+    def extent(self) -> tuple[int, int]:
+        return len(self._mirror), self._age
 
-    def _scan_is_due(self, revision: object) -> bool:
-        overdue = time.monotonic() - self._scanned >= self._refresh_seconds
-        return overdue or revision != self._revision
+    def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
+        check_open(self._closed)
+        try:
+            signs = self._chroma.notes().get(_LAST_WRITE), self._chroma.count()
+            self._lock.share()
+            if self._torn or self._suspects or signs != self._seen or self._scan_is_due():
+                self._lock.own()
+                self._catch_up()
+                self._lock.share()
+            return work(self._mirror.view(where, self._fetch))
+        finally:
+            self._lock.leave()
 
-    def _is_behind(self) -> bool:
-        if self.behind or self._scan_is_due(self.record.notes().get(REVISION)):
-            return True
-        return self.record.count() != self._count
+    def _fetch(self, ids: Sequence[str]) -> dict[str, Document]:
+        found, mirror = self._chroma.get(ids), self._mirror
+        self._suspects.update(
+            i for i in ids if mirror.digest(i) != (i in found and found[i].digest)
+        )
+        return found
+
+    def _scan_is_due(self) -> bool:
+        return time.monotonic() - self._scanned >= self._refresh_seconds
 
     def _catch_up(self) -> None:
-        notes, count = self.record.notes(), self.record.count()
-        scanning = self._scan_is_due(notes.get(REVISION))
-        if scanning:
-            self._suspects |= self._differences()
-        elif count != self._count:
-            self._suspects |= set(self.record.ids()) ^ self._mirror.row_of.keys()
-        changes = len(self._suspects)
-        self._age += changes
-        super()._catch_up()
-        self._revision, self._count = notes.get(REVISION), count
+        notes, count = self._chroma.notes(), self._chroma.count()
+        scanning = self._torn or self._scan_is_due() or notes.get(_LAST_WRITE) != self._seen[0]
+        if self._torn:
+            self._mirror = Mirror(self._analysis.analyzer(self.manifest))
+        if scanning or count != self._seen[1]:
+            ids = self._chroma.ids()
+            self._suspects |= set(ids) ^ self._mirror.row_of.keys()
+            self._sync([*ids, *self._suspects.difference(ids)] if scanning else self._suspects)
+        else:
+            self._sync(self._suspects)
+        self._seen, self._suspects = (notes.get(_LAST_WRITE), count), set()
         if scanning:
             self._scanned = time.monotonic()
         if stored := manifest_in(notes):
             self.manifest = replace(self.manifest, tuned=stored.tuned)
 
-    def _select_for_removal(self, where: Filter) -> list[str]:
-        # A document that someone has just moved out of the filter must not be deleted.
-        self.fetch(self.find(where))
-        self._catch_up()
-        return self.find(where)
+    def _sync(self, ids: Collection[str]) -> None:
+        """Read these ids again, and take what differs. If that is cut short, all is read anew."""
+        with progress(len(ids), "Reading the collection") as bar:
+            for batch in batches(list(ids)):
+                rows, mirror = self._chroma.page(batch), self._mirror
+                gone = mirror.row_of.keys() & set(batch).difference(r.document.id for r in rows)
+                new = [row for row in rows if not self._is_mirrored(row)]
+                self._torn = True
+                mirror.remove(gone)
+                mirror.put(new, {})
+                self._age += len(gone) + len(new)
+                self._torn = False
+                bar.update(len(batch))
+        self._torn = False
 
-    @contextmanager
-    def _announced(self, ids: Collection[str]) -> Iterator[None]:
-        before = len(self._mirror)
-        yield
-        self._count += len(self._mirror) - before
-        revision = new_revision(self._age)
-        # If another writer slipped in, our revision stays old, and the next query scans.
-        if self.record.note({REVISION: revision}).get(REVISION) == self._revision:
-            self._revision = revision
+    def _is_mirrored(self, row: Row) -> bool:
+        id_ = row.document.id
+        if self._mirror.digest(id_) != row.document.digest:
+            return False
+        return bool(np.abs(self._mirror.units([id_])[id_] - unit(row.vectors)[0]).max() < 1e-5)
 
-    def _store_manifest(self, manifest: Manifest) -> None:
-        # The rest is found again at each attach, so a user's collection is spared it.
-        if self._keeps_manifest or manifest.tuned:
-            self.record.note({MANIFEST: manifest.to_json()})
+    def rows(self, ids: Sequence[str]) -> list[Row]:
+        check_open(self._closed)
+        return self._chroma.page(ids)
+
+    def put(self, rows: Sequence[Row], within: Filter | None) -> None:
+        def change() -> list[str]:
+            stored = self._chroma.page([row.document.id for row in rows])
+            check_within((row.document for row in stored), within)
+            ids = [row.document.id for row in changed(rows, stored)]
+            self._suspects.update(ids)
+            self._chroma.upsert(changed(rows, stored), self.manifest.shadowed)
+            return ids
+
+        self._write(change)
+
+    def remove(self, where: Filter) -> int:
+        def change() -> list[str]:
+            # A document that someone has just moved out of the filter must not be deleted.
+            found = self._fetch(self._mirror.view(where, self._fetch).ids())
+            ids = [id_ for id_, document in found.items() if document.passes(where)]
+            self._suspects.update(ids)
+            self._chroma.delete(ids)
+            return ids
+
+        return len(self._write(change))
+
+    def _write(self, change: Callable[[], list[str]]) -> list[str]:
+        check_open(self._closed)
+        try:
+            self._lock.own()
+            self._catch_up()
+            before = len(self._mirror)
+            if ids := change():
+                mark = secrets.token_hex(8)
+                # If another writer slipped in, our mark stays old, and the next query scans.
+                alone = self._chroma.note({_LAST_WRITE: mark}).get(_LAST_WRITE) == self._seen[0]
+                self._sync(ids)
+                self._suspects.difference_update(ids)
+                if alone:
+                    self._seen = mark, self._seen[1] + len(self._mirror) - before
+            return ids
+        finally:
+            self._lock.leave()
+
+    def amend(self, change: Callable[[Manifest], Manifest]) -> None:
+        def store() -> list[str]:
+            manifest = change(self.manifest)
+            # The rest is found again at each attach, so a user's collection is spared it.
+            if manifest != self.manifest and (self._keeps_manifest or manifest.tuned):
+                self._chroma.note({MANIFEST: manifest.to_json()})
+                self._keeps_manifest = True
+            self._torn = self._analysis.analyzer(manifest).stamp != self._mirror.analyzer.stamp
+            self.manifest = manifest
+            return []
+
+        self._write(store)
 
     def refresh(self) -> None:
         self._scanned = float("-inf")
-        with self._writing():
-            pass
+        self.read(None, lambda view: None)
+
+    def close(self) -> None:
+        self._closed = True

@@ -2,118 +2,77 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
+from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.store.manifest import Manifest
-from hybrid_retriever.store.record import Page, Record
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.analyzer import AnyAnalyzer
-from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.documents import Document, Row
+from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Ranking
 
-Legs = Mapping[str, Callable[[], Ranking]]
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Scope:
-    """The documents that pass a filter. It is valid while `reading` lasts."""
-
-    where: Filter | None
-    key: str
-    size: int
-    has_words: bool
-
-
-class Store(ABC):
-    manifest: Manifest
-    tolerated: tuple[type[Exception], ...] = ()
-    """Errors that cost a search one leg instead of failing it."""
-    rewrites_unchanged = False
-    """Whether adding a document that the record already has may still mend something."""
-    behind = False
-    """Set when `fetch` finds that the legs lag the record; the next `reading` mends it."""
+class View(VectorIndex, Protocol):
+    """The documents that pass one filter. It is valid while `Store.read` lasts."""
 
     @property
-    @abstractmethod
-    def record(self) -> Record: ...
-
+    def terms(self) -> TermIndex: ...
     @property
-    @abstractmethod
     def analyzer(self) -> AnyAnalyzer: ...
+    @property
+    def has_words(self) -> bool: ...
 
-    @abstractmethod
-    def terms(self, scope: Any) -> TermIndex: ...
+    def ids(self, sample: int | None = None) -> list[str]:
+        """All, or a sample that depends only on the ids."""
 
-    @abstractmethod
-    def reading(self) -> AbstractContextManager[None]:
-        """Catch up with other writers, and hold off ours. The next seven methods need it."""
+    def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:
+        """Runs the legs, side by side where that pays."""
 
-    @abstractmethod
-    def scope(self, where: Filter | None) -> Scope: ...
 
-    @abstractmethod
-    def nearest(self, queries: Array, scope: Any, depth: int) -> list[tuple[list[str], Array]]:
-        """Ids and cosine similarities, best first, for each unit vector."""
+class Shelf(Protocol):
+    """Keeps arrays that are costly to make, though they can be made again."""
 
-    @abstractmethod
-    def fetch(self, ids: Sequence[str]) -> dict[str, Document]: ...
+    def load(self, name: str, stamp: str) -> Mapping[str, Array] | None: ...
+    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None: ...
 
-    @abstractmethod
-    def find(self, where: Filter | None, limit: int | None = None) -> list[str]: ...
 
-    @abstractmethod
-    def sample(self, limit: int) -> list[Document]: ...
+class Store(Protocol):
+    manifest: Manifest
 
-    @abstractmethod
-    def sample_vectors(self, scope: Any, limit: int) -> Array: ...
-
-    @abstractmethod
-    def unit_vectors(self, ids: Sequence[str]) -> dict[str, Array]: ...
-
-    @abstractmethod
+    @property
+    def shelf(self) -> Shelf: ...
+    @property
+    def collection(self) -> Any: ...
+    @property
     def extent(self) -> tuple[int, int]:
         """How many documents there were at the last look, and how many writes they had seen."""
 
-    @abstractmethod
-    def put(self, documents: Sequence[Document], vectors: Array, within: Filter | None) -> None:
-        """Refuses to replace a document that lies outside `within`."""
+    def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
+        """Catch up with other writers, and hold off ours while `work` runs."""
 
-    @abstractmethod
+    def rows(self, ids: Sequence[str]) -> list[Row]:
+        """Those that exist, with their vectors as they were given."""
+
+    def put(self, rows: Sequence[Row], within: Filter | None, /) -> None:
+        """Add or replace, unless a document that would be replaced lies outside `within`."""
+
     def remove(self, where: Filter) -> int: ...
-
-    @abstractmethod
     def amend(self, change: Callable[[Manifest], Manifest]) -> None: ...
-
-    @abstractmethod
-    def refresh(self) -> None:
-        """Compare everything with the record, and mend what differs."""
-
-    @abstractmethod
+    def refresh(self) -> None: ...
     def close(self) -> None: ...
 
-    def count(self) -> int:
-        with self.reading():
-            return self.extent()[0]
 
-    def page(self, ids: Sequence[str]) -> Page:
-        """Those of the documents that exist, with their vectors as the record has them."""
-        with self.reading():
-            return self.record.page(ids=list(ids))
-
-    def run(self, legs: Legs, scope: Scope) -> list[Ranking]:
-        return [leg() for leg in legs.values()]
-
-    def load_calibration(self) -> Mapping[str, Array] | None:
-        return None
-
-    def save_calibration(self, arrays: Mapping[str, Array]) -> None:  # noqa: B027
-        """A store without a place for it leaves the calibration in memory."""
+def check_open(closed: bool) -> None:
+    if closed:
+        raise StoreError("This index is closed. Open it again.")
 
 
 def check_within(documents: Iterable[Document], within: Filter | None) -> None:
@@ -123,3 +82,21 @@ def check_within(documents: Iterable[Document], within: Filter | None) -> None:
                 f"The document {document.id!r}, or the one that it would replace, lies "
                 "outside this retriever's filter. Write it through retriever.index."
             )
+
+
+def changed(rows: Sequence[Row], stored: Sequence[Row]) -> list[Row]:
+    """Those that would alter what is stored."""
+    before = {row.document.id: row for row in stored}
+    return [row for row in rows if not is_same(row, before.get(row.document.id))]
+
+
+def is_same(row: Row, other: Row | None) -> bool:
+    def content(of: Row) -> object:
+        return of.document.digest, of.document.node, of.embedded, of.windows
+
+    # Chroma gives vectors back with their last digits changed.
+    return (
+        other is not None
+        and content(row) == content(other)
+        and np.allclose(row.vectors, other.vectors, rtol=1e-5, atol=1e-7)
+    )

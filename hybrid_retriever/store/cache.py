@@ -1,118 +1,78 @@
-"""A folder's cache files. Any of them may be lost or damaged; none is trusted unchecked."""
+"""A folder's cache files: arrays that are mapped into memory, and never trusted unchecked.
+
+A file is a checksum, a line of JSON that lists the arrays, and their bytes.
+"""
 
 from __future__ import annotations
 
-import base64
+import hashlib
 import json
 import logging
-import os
+import mmap
 import secrets
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64
 
-from hybrid_retriever.support.arrays import Array, hash_text
-from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.errors import StoreError
+from hybrid_retriever.support.arrays import Array
 
 _log = logging.getLogger("hybrid_retriever")
+_CHECKSUM, _ALIGNMENT = 8, 64
+_digest: Any = xxh3_64
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder / "cache"
-        self._journal = self._folder / "journal.jsonl"
-        self._vectors = self._folder / "vectors.jsonl"
+    """The `Shelf` of a folder. Without a folder it keeps nothing."""
 
-    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> bool:
-        """Write atomically. A failure, such as a full disk, only costs time at the next open."""
-        draft = self._folder / f"{name}.{secrets.token_hex(4)}.tmp"
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder and folder / "cache"
+
+    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None:
+        """A failure, as on a full or read-only disk, only costs time at the next open."""
+        if self._folder is None:
+            return
+        listed = {key: [array.dtype.str, array.shape] for key, array in arrays.items()}
+        draft, checksum = self._folder / f"{name}.{secrets.token_hex(4)}.tmp", xxh3_64()
         try:
             self._folder.mkdir(exist_ok=True)
             for abandoned in self._folder.glob(f"{name}.*.tmp"):
                 abandoned.unlink(missing_ok=True)
             try:
                 with draft.open("wb") as file:
-                    np.savez(file, allow_pickle=False, stamp=np.array(stamp), **arrays)
-                draft.replace(self._folder / f"{name}.npz")
+                    file.seek(_CHECKSUM)
+                    header = np.frombuffer(json.dumps([stamp, listed]).encode() + b"\n", np.uint8)
+                    for array in (header, *arrays.values()):
+                        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+                        for part in (data, bytes(-(file.tell() + len(data)) % _ALIGNMENT)):
+                            file.write(part)
+                            checksum.update(part)
+                    file.seek(0)
+                    file.write(checksum.digest())
+                draft.replace(self._folder / f"{name}.arrays")
             finally:
                 draft.unlink(missing_ok=True)
         except OSError as error:
-            _log.warning("Could not write the %s cache: %s", name, error)
-            return False
-        return True
+            _log.info("Could not write the %s cache: %s", name, error)
 
     def load(self, name: str, stamp: str) -> dict[str, Array] | None:
-        """The arrays, if they are whole and their stamp starts with this one."""
+        if self._folder is None:
+            return None
         try:
-            with (self._folder / f"{name}.npz").open("rb") as file:
-                archive = np.load(file, allow_pickle=False)
-                return dict(archive) if str(archive["stamp"]).startswith(stamp) else None
-        except Exception as error:  # damage shows as zip, checksum, syntax or key errors
+            with (self._folder / f"{name}.arrays").open("rb") as file:
+                if file.read(_CHECKSUM) != hashlib.file_digest(file, _digest).digest():
+                    raise ValueError("it is damaged")
+                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            mapped.seek(_CHECKSUM)
+            stored, listed = json.loads(mapped.readline())
+            arrays, end = {}, mapped.tell()
+            for key, (kind, shape) in listed.items():
+                start = end + -end % _ALIGNMENT
+                arrays[key] = np.frombuffer(mapped, kind, int(np.prod(shape)), start).reshape(shape)
+                end = start + arrays[key].nbytes
+        except (OSError, ValueError) as error:
             _log.info("The %s cache will be rebuilt: %s", name, error)
             return None
-
-    def journal_state(self) -> tuple[int, int, int] | None:
-        """Changes with every write by any process, and costs one system call."""
-        try:
-            status = os.stat(self._journal)
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns
-
-    def announce(self, before: str, after: str, ids: Collection[str]) -> None:
-        """Note that these ids may differ between two revisions of the record."""
-        _append(self._journal, [before, after, list(ids)])
-
-    def keep_vectors(self, documents: Sequence[Document], vectors: Array) -> None:
-        """Until the next snapshot has them, in case a kill tears Chroma's copy."""
-        keys = [[document.id, document.digest] for document in documents]
-        _append(self._vectors, [keys, base64.b64encode(vectors.astype("<f4").tobytes()).decode()])
-
-    def kept_vectors(self) -> Iterator[tuple[tuple[str, int], Array]]:
-        for keys, encoded in _entries(self._vectors):
-            vectors = np.frombuffer(base64.b64decode(encoded), "<f4").reshape(len(keys), -1)
-            yield from zip(map(tuple, keys), vectors, strict=True)
-
-    def changed(self, since: str, until: str) -> set[str] | None:
-        """The ids written between two revisions, or None if the journal cannot tell."""
-        entries = _entries(self._journal) if since != until else ()
-        steps = {after: (before, ids) for before, after, ids in entries}
-        changed: set[str] = set()
-        while until != since:
-            if until not in steps:
-                return None
-            until, ids = steps.pop(until)
-            changed.update(ids)
-        return changed
-
-    def restart_journal(self, revision: str) -> None:
-        """Keep only the last entry, so that a reader one write behind need not reload."""
-        try:
-            self._vectors.unlink(missing_ok=True)
-            last = self._journal.read_bytes().rpartition(b"\n")[2]
-            draft = self._folder / "journal.tmp"
-            draft.write_bytes(last if revision.encode() in last else b"")
-            draft.replace(self._journal)
-        except OSError as error:
-            _log.info("The journal was left as it is: %s", error)
-
-
-def _append(path: Path, entry: list[Any]) -> None:
-    line = json.dumps(entry)
-    try:
-        path.parent.mkdir(exist_ok=True)
-        with path.open("a", encoding="ascii") as file:
-            # The line break comes first, to end whatever a killed writer left unfinished.
-            file.write(f"\n{hash_text(line):016x}{line}")
-    except OSError as error:
-        raise StoreError(f"Could not write to {path}: {error}.") from error
-
-
-def _entries(path: Path) -> Iterator[list[Any]]:
-    """Those whose checksum holds."""
-    for line in path.read_text("ascii", errors="replace").split("\n") if path.exists() else ():
-        if line[:16] == f"{hash_text(line[16:]):016x}":
-            yield json.loads(line[16:])
+        return arrays if stored == stamp else None

@@ -1,4 +1,4 @@
-"""What cannot be rebuilt from the documents. It lives in the collection's own metadata."""
+"""What cannot be rebuilt from the documents."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ from hybrid_retriever.text.analyzer import Analyzer, AnyAnalyzer, CustomAnalyzer
 from hybrid_retriever.text.languages import language_code
 from hybrid_retriever.types.errors import MismatchError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Manifest:
-    format: int = FORMAT
     model: ModelIdentity | None = None
     analyzer: str = ""
     """The name of the user's own analyzer; empty for the built-in one."""
@@ -26,6 +25,8 @@ class Manifest:
     tuned: dict[str, Any] = field(default_factory=dict)
     shadowed: bool = False
     """Whether every row came from us, and so has the numeric twins of its dates."""
+    lost_vectors: bool = False
+    """Whether a migration left zeros in place of vectors that it could not rescue."""
 
     def inheriting(self, source: Manifest, empty: bool) -> Manifest:
         """With the settings of the index whose documents are being copied in."""
@@ -33,8 +34,7 @@ class Manifest:
         return replace(manifest, language=self.language or source.language) if empty else manifest
 
     def to_json(self) -> str:
-        named = {"language": self.language or "en", "language_given": self.language is not None}
-        return json.dumps(asdict(self) | named, sort_keys=True)
+        return json.dumps({"format": FORMAT, **asdict(self)}, sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Manifest:
@@ -44,9 +44,9 @@ class Manifest:
                 f"This index has format {stored['format']}, newer than the format {FORMAT} that "
                 "this release reads. Upgrade hybrid-retriever."
             )
-        stored.pop("language_age", None)
-        if not stored.pop("language_given"):
-            stored["language"] = None
+        if stored.pop("format") == 1:  # it also kept a language that was only detected
+            del stored["language_age"]
+            stored["language"] = stored["language"] if stored.pop("language_given") else None
         return cls(**{**stored, "model": stored["model"] and ModelIdentity(**stored["model"])})
 
 

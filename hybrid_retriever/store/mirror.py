@@ -3,61 +3,63 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
 
 import numpy as np
+from cachetools import LRUCache
 
 from hybrid_retriever.dense.vectors import Vectors
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.filters.columns import Column, Columns
-from hybrid_retriever.lexical.bm25 import PostingsBM25, Rows
+from hybrid_retriever.filters.columns import Columns
+from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.local import LocalTerms
 from hybrid_retriever.lexical.postings import Postings
-from hybrid_retriever.store import values
-from hybrid_retriever.store.base import Scope
 from hybrid_retriever.support.arrays import Array, Growable, tiebreak
+from hybrid_retriever.support.locks import Lock
+from hybrid_retriever.support.threads import side_by_side
 from hybrid_retriever.text.analyzer import AnyAnalyzer
-from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.documents import Document, Row
+from hybrid_retriever.types.results import Ranking
 
-_CACHED_SCOPES = 32
-
-
-@dataclass(frozen=True)
-class RowScope(Scope):
-    rows: Rows
-    terms: LocalTerms
+Fetch = Callable[[Sequence[str]], dict[str, Document]]
+# From here on, the vector scan is long enough to be worth a second core.
+_PARALLEL_ROWS = 10_000
 
 
 class Mirror:
     """Rows are only appended and marked dead, and compacted once a third of them are dead."""
 
     def __init__(self, analyzer: AnyAnalyzer, bm25: PostingsBM25 | None = None) -> None:
-        self.analyzer = analyzer
-        self.bm25 = bm25 or PostingsBM25()
-        self.vectors = Vectors()
-        self.columns = Columns()
+        self.analyzer, self.bm25 = analyzer, bm25 or PostingsBM25()
+        self.vectors, self.columns = Vectors(), Columns()
         self.ids: list[str] = []
         self.row_of: dict[str, int] = {}
         self.digests = Growable(np.zeros(0, np.uint64))
         self.ties = Growable(np.zeros(0, np.uint32))
-        self._scopes: dict[str, RowScope] = {}
+        self._scopes: LRUCache[Filter | None, LocalTerms] = LRUCache(32)
+        self._scopes_lock = Lock()
 
     def __len__(self) -> int:
         return len(self.row_of)
 
-    def digest(self, id_: str) -> int | None:
-        row = self.row_of.get(id_)
-        return None if row is None else int(self.digests.values[row])
+    def digest(self, id_: str) -> int:
+        """Zero for a document that is not here."""
+        return int(self.digests.values[self.row_of[id_]]) if id_ in self.row_of else 0
 
-    def put(
-        self, documents: Sequence[Document], vectors: Array, terms: Sequence[list[str]]
-    ) -> None:
-        if documents:
+    def units(self, ids: Sequence[str]) -> dict[str, Array]:
+        rows, units = self.row_of, self.vectors.units.values
+        return {id_: units[rows[id_]].copy() for id_ in ids if id_ in rows and len(units)}
+
+    def analysed(self, rows: Sequence[Row]) -> dict[str, list[str]]:
+        return {row.document.text: self.analyzer(row.document.text) for row in rows}
+
+    def put(self, rows: Sequence[Row], analysed: Mapping[str, list[str]]) -> None:
+        """`analysed` has the terms of some of the texts."""
+        if documents := [row.document for row in rows]:
             self.remove(document.id for document in documents)
-            self.bm25.add(terms)
-            self.vectors.extend(vectors)
+            self.bm25.add([analysed.get(d.text) or self.analyzer(d.text) for d in documents])
+            self.vectors.extend(np.array([row.vectors[0] for row in rows]))
             self.enrol(documents)
 
     def enrol(self, documents: Sequence[Document]) -> None:
@@ -74,86 +76,84 @@ class Mirror:
         self.bm25.remove([self.row_of.pop(id_) for id_ in ids if id_ in self.row_of])
         if 3 * len(self) < 2 * len(self.ids):
             alive = self.bm25.alive.values
-            self.vectors, self.columns = (
-                self.vectors.compacted(alive),
-                self.columns.compacted(alive),
-            )
+            self.vectors = self.vectors.compacted(alive)
+            self.columns = self.columns.compacted(alive)
             self.digests = Growable(self.digests.values[alive])
             self.ties = Growable(self.ties.values[alive])
             self.ids = list(compress(self.ids, alive.tolist()))
             self.row_of = {id_: row for row, id_ in enumerate(self.ids)}
             self.bm25.compact()
 
-    def scope(self, where: Filter | None) -> RowScope:
-        key = repr(where)
-        if (scope := self._scopes.get(key)) is None:
+    def view(self, where: Filter | None, fetch: Fetch) -> MirrorView:
+        with self._scopes_lock.held:
+            terms = self._scopes.get(where)
+        if terms is None:
             mask = None if where is None else self.columns.mask(where, len(self.ids), self.row_of)
-            rows = self.bm25.rows(mask)
-            if len(self._scopes) >= _CACHED_SCOPES:
-                self._scopes.clear()
-            scope = self._scopes[key] = RowScope(
-                where,
-                key,
-                rows.size,
-                rows.average_length > 0,
-                rows,
-                LocalTerms(self.bm25, rows, self.ids, self.ties.values),
-            )
-        return scope
-
-    def rows(self, scope: RowScope, limit: int | None = None) -> Array:
-        """The scope's rows, or a sample of them that depends only on their ids."""
-        mask = scope.rows.mask
-        rows = np.arange(len(self.ids)) if mask is None else mask.nonzero()[0]
-        if limit is None:
-            return rows
-        if len(rows) > limit:
-            rows = rows[np.argpartition(self.ties.values[rows], limit)[:limit]]
-        return rows[np.argsort(self.ties.values[rows])]
-
-    def named(self, rows: Array) -> list[str]:
-        return [self.ids[row] for row in rows.tolist()]
-
-    def nearest(self, query: Array, scope: RowScope, depth: int) -> tuple[list[str], Array]:
-        rows, scores = self.vectors.nearest(
-            query, scope.rows.mask, scope.size, depth, self.ties.values
-        )
-        return self.named(rows), scores
+            terms = LocalTerms(self.bm25, self.bm25.rows(mask), self.ids, self.ties.values)
+            with self._scopes_lock.held:
+                self._scopes[where] = terms
+        return MirrorView(self, where, terms, fetch)
 
     def to_arrays(self) -> dict[str, Array]:
-        columns = self.columns.columns
-        listed = {
-            "ids": self.ids,
-            "columns": {
-                key: [
-                    v if type(v) is str else values.Encoder().encode(v, key) for v in column.values
-                ]
-                for key, column in columns.items()
-            },
-        }
         return {
-            "listed": np.frombuffer(json.dumps(listed).encode(), np.uint8),
+            "ids": np.frombuffer(json.dumps(self.ids).encode(), np.uint8),
             "digests": self.digests.values,
             "ties": self.ties.values,
             "lengths": self.bm25.lengths.values,
             "alive": self.bm25.alive.values,
-            **{f"column_{at}": column.entries.values for at, column in enumerate(columns.values())},
+            **self.columns.to_arrays(),
             **self.bm25.postings.to_arrays(),
             **self.vectors.to_arrays(),
         }
 
     @classmethod
     def from_arrays(cls, analyzer: AnyAnalyzer, arrays: Mapping[str, Array]) -> Mirror:
-        mirror = cls(analyzer)
-        listed = json.loads(arrays["listed"].tobytes())
-        mirror.ids = listed["ids"]
-        alive = arrays["alive"]
-        mirror.row_of = dict(
-            compress(zip(mirror.ids, range(len(alive)), strict=True), alive.tolist())
-        )
+        mirror, alive = cls(analyzer), arrays["alive"]
+        mirror.ids = json.loads(arrays["ids"].tobytes())
+        numbered = zip(mirror.ids, range(len(alive)), strict=True)
+        mirror.row_of = dict(compress(numbered, alive.tolist()))
         mirror.digests, mirror.ties = Growable(arrays["digests"]), Growable(arrays["ties"])
         mirror.bm25.restore(Postings.from_arrays(arrays), arrays["lengths"], alive)
-        mirror.vectors = Vectors(arrays)
-        for at, (key, encoded) in enumerate(listed["columns"].items()):
-            mirror.columns.columns[key] = Column(values.decode(encoded), arrays[f"column_{at}"])
+        mirror.vectors, mirror.columns = Vectors(arrays), Columns.from_arrays(arrays)
         return mirror
+
+
+class MirrorView:
+    """The `View` of a mirror. `fetch` reads documents from its record."""
+
+    def __init__(
+        self, mirror: Mirror, where: Filter | None, terms: LocalTerms, fetch: Fetch
+    ) -> None:
+        self._mirror, self.where, self.terms, self._fetch = mirror, where, terms, fetch
+        self.analyzer, self.size = mirror.analyzer, terms.size
+        self.has_words = terms.rows.average_length > 0
+
+    def _rows(self, sample: int | None) -> Array:
+        mask, ties = self.terms.rows.mask, self.terms.ties
+        rows = np.arange(len(ties)) if mask is None else mask.nonzero()[0]
+        if sample is None:
+            return rows
+        if len(rows) > sample:
+            rows = rows[np.argpartition(ties[rows], sample)[:sample]]
+        return rows[np.argsort(ties[rows])]
+
+    def ids(self, sample: int | None = None) -> list[str]:
+        return [self._mirror.ids[row] for row in self._rows(sample).tolist()]
+
+    def fetch(self, ids: Sequence[str]) -> dict[str, Document]:
+        return self._fetch(ids)
+
+    def units(self, ids: Sequence[str]) -> dict[str, Array]:
+        return self._mirror.units(ids)
+
+    def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
+        terms = self.terms
+        rows, scores = self._mirror.vectors.nearest(
+            query, terms.rows.mask, self.size, depth, terms.ties
+        )
+        return [terms.ids[row] for row in rows.tolist()], scores
+
+    def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:
+        if len(legs) == 2 and self.size >= _PARALLEL_ROWS:
+            return side_by_side(*legs.values())
+        return [leg() for leg in legs.values()]

@@ -8,28 +8,35 @@ from __future__ import annotations
 
 import json
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
+from itertools import accumulate
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 
-from hybrid_retriever.filters.chroma import HIDDEN, TIME, is_chroma_key
+from hybrid_retriever.filters.chroma import HIDDEN, OVERFLOWS, TIME, is_chroma_key
 from hybrid_retriever.filters.dates import moment
-from hybrid_retriever.store import values
 from hybrid_retriever.support import checks
+from hybrid_retriever.types import values
 from hybrid_retriever.types.documents import PARENT_KEYS, Document, Node
 
 RESERVED = "hybrid:"
 EXACT = RESERVED + "exact"
+EMBEDDED, OVERFLOW = RESERVED + "embedded", RESERVED + "overflow"
+# Chroma logs a row of over 5,461 values, cannot apply it, and never opens again. Replacing a row
+# also sends each of its old keys.
+_MOST_VALUES = 2_000
 NODE_CONTENT, NODE_TYPE = "_node_content", "_node_type"
 
 
 def plain(value: Any) -> Any:
     """The nearest value that Chroma can hold, or None."""
-    if isinstance(value, np.datetime64 | UUID):
+    if isinstance(value, np.datetime64 | UUID | PurePath):
         return str(value)
     if isinstance(value, Decimal):
         return float(value) if value.is_finite() else None
@@ -87,9 +94,22 @@ def to_row(document: Document, times: bool = True) -> dict[str, Any]:
     return row
 
 
+def bounded(row: dict[str, Any]) -> dict[str, Any]:
+    """A row that Chroma can apply: what is too much for it goes into one text."""
+    sizes = {key: len(value) if isinstance(value, list) else 1 for key, value in row.items()}
+    if sum(sizes.values()) <= _MOST_VALUES:
+        return row
+    keys = sorted(row, key=lambda key: (sizes[key], key not in (NODE_CONTENT, NODE_TYPE)))
+    fitting = bisect_right(list(accumulate(sizes[key] for key in keys)), _MOST_VALUES)
+    rest = json.dumps({key: row[key] for key in keys[fitting:]})
+    return {**{key: row[key] for key in keys[:fitting]}, OVERFLOW: rest, OVERFLOWS: True}
+
+
 def from_row(id_: str, text: str, row: Mapping[str, Any] | None) -> Document:
     if not row:
         return Document(id_, text)
+    if OVERFLOW in row:
+        row = {**json.loads(row[OVERFLOW]), **row}
     metadata = {key: value for key, value in row.items() if not key.startswith(RESERVED)}
     node = None
     if NODE_CONTENT in metadata:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +26,17 @@ def hash_texts(texts: Iterable[str]) -> Array:
 def tiebreak(id_: str) -> int:
     """Orders equal scores the same way whatever the order of writes, and on any back end."""
     return hash_text(id_) >> 33
+
+
+def batches(items: Sequence[Any], size: int = 4096) -> Iterator[Sequence[Any]]:
+    """By default well under Chroma's largest write, which is 5,461 rows."""
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def unit(vectors: Array) -> Array:
+    """Rows of length one. A zero vector stays zero, and is similar to nothing."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return np.asarray(vectors / np.maximum(lengths, 1e-30).astype(np.float32)[:, None], np.float32)
 
 
 class Growable:

@@ -45,6 +45,12 @@ def check_count(value: object, what: str = "k") -> int:
     return int(value)
 
 
+def check_size(value: object, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
+        raise ValueError(f"{what} must be a whole number that is not negative, not {value!r}.")
+    return int(value)
+
+
 def check_number(value: object, what: str, low: float = 0.0, high: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{what} must be a number, not {value!r}.")

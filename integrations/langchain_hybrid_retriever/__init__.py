@@ -1,6 +1,6 @@
 """hybrid-retriever's LangChain retrievers."""
 
-from hybrid_retriever.types.errors import require
+from hybrid_retriever.adapting import require
 
 require("langchain_core", "langchain")
 

@@ -18,11 +18,15 @@ from langchain_core.runnables.config import get_config_list
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from hybrid_retriever import Result
-from hybrid_retriever.filters import narrow
-from hybrid_retriever.search import subclasses
-from hybrid_retriever.search.ensemble.answers import Answer
-from hybrid_retriever.search.request import Request
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import (
+    Answer,
+    Request,
+    Source,
+    checks,
+    driver,
+    narrow,
+    subclasses,
+)
 from langchain_hybrid_retriever.documents import from_hit, to_hit
 
 _SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
@@ -105,14 +109,14 @@ class Configured(BaseRetriever):
     ) -> list[Document]: ...
 
 
-class EngineRetriever(Configured):
+class SourceRetriever(Configured):
     """A retriever over an index or a keyword search of ours."""
 
     k: StrictInt = 4
 
     @property
     @abstractmethod
-    def engine(self) -> Any: ...
+    def source(self) -> Source: ...
 
     def search(self, query: str, **kwargs: Any) -> Result:
         """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
@@ -120,12 +124,12 @@ class EngineRetriever(Configured):
 
     def _search_many(self, queries: Sequence[str], kwargs: dict[str, Any]) -> list[Result]:
         texts = [checks.check_query(query) for query in queries]
-        return list(self.engine.run(texts, None, self.request(**kwargs)))
+        return list(driver.run(self.source, texts, None, self.request(**kwargs)))
 
     def answer(self, query: str, outer: Request) -> Answer:
         """The rankings before fusion, for an ensemble."""
-        answer: Answer = self.engine.answer(
-            query, None, self.request(k=outer.depth, filter=outer.where)
+        answer: Answer = driver.answer(
+            self.source, query, None, self.request(k=outer.depth, filter=outer.where)
         )
         return answer
 

@@ -10,15 +10,12 @@ from langchain_core.documents import Document
 from pydantic import Field, model_validator
 
 from hybrid_retriever import HybridIndex, Result
-from hybrid_retriever.search.ensemble.answers import Answer
-from hybrid_retriever.search.keywords import KeywordSearch
-from hybrid_retriever.search.request import Request
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import Answer, KeywordSearch, Request, Source, checks
 from langchain_hybrid_retriever import documents as convert
-from langchain_hybrid_retriever.base import EngineRetriever
+from langchain_hybrid_retriever.base import SourceRetriever
 
 
-class BM25Retriever(EngineRetriever):
+class BM25Retriever(SourceRetriever):
     """Over a fixed list of `docs`, or over an `index` that may change.
 
     A document without a word of the query is never returned.
@@ -72,8 +69,9 @@ class BM25Retriever(EngineRetriever):
         )
 
     @property
-    def engine(self) -> Any:
-        return self.keywords if self.index is None else self.index.searcher
+    def source(self) -> Source:
+        source: Source = self.keywords if self.index is None else self.index.source
+        return source
 
     def _defaults(self) -> Request:
         base = Request() if self.index is None else self.index.request()

@@ -13,12 +13,17 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.vectorstores import VectorStoreRetriever
 from rank_bm25 import BM25L, BM25Okapi, BM25Plus
 
-from hybrid_retriever.filters.chroma import to_chroma
-from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened
-from hybrid_retriever.search.keywords import KeywordSearch
-from hybrid_retriever.search.request import Request
-from hybrid_retriever.support import checks
-from langchain_hybrid_retriever.base import EngineRetriever
+from hybrid_retriever.adapting import (
+    Answer,
+    KeywordSearch,
+    Listing,
+    Request,
+    checks,
+    deepened,
+    driver,
+    to_chroma,
+)
+from langchain_hybrid_retriever.base import SourceRetriever
 from langchain_hybrid_retriever.documents import ScoredDocument, to_ours
 
 Reader = Callable[[str, Request], Answer]
@@ -31,7 +36,7 @@ def reader_for(child: Any) -> Reader | None:
     """None if the child has to be invoked. A subclass with a search of its own always is, since
     that search may enforce rules that we cannot see.
     """
-    if isinstance(child, EngineRetriever):
+    if isinstance(child, SourceRetriever):
         return None if child.overridden or child.request().stages else child.answer
     if not isinstance(child, BaseRetriever) or type(child).invoke is not BaseRetriever.invoke:
         return None
@@ -62,7 +67,7 @@ def _stock_bm25(child: Any, query: str, request: Request) -> Answer:
         keywords = KeywordSearch(documents, child.preprocess_func, bm25=child.vectorizer)
         known = _wrapped[id(child)] = state, keywords
         weakref.finalize(child, _wrapped.pop, id(child), None)
-    return known[1].answer(query, None, request).placed(child.docs, to_ours)
+    return driver.answer(known[1], query, None, request).placed(child.docs, to_ours)
 
 
 def _scores_its_search(child: VectorStoreRetriever) -> bool:

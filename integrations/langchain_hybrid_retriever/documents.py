@@ -12,8 +12,7 @@ from pydantic import Field
 
 import hybrid_retriever
 from hybrid_retriever import Hit, Vote
-from hybrid_retriever.store import writer
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import as_documents, checks
 
 
 class ScoredDocument(Document):
@@ -79,5 +78,5 @@ def from_texts(
             id=document.id or None,
             metadata=document.metadata,
         )
-        for document in writer.as_documents(texts, ids, metadatas)
+        for document in as_documents(texts, ids, metadatas)
     ]

@@ -19,11 +19,16 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec, get_unique_con
 from pydantic import Field, StrictInt
 
 from hybrid_retriever import EvidenceRRF, Result
-from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.search.ensemble.answers import Answer, from_listing
-from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names, off_the_loop
-from hybrid_retriever.search.request import Request
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import (
+    Answer,
+    EnsembleSearch,
+    Request,
+    check_weights,
+    checks,
+    distinct_names,
+    from_listing,
+    off_the_loop,
+)
 from langchain_hybrid_retriever import children
 from langchain_hybrid_retriever.base import Configured
 from langchain_hybrid_retriever.documents import from_hit

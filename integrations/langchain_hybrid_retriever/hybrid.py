@@ -14,11 +14,9 @@ from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict, model_validator
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.filters import Where, narrow
-from hybrid_retriever.search.request import Mode, Request
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import Mode, Request, Source, Where, checks, narrow
 from langchain_hybrid_retriever import documents as convert
-from langchain_hybrid_retriever.base import EngineRetriever
+from langchain_hybrid_retriever.base import SourceRetriever
 
 _INDEX_OPTIONS = ("analyzer", "language", "min_similarity")
 
@@ -27,7 +25,7 @@ def _take(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: kwargs.pop(name) for name in names if name in kwargs}
 
 
-class HybridRetriever(EngineRetriever, DocumentIndex):
+class HybridRetriever(SourceRetriever, DocumentIndex):
     """Keyword and embedding search, fused. It is also a `DocumentIndex` for the indexing API."""
 
     model_config = ConfigDict(extra="forbid")  # DocumentIndex would bring back "ignore"
@@ -92,8 +90,8 @@ class HybridRetriever(EngineRetriever, DocumentIndex):
         return cls(index=index, **kwargs)
 
     @property
-    def engine(self) -> Any:
-        return self.index.searcher
+    def source(self) -> Source:
+        return self.index.source
 
     def _defaults(self) -> Request:
         return self.index.request(self.k, mode=self.mode, weights=self.weights)

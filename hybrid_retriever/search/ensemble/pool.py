@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Ranking
 
@@ -85,6 +86,18 @@ class Pool:
 
     def fetch(self, keys: Sequence[str]) -> dict[str, Document]:
         return {key: self.entries[key].document for key in keys}
+
+    def ids(self, sample: int | None = None) -> list[str]:
+        return list(self.entries)[:sample]
+
+    def units(self, keys: Sequence[str]) -> dict[str, Array]:
+        """From the first of our own children that found any of them and has vectors."""
+        entries = {key: self.entries[key] for key in keys}
+        for answer in (answer for e in entries.values() for answer, _ in e.sources.values()):
+            ids = {key: entry.document.id for key, entry in entries.items()}
+            if answer.vectors and (stored := answer.vectors(list(ids.values()))):
+                return {key: stored[id_] for key, id_ in ids.items() if id_ in stored}
+        return {}
 
     def original(self, key: str) -> Any:
         """The framework's object for a key, or None if only an index of ours found it."""

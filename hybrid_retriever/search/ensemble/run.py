@@ -11,17 +11,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-from hybrid_retriever.filters import Where, parse
+from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import RRF
 from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.search import pipeline, selection
+from hybrid_retriever.search import driver
 from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
-from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
 T = TypeVar("T")
@@ -63,28 +62,33 @@ class EnsembleSearch:
         self.pool = Pool(self.id_key)
 
     def run(self, query: str) -> Result:
-        if not checks.check_query(query).strip():
-            return Result(query, abstained=dict.fromkeys(self.children, "the query is blank"))
-        request = self.request.staged()
-        weights = check_weights(request.weights, list(self.children))
+        return driver.run(self, [checks.check_query(query)], None, self.request)[0]
+
+    def legs(self, request: Request) -> Sequence[str]:
+        return list(self.children)
+
+    def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+        return queries
+
+    def read(self, where: Filter | None, work: Callable[[Pool], T]) -> T:
+        """The corpus is known only as far as the children have shown it."""
+        return work(self.pool)
+
+    def poll(self, documents: Pool, variants: Sequence[Variant], request: Request) -> driver.Poll:
+        weights, query = check_weights(request.weights, list(self.children)), variants[0].text
         rankings, shares, graded = [], [], True
-        for variant in pipeline.variants(query, request, self):
+        for variant in variants:
             answers = self._ask(variant.text, request, weights)
             for at, (name, answer) in enumerate(zip(self.children, answers, strict=True)):
                 for ranking, share in zip(self.pool.add(at, answer), answer.weights, strict=True):
                     own = f"{name} {ranking.name}" if len(answer.rankings) > 1 else name
-                    rankings.append(
-                        pipeline.for_variant(replace(ranking, name=own), query, variant)
-                    )
+                    rankings.append(driver.for_variant(replace(ranking, name=own), query, variant))
                     shares.append(weights[at] * share * variant.weight)
                     graded &= not ranking or (answer.deep and ranking.scores is not None)
         if not graded and not isinstance(request.fusion, RRF):
             # Graded votes and bare ranks have no common scale.
             request = replace(request, fusion=_RanksOnly(getattr(request.fusion, "k", 60)))
-        result = selection.select(
-            query, self._pinned(query, rankings), shares, request, self.pool.fetch
-        )
-        return pipeline.finish(result, request, self)
+        return driver.Poll(self._with_mentions(query, rankings), shares, request)
 
     def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[Answer]:
         failures: list[Exception] = []
@@ -113,38 +117,12 @@ class EnsembleSearch:
             raise failures[0]
         return answers
 
-    def _pinned(self, query: str, rankings: list[Ranking]) -> list[Ranking]:
+    def _with_mentions(self, query: str, rankings: list[Ranking]) -> list[Ranking]:
         texts = {key: entry.document.text for key, entry in self.pool.entries.items()}
         found = mentions_among(
             query, texts, [m for r in rankings if not r.variant for m in r.mentions]
         )
         return [replace(ranking, mentions=found) for ranking in rankings] if found else rankings
-
-    # What stages may ask: the corpus, as far as the children show it.
-
-    def vectors(self, hits: Sequence[Hit]) -> Array:
-        entries = {hit.id: self.pool.entries[hit.id] for hit in hits}
-        for answer in (answer for e in entries.values() for answer, _ in e.sources.values()):
-            if answer.vectors:
-                stored = answer.vectors([entry.document.id for entry in entries.values()])
-                found = {
-                    k: stored[e.document.id] for k, e in entries.items() if e.document.id in stored
-                }
-                return pipeline.stacked(hits, found)
-        return pipeline.stacked(hits, {})
-
-    def documents(self, where: Where) -> list[Document]:
-        chosen = parse(where)
-        return [e.document for e in self.pool.entries.values() if e.document.passes(chosen)]
-
-    def search(
-        self, query: str, k: int, where: Where | None = None, abstain: bool = True
-    ) -> list[Hit]:
-        inner = replace(
-            self, request=self.request.staged().but(k, where, abstain=abstain, stages=())
-        )
-        inner.pool = self.pool
-        return list(inner.run(query))
 
     def original(self, hit: Hit) -> Any:
         return self.pool.original(hit.id)

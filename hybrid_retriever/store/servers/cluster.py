@@ -9,7 +9,7 @@ from typing import Any
 from xxhash import xxh3_128_hexdigest
 
 from hybrid_retriever.fusion.constants import K1, B
-from hybrid_retriever.store.servers.deadlines import attempts
+from hybrid_retriever.store.servers.deadlines import retrying
 from hybrid_retriever.types.errors import MismatchError, ServerError, require
 
 _TOKENS = {"type": "text", "analyzer": "whitespace", "index_options": "freqs", "similarity": "ours"}
@@ -29,9 +29,10 @@ _MAPPINGS = {
         "facts": {"type": "keyword", "doc_values": False},
     },
 }
-# Overload and a shard on the move. Each action names its id, so repeating one is harmless.
-_TRANSIENT = (429, 503)
-_BULK_SIZE, _PAGE = 500, 5000
+_PAGE = 5000
+_NOT_READY = "a shard is not ready"
+# Amazon's smaller instances refuse a request of over 10 MB.
+_BULK_BYTES = 5 * 2**20
 
 Json = dict[str, Any]
 
@@ -122,11 +123,15 @@ class Cluster:
         """What was stored beside the tokens, for those of these keys that exist."""
         if not keys:
             return []
-        for _ in attempts():  # an index that another client has just made may still be starting
+
+        def get() -> list[Any]:
             found = self._call(self._client.mget, index=self.name, body={"ids": list(keys)})["docs"]
-            if not (failed := [item["error"] for item in found if "error" in item]):
-                return [item["_source"]["kept"] for item in found if item["found"]]
-        raise self._failure(failed[0]["reason"])
+            if failed := [item["error"] for item in found if "error" in item]:
+                raise self._failure(f"{_NOT_READY}: {failed[0]['reason']}")
+            return [item["_source"]["kept"] for item in found if item["found"]]
+
+        # An index that another client has just made may still be starting.
+        return retrying(get, lambda error: _NOT_READY in str(error))
 
     def writes(self) -> int:
         """How many writes the index has seen."""
@@ -140,34 +145,25 @@ class Cluster:
 
     def write(self, changes: Mapping[str, Json | None]) -> None:
         """Index each key's body, or delete it where that is None. Searches see it on return."""
-        keys = list(changes)
-        for start in range(0, len(keys), _BULK_SIZE):
-            self._bulk({key: changes[key] for key in keys[start : start + _BULK_SIZE]})
-        if keys and self._call(self._client.indices.refresh, index=self.name)["_shards"]["failed"]:
-            raise self._failure("a shard could not make the write visible")
+        actions = (
+            {"_id": key, "_op_type": "delete"} if body is None else {"_id": key, "_source": body}
+            for key, body in changes.items()
+        )
 
-    def _bulk(self, pending: dict[str, Json | None]) -> None:
-        for _ in attempts():
-            lines: list[Json] = []
-            for key, body in pending.items():
-                lines += (
-                    [{"delete": {"_id": key}}] if body is None else [{"index": {"_id": key}}, body]
-                )
-            reply = self._call(
-                self._client.bulk,
-                index=self.name,
-                body=lines,
-                require_alias=True,
-                ignore=_TRANSIENT,
+        def send(**options: Any) -> Json:
+            """It repeats only the items that were refused for overload."""
+            helpers = self._library.helpers
+            outcomes = helpers.streaming_bulk(
+                self._client, actions, raise_on_error=False, **options
             )
-            if "items" in reply:
-                outcomes = (outcome for item in reply["items"] for outcome in item.values())
-                failed = [outcome for outcome in outcomes if "error" in outcome]
-                if not failed:
-                    return
-                if final := [outcome for outcome in failed if outcome["status"] not in _TRANSIENT]:
-                    raise self._failure(
-                        f"{len(failed)} item(s) refused: {final[0]['error']['reason']}"
-                    )
-                pending = {outcome["_id"]: pending[outcome["_id"]] for outcome in failed}
-        raise self._failure(f"{len(pending)} item(s) were still refused after several attempts")
+            items = (item for _, outcome in outcomes for item in outcome.values())
+            return {"failed": [item["error"] for item in items if "error" in item]}
+
+        limits = {"max_chunk_bytes": _BULK_BYTES, "max_retries": 5, "initial_backoff": 0.1}
+        if failed := self._call(send, index=self.name, require_alias=True, **limits)["failed"]:
+            raise self._failure(f"{len(failed)} item(s) refused: {failed[0]['reason']}")
+        if (
+            changes
+            and self._call(self._client.indices.refresh, index=self.name)["_shards"]["failed"]
+        ):
+            raise self._failure("a shard could not make the write visible")

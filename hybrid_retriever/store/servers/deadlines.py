@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from hybrid_retriever.store.record import Record
+import tenacity
+
+from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.types.errors import ServerError, StoreError
 
 T = TypeVar("T")
@@ -16,12 +17,11 @@ T = TypeVar("T")
 _RACES = ("Nothing found on disk", "Error finding id")
 
 
-def attempts() -> Iterator[None]:
-    """Six turns over about three seconds."""
-    yield
-    for attempt in range(5):
-        time.sleep(0.1 * 2**attempt)
-        yield
+def retrying(work: Callable[[], T], is_passing: Callable[[BaseException], bool]) -> T:
+    """Up to six tries over about three seconds, while the error is one that passes."""
+    waits, stop = tenacity.wait_exponential(0.1), tenacity.stop_after_attempt(6)
+    retry = tenacity.retry_if_exception(is_passing)
+    return tenacity.Retrying(wait=waits, stop=stop, retry=retry, reraise=True)(work)
 
 
 def start(work: Callable[[], T]) -> Future[T]:
@@ -38,7 +38,7 @@ def start(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-class TimedRecord(Record):
+class TimedRows(ChromaRows):
     """Chroma's HTTP client would wait for ever."""
 
     def __init__(self, collection: Any, seconds: float) -> None:
@@ -49,16 +49,15 @@ class TimedRecord(Record):
         untimed = super().call
         # A batch of thousands of vectors takes its time on a healthy server too.
         seconds = self._seconds * (1 + len(arguments.get("ids") or ()) // 500)
-        for _ in attempts():
-            try:
-                return start(lambda: untimed(method, **arguments)).result(seconds)
-            except TimeoutError:
-                raise ServerError(
-                    f"The Chroma server did not answer within {seconds:g} s."
-                ) from None
-            except StoreError as error:
-                failure = error
-                reading = method.__name__ in ("get", "query")
-                if not (reading and any(race in str(error) for race in _RACES)):
-                    break
-        raise ServerError(str(failure)) from failure
+
+        def is_race(error: BaseException) -> bool:
+            return method.__name__ in ("get", "query") and any(r in str(error) for r in _RACES)
+
+        try:
+            return retrying(
+                lambda: start(lambda: untimed(method, **arguments)).result(seconds), is_race
+            )
+        except TimeoutError:
+            raise ServerError(f"The Chroma server did not answer within {seconds:g} s.") from None
+        except StoreError as error:
+            raise ServerError(str(error)) from error

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.dense.vectors import unit
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.filters.chroma import to_chroma
-from hybrid_retriever.store.record import Record, documents_in
-from hybrid_retriever.support.arrays import Array, best_first, tiebreak
+from hybrid_retriever.filters.chroma import for_our_rows
+from hybrid_retriever.store.chroma import ChromaRows, documents_in
+from hybrid_retriever.support.arrays import Array, best_first, tiebreak, unit
 
 _DEEPEST = 16_000
 
@@ -27,20 +26,20 @@ def _ordered(ids: list[str], scores: Array, depth: int) -> Neighbours:
 
 
 def by_query(
-    record: Record, query: Array, where: Filter | None, times: bool, depth: int
+    chroma: ChromaRows, query: Array, where: Filter | None, times: bool, depth: int
 ) -> Neighbours:
     """What Chroma cannot express of the filter is applied to ever deeper fetches."""
-    configuration: Any = record.collection.configuration_json
+    configuration: Any = chroma.collection.configuration_json
     cosine = (configuration.get("hnsw") or configuration.get("spann") or {}).get(
         "space"
     ) == "cosine"
     include = ["distances" if cosine else "embeddings"] + ["documents", "metadatas"] * (
         where is not None
     )
-    pushed, size = to_chroma(where, times), depth
+    pushed, size = for_our_rows(where, times), depth
     while True:
-        reply = record.call(
-            record.collection.query,
+        reply = chroma.call(
+            chroma.collection.query,
             query_embeddings=[query],
             n_results=size,
             where=pushed,

@@ -1,6 +1,6 @@
 """hybrid-retriever's LlamaIndex retrievers and vector store."""
 
-from hybrid_retriever.types.errors import require
+from hybrid_retriever.adapting import require
 
 require("llama_index.core", "llamaindex")
 

@@ -13,13 +13,18 @@ from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
 
 from hybrid_retriever import Result, Stage
-from hybrid_retriever.fusion import Fusion, Weights
-from hybrid_retriever.models.embedders import as_vectors
-from hybrid_retriever.search import subclasses
-from hybrid_retriever.search.ensemble.answers import Answer
-from hybrid_retriever.search.request import Request
-from hybrid_retriever.support import checks
-from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.adapting import (
+    Answer,
+    Array,
+    Fusion,
+    Request,
+    Source,
+    Weights,
+    as_vectors,
+    checks,
+    driver,
+    subclasses,
+)
 from llama_index.retrievers.hybrid_retriever import nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 
@@ -84,12 +89,12 @@ class Configured(BaseRetriever):
         return found
 
 
-class EngineRetriever(Configured):
+class SourceRetriever(Configured):
     """A retriever over an index or a keyword search of ours."""
 
     @property
     @abstractmethod
-    def engine(self) -> Any: ...
+    def source(self) -> Source: ...
 
     def _vectors(self, bundle: QueryBundle) -> Array | None:
         return None if bundle.embedding is None else as_vectors([bundle.embedding], 1)
@@ -98,7 +103,9 @@ class EngineRetriever(Configured):
         """What `retrieve` finds, with the reasons: `retriever.search(query).explain()`."""
         bundle = bundle_of(query)
         return self._obeying(
-            lambda: self.engine.run([bundle.query_str], self._vectors(bundle), self.request())[0],
+            lambda: driver.run(
+                self.source, [bundle.query_str], self._vectors(bundle), self.request()
+            )[0],
             bundle,
         )
 
@@ -109,13 +116,15 @@ class EngineRetriever(Configured):
             return [self.retrieve(text) for text in texts]
         return [
             self._handle_recursive_retrieval(QueryBundle(result.query), self.nodes(result))
-            for result in self.engine.run(texts, None, self.request())
+            for result in driver.run(self.source, texts, None, self.request())
         ]
 
     def answer(self, bundle: QueryBundle, outer: Request) -> Answer:
         """The rankings before fusion, for an ensemble."""
         request = self.request().but(outer.depth, outer.where)
-        answer: Answer = self.engine.answer(bundle.query_str, self._vectors(bundle), request)
+        answer: Answer = driver.answer(
+            self.source, bundle.query_str, self._vectors(bundle), request
+        )
         return answer
 
     def nodes(self, result: Result) -> list[NodeWithScore]:

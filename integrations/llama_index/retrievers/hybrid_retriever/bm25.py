@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -14,19 +13,25 @@ from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
 
 from hybrid_retriever import HybridIndex, Result
-from hybrid_retriever.search.ensemble.answers import Answer
-from hybrid_retriever.search.keywords import KeywordSearch
-from hybrid_retriever.search.request import Request
-from hybrid_retriever.store import rows
-from hybrid_retriever.text.languages import language_code, stop_words
+from hybrid_retriever.adapting import (
+    Answer,
+    KeywordSearch,
+    Lock,
+    Request,
+    Source,
+    from_row,
+    language_code,
+    stop_words,
+    to_row,
+)
 from llama_index.retrievers.hybrid_retriever import nodes as convert
-from llama_index.retrievers.hybrid_retriever.base import EngineRetriever
+from llama_index.retrievers.hybrid_retriever.base import SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 _FILE = "bm25_nodes.json"
 
 
-class BM25Retriever(EngineRetriever):
+class BM25Retriever(SourceRetriever):
     """Over a fixed list of nodes, or over a `HybridIndex` that may change.
 
     A node without a word of the query is never returned. `existing_bm25` is your own BM25Okapi,
@@ -108,7 +113,7 @@ class BM25Retriever(EngineRetriever):
             "format": 1,
             "needs": self._needs,
             "settings": self._settings | {"similarity_top_k": self.similarity_top_k},
-            "rows": [[d.id, d.text, rows.to_row(d, times=False)] for d in documents],
+            "rows": [[d.id, d.text, to_row(d, times=False)] for d in documents],
         }
         Path(path).mkdir(parents=True, exist_ok=True)
         draft = Path(path, _FILE + ".tmp")
@@ -122,12 +127,12 @@ class BM25Retriever(EngineRetriever):
             raise ValueError(f"{path} has a newer format than this release reads. Upgrade.")
         if saved["needs"] and saved["needs"] not in kwargs:
             raise ValueError(f"This retriever was built with a {saved['needs']}=; pass it again.")
-        nodes = [convert.to_node(rows.from_row(*row)) for row in saved["rows"]]
+        nodes = [convert.to_node(from_row(*row)) for row in saved["rows"]]
         return cls(nodes, **saved["settings"] | kwargs)
 
     @property
-    def engine(self) -> Any:
-        return self._keywords if self.index is None else self.index.searcher
+    def source(self) -> Source:
+        return self._keywords if self.index is None else self.index.source
 
     def _defaults(self) -> Request:
         return (Request() if self.index is None else self.index.request()).but(mode="lexical")
@@ -153,11 +158,11 @@ def _tokenizer(
         stop_words(language_code(language)),
     )
     stem = (stemmer or Stemmer.Stemmer("english")).stemWords
-    lock = threading.Lock()
+    lock = Lock()
 
     def tokenize(text: str) -> list[str]:
         kept = [word for word in find(text.lower()) if word not in stop]
-        with lock:
+        with lock.held:
             return kept if skip else list(stem(kept))
 
     return tokenize

@@ -20,15 +20,23 @@ from llama_index.core.settings import Settings
 from llama_index.core.vector_stores.types import MetadataFilter, MetadataFilters
 
 from hybrid_retriever import Expand, Result
-from hybrid_retriever.filters import Filter
-from hybrid_retriever.filters.tree import OneOf, conjuncts
-from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
-from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names, off_the_loop
-from hybrid_retriever.search.request import Request
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import (
+    Answer,
+    EnsembleSearch,
+    Filter,
+    Listing,
+    OneOf,
+    Request,
+    check_weights,
+    checks,
+    conjuncts,
+    deepened,
+    distinct_names,
+    from_listing,
+    off_the_loop,
+)
 from llama_index.retrievers.hybrid_retriever import nodes as convert
-from llama_index.retrievers.hybrid_retriever.base import Configured, EngineRetriever, bundle_of
+from llama_index.retrievers.hybrid_retriever.base import Configured, SourceRetriever, bundle_of
 
 Retrieve = Callable[[BaseRetriever, QueryBundle], list[NodeWithScore]]
 _DEPTH_ATTRIBUTES = ("similarity_top_k", "_similarity_top_k")
@@ -133,7 +141,7 @@ def _retrieve(child: BaseRetriever, bundle: QueryBundle) -> list[NodeWithScore]:
 
 
 def _ask(child: BaseRetriever, bundle: QueryBundle, request: Request, retrieve: Retrieve) -> Answer:
-    if isinstance(child, EngineRetriever) and not (
+    if isinstance(child, SourceRetriever) and not (
         child.overridden or child.request().stages or child.object_map
     ):
         return _read(child, bundle, request)
@@ -149,7 +157,7 @@ def _ask(child: BaseRetriever, bundle: QueryBundle, request: Request, retrieve: 
     return from_listing(listing_at(None), request.where, deep=False)
 
 
-def _read(child: EngineRetriever, bundle: QueryBundle, request: Request) -> Answer:
+def _read(child: SourceRetriever, bundle: QueryBundle, request: Request) -> Answer:
     """One of ours is read before its own fusion, so its events are sent on its behalf."""
     _dispatcher.event(RetrievalStartEvent(str_or_query_bundle=bundle))
     payload: dict[str, Any] = {EventPayload.QUERY_STR: bundle.query_str}

@@ -13,9 +13,17 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from hybrid_retriever.filters import Filter, dates, parse
-from hybrid_retriever.filters.tree import And, Not, Or, Satisfies, scalar
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import (
+    And,
+    Filter,
+    Not,
+    Or,
+    Satisfies,
+    checks,
+    dates,
+    parse,
+    scalar,
+)
 
 Test = Callable[[Any, Any], bool]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -13,10 +12,9 @@ from llama_index.core.schema import BaseNode, QueryBundle
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.search.request import Mode, Request
-from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.adapting import Array, Lock, Mode, Request, Source
 from llama_index.retrievers.hybrid_retriever import nodes as convert
-from llama_index.retrievers.hybrid_retriever.base import EngineRetriever
+from llama_index.retrievers.hybrid_retriever.base import SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 _INDEX_OPTIONS = ("analyzer", "language", "min_similarity")
@@ -29,11 +27,11 @@ class _Follower:
         self._source, self._copy = source, copy
         self._seen: dict[str, list[float]] = {}
         self._state: object = None
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def follow(self) -> None:
         store: Any = self._source.vector_store
-        with self._lock:
+        with self._lock.held:
             # Other indexes may share the store. Unchanged lists are identical, so this is quick.
             state = store.data.embedding_dict, self._source.index_struct.nodes_dict
             if state == self._state:
@@ -49,7 +47,7 @@ class _Follower:
             self._seen, self._state = now, state
 
 
-class HybridRetriever(EngineRetriever):
+class HybridRetriever(SourceRetriever):
     """Keyword and embedding search, fused. `index` is a `HybridIndex` or a `VectorStoreIndex`."""
 
     mode: ClassVar[Mode] = "hybrid"
@@ -109,17 +107,17 @@ class HybridRetriever(EngineRetriever):
         return retriever
 
     @property
-    def engine(self) -> Any:
+    def source(self) -> Source:
         if self._follower:
             self._follower.follow()
-        return self.index.searcher
+        return self.index.source
 
     def _defaults(self) -> Request:
         return self.index.request(mode=self.mode)
 
     def _vectors(self, bundle: QueryBundle) -> Array | None:
         if bundle.embedding is None and bundle.custom_embedding_strs:
-            vectors = self.index.binding.queries(bundle.custom_embedding_strs)
+            vectors = self.index.model.queries(bundle.custom_embedding_strs)
             return vectors.mean(axis=0, keepdims=True)  # type: ignore[no-any-return]
         return super()._vectors(bundle)
 
@@ -148,8 +146,8 @@ def _index_options(kwargs: dict[str, Any], *more: str) -> dict[str, Any]:
 def _attach(store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex:
     if isinstance(store, HybridVectorStore):
         index = store.client
-        if embed_model is not None or index.binding.model is None:
-            index.binding.offer(convert.embedder(embed_model))
+        if embed_model is not None or index.model.embedder is None:
+            index.model.offer(convert.embedder(embed_model))
         return index
     if not hasattr(getattr(store, "client", None), "configuration_json"):
         raise TypeError(

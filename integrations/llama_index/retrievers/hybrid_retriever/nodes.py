@@ -14,10 +14,14 @@ from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_
 from pydantic import Field
 
 from hybrid_retriever import Document, Hit, HybridIndex, Vote
-from hybrid_retriever.filters import Filter
-from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, plain
-from hybrid_retriever.support import checks
-from hybrid_retriever.types.documents import Node
+from hybrid_retriever.adapting import (
+    NODE_CONTENT,
+    NODE_TYPE,
+    Filter,
+    Node,
+    checks,
+    plain,
+)
 
 # Where a vector store, which can return only plain nodes, puts a hit's votes.
 VOTES = "hybrid_votes"
@@ -108,9 +112,7 @@ def add(index: HybridIndex, nodes: Sequence[BaseNode], within: Filter | None = N
     if len(bare) == len(nodes):
         return index.add_documents(documents, None, texts, within=within)
     if bare:
-        for at, vector in zip(
-            bare, index.binding.documents([texts[at] for at in bare]), strict=True
-        ):
+        for at, vector in zip(bare, index.model.documents([texts[at] for at in bare]), strict=True):
             vectors[at] = vector
     return index.add_documents(documents, vectors, within=within)
 

@@ -18,11 +18,7 @@ from llama_index.core.vector_stores.types import (
 from pydantic import PrivateAttr
 
 from hybrid_retriever import MMR, Hit, HybridIndex
-from hybrid_retriever.filters import narrow
-from hybrid_retriever.filters.tree import And, HasId
-from hybrid_retriever.fusion.evidence import DEPTH
-from hybrid_retriever.search.request import Mode
-from hybrid_retriever.support import checks
+from hybrid_retriever.adapting import DEPTH, And, HasId, Mode, checks, narrow
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 

@@ -1,36 +1,23 @@
-"""The Chroma collection: the only record. Everything else can be rebuilt from it."""
+"""A Chroma collection, read and written as rows of ours."""
 
 from __future__ import annotations
 
-import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from hybrid_retriever.models.embedders import is_chromas_default
-from hybrid_retriever.store import rows
+from hybrid_retriever.store import clients, rows
 from hybrid_retriever.store.manifest import Manifest
-from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.types.documents import Document
+from hybrid_retriever.support.arrays import batches
+from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import ServerError, StoreError
 
 MANIFEST = rows.RESERVED + "manifest"
-REVISION = rows.RESERVED + "revision"
-# Well under Chroma's largest write (5,461 rows) and its largest read with metadata (32,766).
-BATCH = 4096
 
 
-class Page(NamedTuple):
-    documents: list[Document]
-    vectors: Array
-
-
-def batches(items: Sequence[Any], size: int = BATCH) -> Iterator[Sequence[Any]]:
-    return (items[start : start + size] for start in range(0, len(items), size))
-
-
-class Record:
+class ChromaRows:
     def __init__(self, collection: Any) -> None:
         from chromadb.api.models.Collection import Collection
 
@@ -40,10 +27,13 @@ class Record:
                 "a synchronous client with client.get_collection(name)."
             )
         self.collection = collection
+        self._is_embedded = type(collection._client).__name__ == "RustBindingsAPI"
 
     def call(self, method: Any, **arguments: Any) -> Any:
         import httpx
 
+        if self._is_embedded:
+            clients.check_process()
         try:
             return method(**arguments)
         except httpx.TransportError as error:
@@ -59,10 +49,6 @@ class Record:
             raise StoreError(
                 f"Chroma failed on the collection {self.collection.name!r}: {error}.{advice}"
             ) from error
-
-    @property
-    def is_embedded(self) -> bool:
-        return type(self.collection._client).__name__ == "RustBindingsAPI"
 
     def embedder(self) -> Any:
         """The embedding function that the collection was given, unless it is Chroma's default."""
@@ -87,32 +73,44 @@ class Record:
                     found[document.id] = document
         return found
 
-    def page(self, **selection: Any) -> Page:
+    def page(self, ids: Sequence[str]) -> list[Row]:
         """Documents with their vectors. Rows without text are left out."""
+        if not ids:
+            return []
         include = ["documents", "metadatas", "embeddings"]
-        reply = self.call(self.collection.get, include=include, **selection)
-        documents = documents_in(reply)
+        reply = self.call(self.collection.get, ids=list(ids), include=include)
         vectors = np.asarray(reply["embeddings"], np.float32)
-        return Page([d for d in documents if d], vectors[[d is not None for d in documents]])
+        found = zip(documents_in(reply), vectors, reply["metadatas"], strict=True)
+        return [Row(d, v[None], (row or {}).get(rows.EMBEDDED)) for d, v, row in found if d]
 
-    def upsert(self, documents: Sequence[Document], vectors: Array, times: bool) -> None:
-        ids = [document.id for document in documents]
-        old = self.call(self.collection.get, ids=ids, include=["metadatas"])
-        # Chroma merges metadata; None removes a key.
-        gone = {
-            id_: dict.fromkeys(row or ())
-            for id_, row in zip(old["ids"], old["metadatas"], strict=True)
-        }
+    def upsert(self, written: Sequence[Row], times: bool, replacing: bool = True) -> None:
+        if not (ids := [row.document.id for row in written]):
+            return
+        gone = {}
+        if replacing:  # Chroma merges metadata; None removes a key
+            old = self.call(self.collection.get, ids=ids, include=["metadatas"])
+            pairs = zip(old["ids"], old["metadatas"], strict=True)
+            gone = {id_: dict.fromkeys(keys or ()) for id_, keys in pairs}
+
+        def metadata(row: Row) -> dict[str, Any] | None:
+            embedded = {} if row.embedded is None else {rows.EMBEDDED: row.embedded}
+            own = rows.bounded(rows.to_row(row.document, times))
+            return gone.get(row.document.id, {}) | own | embedded or None
+
         self.call(
             self.collection.upsert,
             ids=ids,
-            embeddings=vectors,
-            documents=[document.text for document in documents],
-            metadatas=[(gone.get(d.id, {}) | rows.to_row(d, times)) or None for d in documents],
+            embeddings=np.array([row.vectors[0] for row in written]),
+            documents=[row.document.text for row in written],
+            metadatas=list(map(metadata, written)),
         )
 
     def delete(self, ids: Sequence[str]) -> None:
-        self.call(self.collection.delete, ids=list(ids))
+        for batch in batches(ids):
+            self.call(self.collection.delete, ids=list(batch))
+
+    # A handle has no public way to read its collection's current metadata, or to change one key of
+    # it. Only attached collections and servers need that, as they come without their client.
 
     def notes(self) -> dict[str, Any]:
         """The collection's metadata as it is now; the handle's own copy is a snapshot."""
@@ -132,14 +130,6 @@ class Record:
         return self.call(getattr(collection._client, method), **arguments, **place)
 
 
-def new_revision(age: int) -> str:
-    return f"{age}:{secrets.token_hex(8)}"
-
-
-def age_of(revision: str) -> int:
-    return int(revision.partition(":")[0])
-
-
 def manifest_in(notes: Mapping[str, Any]) -> Manifest | None:
     return Manifest.from_json(notes[MANIFEST]) if MANIFEST in notes else None
 
@@ -147,3 +137,20 @@ def manifest_in(notes: Mapping[str, Any]) -> Manifest | None:
 def documents_in(reply: Mapping[str, Any]) -> list[Document | None]:
     columns = zip(reply["ids"], reply["documents"], reply["metadatas"], strict=True)
     return [None if text is None else rows.from_row(id_, text, row) for id_, text, row in columns]
+
+
+class LiveCollection:
+    """A store's collection, which stays valid when the store reopens or rebuilds it."""
+
+    def __init__(self, store: Any) -> None:
+        self._store, self._type = store, type(store.collection)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._type
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._store.collection, name)
+
+    def __repr__(self) -> str:
+        return repr(self._store.collection)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
 
@@ -20,6 +22,9 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
     Decimal: Decimal,
     UUID: UUID,
     np.datetime64: np.datetime64,
+    Path: Path,
+    PureWindowsPath: PureWindowsPath,
+    PurePosixPath: PurePosixPath,
 }
 _READERS = {kind.__name__: reader for kind, reader in _AS_TEXT.items()}
 _NUMPY_KINDS = "biufU"
@@ -51,10 +56,10 @@ class Encoder:
             return {"dict": [self.encode(list(pair), key, depth) for pair in value.items()]}
         for kind in _AS_TEXT:
             if isinstance(value, kind) and str(value) != "NaT":
-                return {kind.__name__: str(value)}
+                return {kind.__name__: self.encode(str(value), key, depth)}
         raise TypeError(
             f"Metadata {key!r} holds a {type(value).__name__}, which cannot be stored. Convert it "
-            "to text, a number, a bool, None, a date, or a list or dict of those."
+            "to text, a number, a bool, None, a date, a path, or a list or dict of those."
         )
 
 
@@ -71,3 +76,12 @@ def decode(encoded: Any) -> Any:
     if kind == "numpy":
         return np.dtype(content[0]).type(content[1])
     return _READERS[kind](content)
+
+
+def dumps(metadata: Mapping[str, Any]) -> str:
+    encoder = Encoder()
+    return json.dumps({k: encoder.encode(v, k) for k, v in metadata.items()}, ensure_ascii=False)
+
+
+def loads(text: str) -> dict[str, Any]:
+    return {key: decode(value) for key, value in json.loads(text).items()}

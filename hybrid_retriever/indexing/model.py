@@ -2,42 +2,55 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from hybrid_retriever.dense.calibration import Calibration, Calibrator
+import numpy as np
+
+from hybrid_retriever.dense import calibration
+from hybrid_retriever.dense.calibration import Calibration, sample_of
 from hybrid_retriever.models import identity, minilm
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.types.documents import Document
+from hybrid_retriever.support.locks import Lock
+from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import MismatchError
 
 _VERIFIED_ROWS = 5
 
 
-class Binding:
+class IndexModel:
     """`given` is None when the user named no embedder, and False when there is to be none."""
 
     def __init__(self, store: Store, given: Model | bool | None) -> None:
         self._store, self._given = store, given
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._bound: ModelIdentity | None = None
         self._model = None if given is False else given if isinstance(given, Model) else Model()
-        self._calibrator: Calibrator | None = None
+        self.calibration: Calibration | None = None
+        """As `calibrate` last left it."""
         self._bind()
 
     @property
-    def model(self) -> Model | None:
+    def embedder(self) -> Model | None:
         if self._bound is None:  # another handle or process may have written first
             self._bind()
         return self._model
 
+    @property
+    def has_embedder(self) -> bool:
+        """As far as is known without a look at the store."""
+        return self._model is not None
+
+    def __reduce__(self) -> tuple[type[IndexModel], tuple[object, ...]]:
+        return type(self), (self._store, self._given)
+
     def _bind(self) -> None:
-        with self._lock:
+        with self._lock.held:
             stored = self._store.manifest.model
             if stored is None or not stored.name:
                 stored = self._adopt(stored)
@@ -51,15 +64,14 @@ class Binding:
         """For vectors whose model is not on record: see whether ours made them."""
         if stored and self._given is None:
             self._model = None
-        if (stored and self._model is None) or not self._store.extent()[0]:
+        if (stored and self._model is None) or not self._store.extent[0]:
             return stored
-        with self._store.reading():
-            sample = self._store.sample(4 * _VERIFIED_ROWS)
+        sample = self._store.read(None, partial(sample_of, size=4 * _VERIFIED_ROWS))
         # Long texts are left out, since runtimes cut them at different lengths.
         sample.sort(key=lambda document: (not document.text.strip(), len(document.text) > 500))
         if not sample:
             return stored
-        documents, vectors = self._store.page([document.id for document in sample[:_VERIFIED_ROWS]])
+        documents, vectors = _apart(self._store.rows([d.id for d in sample[:_VERIFIED_ROWS]]))
         if self._model:
             identity.check_made(self._model, documents, vectors)
         return self._record(vectors.shape[1])
@@ -88,22 +100,23 @@ class Binding:
             self._given, self._model = before
             raise
 
-    def inherit(self, source: Binding) -> None:
+    def inherit(self, source: IndexModel) -> None:
         """Take on the model of an index whose vectors are being copied in, or refuse it."""
         if (theirs := source._bound) is None:
             return
-        if self.model is not None and self._bound is None and self._given is None:
-            self._model = source.model
+        if self.embedder is not None and self._bound is None and self._given is None:
+            self._model = source.embedder
             self._given = self._model or False
         if self._model and theirs.name:
             identity.check_same(self._model, theirs)
         elif self._bound and self._bound.name != theirs.name:
             raise MismatchError("These two indexes hold vectors of different models.")
 
-    def admit(self, documents: Sequence[Document], vectors: Array, embedded_here: bool) -> None:
+    def admit(self, rows: Sequence[Row], embedded_here: bool) -> None:
         """Check vectors that are about to be written. The first write settles the model."""
-        if self.model is not None and self._bound is None:
-            with self._lock:
+        documents, vectors = _apart(rows[:_VERIFIED_ROWS])
+        if self.embedder is not None and self._bound is None:
+            with self._lock.held:
                 if self._given is None and not embedded_here:
                     self._model = self._default_if_it_made(documents, vectors)
         if self._bound is None:
@@ -111,37 +124,48 @@ class Binding:
         self.checked(vectors)
 
     def _default_if_it_made(self, documents: Sequence[Document], vectors: Array) -> Model | None:
-        head = slice(_VERIFIED_ROWS)
         fits = vectors.shape[1] == minilm.DIMENSION
-        return (
-            self._model if fits and identity.made(Model(), documents[head], vectors[head]) else None
-        )
+        return self._model if fits and identity.made(Model(), documents, vectors) else None
 
     def checked(self, vectors: Array) -> Array:
         if known := self._bound or self._store.manifest.model:
             _check_dimension(vectors.shape[1], known)
         return vectors
 
-    def _embedder(self, instead: str) -> Model:
-        if self.model is None:
+    def _needed(self, instead: str) -> Model:
+        if self.embedder is None:
             raise MismatchError(
                 f"This index holds vectors that you supplied, and has no embedder. Pass {instead}, "
                 "or open it with the embedder= that made them."
             )
-        return self.model
+        return self.embedder
 
     def documents(self, texts: Sequence[str]) -> Array:
-        return self.checked(self._embedder("vectors=").documents(texts))
+        return self.checked(self._needed("vectors=").documents(texts))
 
     def queries(self, texts: Sequence[str]) -> Array:
-        return self.checked(self._embedder("vector= or mode='lexical'").queries(texts))
+        return self.checked(self._needed("vector= or mode='lexical'").queries(texts))
 
-    def calibration(self) -> Calibration | None:
-        if (model := self.model) is None:
+    def calibrate(self) -> Calibration | None:
+        """The calibration, made again if the corpus has drifted. None without a model."""
+        if (model := self.embedder) is None:
             return None
-        with self._lock:
-            self._calibrator = self._calibrator or Calibrator(self._store, model)
-        return self._calibrator.current()
+        store = self._store
+        with self._lock.held:
+            if self.calibration is None:
+                stored = store.shelf.load("calibration", str(store.manifest.model))
+                self.calibration = Calibration.from_arrays(stored) if stored else None
+            size, age = store.extent
+            if size and not (self.calibration and self.calibration.suits(size, age)):
+                read = partial(store.read, None)
+                if made := calibration.measure(read, model.queries, age, self.calibration):
+                    self.calibration = made
+                    store.shelf.save("calibration", str(store.manifest.model), made.to_arrays())
+            return self.calibration
+
+
+def _apart(rows: Sequence[Row]) -> tuple[list[Document], Array]:
+    return [row.document for row in rows], np.array([row.vectors[0] for row in rows])
 
 
 def _check_dimension(dimension: int, known: ModelIdentity) -> None:

@@ -1,0 +1,71 @@
+"""What the frameworks' adapters need beyond the public API. It may change in any release."""
+
+from hybrid_retriever.filters import Filter, Where, dates, narrow, parse
+from hybrid_retriever.filters.chroma import to_chroma
+from hybrid_retriever.filters.tree import And, HasId, Not, OneOf, Or, Satisfies, conjuncts, scalar
+from hybrid_retriever.fusion import Fusion, Weights
+from hybrid_retriever.fusion.constants import DEPTH
+from hybrid_retriever.fusion.fuse import check_weights
+from hybrid_retriever.indexing.writer import as_documents
+from hybrid_retriever.models.embedders import as_vectors
+from hybrid_retriever.search import driver, subclasses
+from hybrid_retriever.search.driver import Source
+from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
+from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names, off_the_loop
+from hybrid_retriever.search.keywords import KeywordSearch
+from hybrid_retriever.search.request import Mode, Request
+from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, from_row, plain, to_row
+from hybrid_retriever.support import checks
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.locks import Lock
+from hybrid_retriever.text.languages import language_code, stop_words
+from hybrid_retriever.types.documents import Node
+from hybrid_retriever.types.errors import require
+
+__all__ = [
+    "DEPTH",
+    "NODE_CONTENT",
+    "NODE_TYPE",
+    "And",
+    "Answer",
+    "Array",
+    "EnsembleSearch",
+    "Filter",
+    "Fusion",
+    "HasId",
+    "KeywordSearch",
+    "Listing",
+    "Lock",
+    "Mode",
+    "Node",
+    "Not",
+    "OneOf",
+    "Or",
+    "Request",
+    "Satisfies",
+    "Source",
+    "Weights",
+    "Where",
+    "as_documents",
+    "as_vectors",
+    "check_weights",
+    "checks",
+    "conjuncts",
+    "dates",
+    "deepened",
+    "distinct_names",
+    "driver",
+    "from_listing",
+    "from_row",
+    "language_code",
+    "narrow",
+    "off_the_loop",
+    "parse",
+    "plain",
+    "require",
+    "scalar",
+    "stop_words",
+    "subclasses",
+    "to_chroma",
+    "to_row",
+]

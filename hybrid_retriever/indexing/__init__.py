@@ -1,0 +1,1 @@
+"""Which model belongs to an index, and how documents get their vectors."""

@@ -1,0 +1,192 @@
+"""The way of a query, the same for an index, a list of documents and an ensemble.
+
+expand -> embed -> legs -> fuse -> read the hits -> stages
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from hybrid_retriever.filters import Filter, Where, narrow
+from hybrid_retriever.search import selection
+from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.stages.base import descending
+from hybrid_retriever.support.arrays import Array, batches
+from hybrid_retriever.text import identifiers
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.legs import Variant
+from hybrid_retriever.types.results import Hit, Ranking, Result
+
+T = TypeVar("T")
+_EMBEDDED_TOGETHER = 32
+
+
+class Documents(Protocol):
+    """Those inside one filter."""
+
+    def ids(self, sample: int | None = None) -> list[str]: ...
+    def fetch(self, ids: Sequence[str]) -> Mapping[str, Document]: ...
+    def units(self, ids: Sequence[str]) -> Mapping[str, Array]: ...
+
+
+class Poll(NamedTuple):
+    """What the legs said, and the settings under which it is to be counted."""
+
+    rankings: list[Ranking]
+    weights: list[float]
+    request: Request
+    notes: tuple[str, ...] = ()
+
+
+class Source(Protocol):
+    """All that differs between the things that can be searched."""
+
+    def legs(self, request: Request) -> Sequence[str]: ...
+
+    def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+        """Every call to a model, made before any lock is taken."""
+
+    def read(self, where: Filter | None, work: Callable[[Any], T]) -> T:
+        """Calls `work` with the `Documents` inside the filter."""
+
+    def poll(self, documents: Any, variants: Sequence[Variant], request: Request) -> Poll: ...
+
+
+def run(
+    source: Source, queries: Sequence[str], vectors: Array | None, request: Request
+) -> list[Result]:
+    request, results = request.staged(), []
+    for query, variants in zip(queries, _asked(source, queries, vectors, request), strict=True):
+        if variants:
+            result = source.read(request.where, partial(_search, source, variants, request))
+            results.append(_staged(result, request, _Corpus(source, request, variants[0].vector)))
+        else:
+            reasons = dict.fromkeys(source.legs(request), "the query is blank")
+            results.append(Result(query, abstained=reasons))
+    return results
+
+
+def answer(source: Source, query: str, vectors: Array | None, request: Request) -> Answer:
+    """The legs' rankings before fusion, for an ensemble."""
+    [variants] = _asked(source, [query], vectors, request)
+    corpus = _Corpus(source, request, None)
+
+    def work(documents: Documents) -> Answer:
+        rankings, weights, counted, _ = source.poll(documents, variants, request)
+        if request.abstain and not counted.abstain:
+            rankings = [replace(ranking, floor=None, evidence=1.0) for ranking in rankings]
+        found = documents.fetch(list({id_ for ranking in rankings for id_ in ranking.ids}))
+        passing = {id_: d for id_, d in found.items() if d.passes(request.where)}
+        return Answer(rankings, weights, passing, vectors=corpus.units)
+
+    if not variants:
+        return Answer([Ranking("", reason="the query is blank", evidence=0.0)], [1.0], {})
+    return source.read(request.where, work)
+
+
+def _asked(
+    source: Source, queries: Sequence[str], vectors: Array | None, request: Request
+) -> Iterator[list[Variant]]:
+    """Each query's variants, the query itself first. A blank query has none."""
+
+    def prepare(places: Sequence[int]) -> list[list[Variant]]:
+        given = [None if vectors is None else vectors[at] for at in places]
+        pairs = zip(places, given, strict=True)
+        return source.embedded(
+            [_variants(source, queries[at], v, request) for at, v in pairs], request
+        )
+
+    places = range(len(queries))
+    if len(places) <= _EMBEDDED_TOGETHER or vectors is not None:
+        yield from prepare(places)
+        return
+    # Of many queries, the next are embedded while the last are searched.
+    context, groups = copy_context(), batches(places, _EMBEDDED_TOGETHER)
+    with ThreadPoolExecutor(1) as pool:
+        for prepared in pool.map(lambda group: context.run(prepare, group), groups):
+            yield from prepared
+
+
+def _variants(source: Source, query: str, vector: Array | None, request: Request) -> list[Variant]:
+    found = {query: Variant(query, vector=vector)} if query.strip() or vector is not None else {}
+    for stage in request.stages if query.strip() else ():
+        for variant in stage.expand(query, _Corpus(source, request, vector)):
+            found.setdefault(variant.text, variant)
+    return list(found.values())
+
+
+def for_variant(ranking: Ranking, query: str, variant: Variant) -> Ranking:
+    """The ranking under a name of its own, if it answers a variant of the query."""
+    if variant.text == query:
+        return ranking
+    name = f'{ranking.name} for "{variant.text}"'
+    if not variant.vetted:
+        own = {identifier.term for identifier in identifiers.asked(query)}
+        if any(i.kind == "code" and i.term not in own for i in identifiers.asked(variant.text)):
+            return Ranking(name, reason="it names a code that the query does not", variant=name)
+    return replace(ranking, name=name, variant=variant.text)
+
+
+def _search(
+    source: Source, variants: list[Variant], asked: Request, documents: Documents
+) -> Result:
+    rankings, weights, request, notes = source.poll(documents, variants, asked)
+    result = selection.select(variants[0].text, rankings, weights, request, documents.fetch)
+    if not request.abstain and len(result) < request.wanted:
+        spare = documents.ids(2 * request.wanted)
+        result = selection.padded(result, spare, request, documents.fetch)
+    return replace(result, notes=(*result.notes, *notes)) if notes else result
+
+
+def _staged(result: Result, request: Request, corpus: _Corpus) -> Result:
+    if not request.stages:
+        return result
+    hits: Sequence[Hit] = result.hits
+    notes = list(result.notes)
+    for stage in request.stages:
+        if hits:
+            hits = descending(stage.apply(result.query, hits, request.k, corpus))
+        if note := stage.describe():
+            notes.append(note)
+    return replace(result, hits=selection.best_of(hits, request), notes=tuple(notes))
+
+
+@dataclass(frozen=True)
+class _Corpus:
+    """What stages may ask of the documents behind one search."""
+
+    source: Source
+    request: Request
+    vector: Array | None
+
+    def units(self, ids: Sequence[str]) -> Mapping[str, Array]:
+        return self.source.read(self.request.where, lambda documents: documents.units(ids))  # type: ignore[no-any-return]
+
+    def vectors(self, hits: Sequence[Hit]) -> Array:
+        if not (found := self.units([hit.id for hit in hits])):
+            raise LookupError(
+                "This stage needs stored vectors, and these hits have none. "
+                "Use it with a HybridIndex, or a retriever over one."
+            )
+        blank = np.zeros_like(next(iter(found.values())))  # for a hit that has just been deleted
+        return np.array([found.get(hit.id, blank) for hit in hits])
+
+    def documents(self, where: Where) -> list[Document]:
+        chosen = narrow(self.request.where, where)
+        found = self.source.read(chosen, lambda documents: documents.fetch(documents.ids()))
+        return [document for document in found.values() if document.passes(chosen)]
+
+    def search(
+        self, query: str, k: int, where: Where | None = None, abstain: bool = True
+    ) -> list[Hit]:
+        request = self.request.but(k, where, abstain=abstain, stages=())
+        vectors = None if self.vector is None else np.array([self.vector])
+        return list(run(self.source, [query], vectors, request)[0])

@@ -1,0 +1,111 @@
+"""The `Source` of an index: its store, its model and its two legs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from hybrid_retriever.dense.calibration import Calibration
+from hybrid_retriever.dense.leg import DenseLeg
+from hybrid_retriever.filters import Filter
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.fusion.fuse import check_weights
+from hybrid_retriever.indexing.model import IndexModel
+from hybrid_retriever.lexical.leg import LexicalLeg
+from hybrid_retriever.search.driver import Poll, T, for_variant
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.store.base import Store, View
+from hybrid_retriever.support.arrays import unit
+from hybrid_retriever.text import questions
+from hybrid_retriever.types.errors import ServerError
+from hybrid_retriever.types.legs import Leg, Variant
+from hybrid_retriever.types.results import Ranking
+
+LEGS = (LexicalLeg.NAME, DenseLeg.NAME)
+
+
+class IndexSource:
+    def __init__(self, store: Store, model: IndexModel, min_similarity: float | None) -> None:
+        self._store, self._model, self._min_similarity = store, model, min_similarity
+
+    def legs(self, request: Request) -> Sequence[str]:
+        return LEGS if request.mode == "hybrid" else (request.mode,)
+
+    def _weights(self, request: Request) -> dict[str, float]:
+        weights = dict(zip(LEGS, check_weights(request.weights, LEGS), strict=True))
+        return weights if request.mode == "hybrid" else {request.mode: 1.0}
+
+    def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
+        return self._store.read(where, work)
+
+    def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+        if not (any(queries) and self._weights(request).get(DenseLeg.NAME)):
+            return queries
+        if not (self._store.extent[0] or self._store.read(None, lambda view: view.size)):
+            return queries
+        texts = [v.text for variants in queries for v in variants if v.vector is None]
+        # Without a model, the variants of a given vector are searched by their words alone.
+        given = all(variants[0].vector is not None for variants in queries if variants)
+        vectors = {}
+        if texts and not (given and self._model.embedder is None):
+            vectors = dict(zip(texts, self._model.queries(texts), strict=True))
+        if self._min_similarity is None:
+            with suppress(ServerError):  # the legs meet that error too, and may go on with one
+                self._model.calibrate()
+
+        def placed(variant: Variant) -> Variant:
+            vector = vectors.get(variant.text) if variant.vector is None else variant.vector
+            if vector is None:
+                return variant
+            own = unit(self._model.checked(vector[None]))[0]
+            return Variant(variant.text, variant.weight, own, variant.vetted)
+
+        return [list(map(placed, variants)) for variants in queries]
+
+    def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> Poll:
+        weight_of, own = self._weights(request), variants[0]
+        calibrated = self._min_similarity is None and weight_of.get(DenseLeg.NAME)
+        calibration = self._model.calibration if calibrated else None
+        legs: dict[str, Leg] = {
+            LexicalLeg.NAME: LexicalLeg(lambda: documents.terms, documents.analyzer),
+            DenseLeg.NAME: DenseLeg(documents, calibration, self._min_similarity),
+        }
+        rankings, weights = [], []
+        for variant in variants:
+            reason = self._objection(documents, own, variant, calibration)
+            asked = [] if reason else [name for name, weight in weight_of.items() if weight]
+            calls = {name: partial(legs[name].rank, variant, request.depth) for name in asked}
+            answers = dict(zip(asked, documents.run(calls), strict=True))
+            for name, weight in weight_of.items():
+                ranking = answers[name] if name in answers else Ranking(name, reason=reason)
+                rankings.append(for_variant(ranking, own.text, variant))
+                weights.append(weight * variant.weight)
+        if request.mode != "lexical" and _is_about_the_corpus(own, calibration):
+            note = "the query is about the corpus as a whole"
+            return Poll(rankings, weights, replace(request, abstain=False), (note,))
+        return Poll(rankings, weights, request)
+
+    def _objection(
+        self, documents: View, own: Variant, variant: Variant, calibration: Calibration | None
+    ) -> str | None:
+        if not documents.size:
+            return (
+                "no document passes the filter" if self._store.extent[0] else "the index is empty"
+            )
+        if not documents.has_words and self._model.has_embedder:
+            return "the documents hold no words"
+        if variant.vetted or own.vector is None or variant.vector is None:
+            return None
+        unrelated = calibration.unrelated(own.vector) if calibration else 0.0
+        kinship = float(own.vector @ variant.vector) - unrelated
+        related = kinship >= constants.LEAST_KINSHIP * (1 - unrelated)
+        return None if related else "it is not about the same thing as the query"
+
+
+def _is_about_the_corpus(query: Variant, calibration: Calibration | None) -> bool:
+    if questions.is_about_the_corpus(query.text):
+        return True
+    vector = query.vector
+    return bool(calibration and vector is not None and calibration.asks_about_the_corpus(vector))
