@@ -18,6 +18,7 @@ from benchmarks.common import CachedEmbedder, Table, build_index, ids_of, ndcg
 from benchmarks.timing import medians
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+from hybrid_retriever.models import catalogue
 
 PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
 DIMENSION = 16  # the client keeps no vectors, so their size plays no part in its memory
@@ -33,7 +34,7 @@ def connect(name, embedder=None):
 
 
 def ranking(sets):
-    embedder = CachedEmbedder()
+    embedder = CachedEmbedder(catalogue.MINILM)
     table = Table("set", "nDCG@10 embedded", "on the servers", "ms embedded", "on the servers")
     for path in sets:
         labels = read_beir_labels(path).sample(600)

@@ -2,13 +2,14 @@
 
 import atexit
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.evaluation.metrics import per_query
-from hybrid_retriever.models import minilm
+from hybrid_retriever.models import catalogue
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.support.arrays import hash_text
 
@@ -18,10 +19,10 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "hybri
 class CachedEmbedder:
     """Embeds each text once, ever, so that every system under test gets the same vectors."""
 
-    def __init__(self, name=minilm.NAME):
+    def __init__(self, name=catalogue.ENGLISH):
         self.model_name = name
         self._model = Model(name)
-        self._path = CACHE / f"{name.replace('/', '--')}.npz"
+        self._path = CACHE / f"{name.replace('/', '--')}.vectors.npz"
         self._vectors = {}
         if self._path.exists():
             with np.load(self._path) as stored:
@@ -52,9 +53,21 @@ class CachedEmbedder:
             self._saved = len(keys)
 
 
+@cache
+def cached(name):
+    return CachedEmbedder(name)
+
+
+def embedder_for(documents, name=None):
+    """The named model, or the one that an index would choose."""
+    return cached(name or catalogue.default_for(None, [document.text for document in documents]))
+
+
 def build_index(documents, embedder, path=None):
-    index = HybridIndex(path, embedder)
+    """With the windows that a model gets when it is given by name."""
+    index = HybridIndex(path, embedder, windows=True)
     index.add_documents(documents)
+    embedder.save()
     return index
 
 

@@ -122,7 +122,7 @@ def await_moment(folder, moment, writer, generator):
         return lines
     if moment == "flush":
         lines, before = [writer.stdout.readline()], saved()
-        until(lambda: any(before.get(file, at) != at for file, at in saved().items()))
+        until(lambda: any(before.setdefault(file, at) != at for file, at in saved().items()))
         time.sleep(generator.uniform(0, 0.002))
         return lines
     if moment == "rebuild":

@@ -16,6 +16,7 @@ from benchmarks.common import CachedEmbedder, Table, ndcg
 from benchmarks.timing import medians
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+from hybrid_retriever.models import catalogue
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 
 
@@ -24,7 +25,7 @@ def main():
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR")
-    cached = CachedEmbedder()
+    cached = CachedEmbedder(catalogue.MINILM)
     model = HuggingFaceEmbeddings(model_name=cached.model_name)
     table = Table("set", "nDCG@10, chain", "query engine", "ms, our retriever", "EnsembleRetriever")
     for path in parser.parse_args().sets:

@@ -113,9 +113,10 @@ def llamaindex_children(documents, embed_model, chroma, k=K, keyword=None):
 
 
 def nodes_of(documents):
+    """LlamaIndex reads a node's metadata, such as its headings. A bucket is only for filters."""
     return [
         TextNode(
-            id_=d.id, text=d.text, metadata=d.metadata, excluded_embed_metadata_keys=[*d.metadata]
+            id_=d.id, text=d.text, metadata=d.metadata, excluded_embed_metadata_keys=["bucket"]
         )
         for d in documents
     ]
@@ -129,7 +130,7 @@ def llamaindex_collection(documents, embedder, folder=None, name=None):
     for batch in batches(documents):
         nodes = nodes_of(batch)
         for node, vector in zip(
-            nodes, embedder.embed_documents([d.text for d in batch]), strict=True
+            nodes, embedder.embed_documents([n.get_content("embed") for n in nodes]), strict=True
         ):
             node.embedding = np.asarray(vector).tolist()
         ChromaVectorStore(chroma_collection=chroma[1]).add(nodes)

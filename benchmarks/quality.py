@@ -6,14 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import CachedEmbedder, Table, build_index, ids_of, ndcg
+from benchmarks.common import Table, build_index, cached, embedder_for, ids_of, ndcg
 from hybrid_retriever import RRF
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
-from hybrid_retriever.models import minilm
+from hybrid_retriever.models import catalogue
 
 SUBJECTS = json.loads(Path(__file__).with_name("subjects.json").read_text())
 SUBJECT_OF = {name: subject for subject, names in SUBJECTS.items() for name in names}
-PEERS = ["LangChain", "LlamaIndex", "LanceDB", "ours over LangChain's", "ours over LlamaIndex's"]
+PEERS = ["LangChain", "LlamaIndex", "LanceDB"]
+ENSEMBLES = ["ours over LangChain's", "ours over LlamaIndex's"]
 # What people say beside their question: products that manuals mention, and things that none has.
 REMARKS = [
     "I'm on macOS.",
@@ -38,7 +39,7 @@ def off_topic_queries(name, labels):
     return [query for other in lenders for query in labels[other].sample(50).queries.values()]
 
 
-def peer_systems(documents, embedder):
+def peer_systems(documents, embedder, ensembles):
     from benchmarks import peers
     from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
     from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
@@ -52,13 +53,29 @@ def peer_systems(documents, embedder):
         peers.LlamaEmbedding(inner=embeddings),
         peers.llamaindex_collection(documents, embedder),
     )
-    return [
+    systems = [
         peers.langchain(chain),
         peers.llamaindex(llama),
         peers.lance(peers.lancedb_table(documents, embedder), embeddings),
         peers.from_langchain(ForLangChain(retrievers=chain)),
         peers.from_llamaindex(ForLlamaIndex(llama, peers.K)),
     ]
+    return [system.search for system in systems[: None if ensembles else len(PEERS)]]
+
+
+def rivals(documents, embedder, options):
+    """The peers with MiniLM, as their users run them, and with our model."""
+    systems = []
+    if "minilm" in options.peers:
+        systems += peer_systems(documents, cached(catalogue.MINILM), options.ensembles)
+    if "same" in options.peers:
+        systems += peer_systems(documents, embedder, ensembles=False)
+    return systems
+
+
+def rival_names(options):
+    with_minilm = [*PEERS, *ENSEMBLES * options.ensembles] * ("minilm" in options.peers)
+    return with_minilm + [f"{name}, our model" for name in PEERS if "same" in options.peers]
 
 
 def scores_of(systems, labels, remark=""):
@@ -66,13 +83,13 @@ def scores_of(systems, labels, remark=""):
     return np.array([ndcg(labels, map(search, queries)).mean() for search in systems])
 
 
-def remark_table(path, labels, embedder, with_peers):
+def remark_table(path, labels, options):
     """What a remark that is added to every query costs each system."""
-    documents = read_beir_corpus(path)
+    embedder = embedder_for(documents := read_beir_corpus(path), options.model)
     with build_index(documents, embedder) as index:
-        systems = [s.search for s in peer_systems(documents, embedder)] if with_peers else []
+        systems = rivals(documents, embedder, options)
         systems.append(lambda query: [hit.id for hit in index.search(query, 10)])
-        table = Table(path.name, *PEERS * with_peers, "hybrid")
+        table = Table(path.name, *rival_names(options), "hybrid")
         table.row("no remark", *(plain := scores_of(systems, labels)))
         for remark in REMARKS:
             table.row(remark, *scores_of(systems, labels, remark) - plain)
@@ -81,21 +98,21 @@ def remark_table(path, labels, embedder, with_peers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR")
-    parser.add_argument("--model", default=minilm.NAME)
-    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--model", help="by default, the one that an index would choose")
+    parser.add_argument("--peers", nargs="+", choices=["minilm", "same"], default=[])
+    parser.add_argument("--ensembles", action="store_true", help="ours over the peers' children")
     parser.add_argument("--queries", type=int, default=600)
     parser.add_argument("--remarks", action="store_true", help="add remarks to the queries instead")
     options = parser.parse_args()
-    embedder = CachedEmbedder(options.model)
     labels = {path.name: read_beir_labels(path).sample(options.queries) for path in options.sets}
     if options.remarks:
         for path in options.sets:
-            remark_table(path, labels[path.name], embedder, options.peers)
+            remark_table(path, labels[path.name], options)
         return
-    table, silences = Table("set", *PEERS * options.peers, *OURS), {}
+    table, silences = Table("set", *rival_names(options), *OURS), {}
     for path in options.sets:
         own, documents = labels[path.name], read_beir_corpus(path)
-        queries = list(own.queries.values())
+        queries, embedder = list(own.queries.values()), embedder_for(documents, options.model)
         with build_index(documents, embedder) as index:
             settings = [
                 {"mode": "lexical"},
@@ -109,8 +126,7 @@ def main():
             lost = answerable & np.array([not ids for ids in runs[-1]])
             refused = [not r for r in index.search_many(off_topic_queries(path.name, labels), 10)]
         silences[path.name] = int(answerable.sum()), int(lost.sum()), len(refused), sum(refused)
-        systems = peer_systems(documents, embedder) if options.peers else []
-        theirs = scores_of([system.search for system in systems], own)
+        theirs = scores_of(rivals(documents, embedder, options), own)
         table.row(path.name, *theirs, lexical, dense, plain, hybrid, hybrid - max(lexical, dense))
     table.mean()
 

@@ -35,7 +35,7 @@ from benchmarks.common import CACHE, CachedEmbedder, Table
 from benchmarks.timing import in_turns, medians, seconds
 from hybrid_retriever import MMR, HybridIndex, Rerank
 from hybrid_retriever.lexical.leg import LexicalLeg
-from hybrid_retriever.models import minilm
+from hybrid_retriever.models import catalogue, encoder
 from hybrid_retriever.support.arrays import hash_text
 from hybrid_retriever.types.legs import Variant
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
@@ -52,7 +52,7 @@ def build(texts, size, cached):
     documents = corpora.numbered(grown.texts)
     if not (folder / "done").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        with HybridIndex(folder / "ours", minilm.NAME) as index:
+        with HybridIndex(folder / "ours", catalogue.MINILM) as index:
             nodes = map(for_llamaindex.nodes.to_document, peers.nodes_of(documents))
             index.add_documents(list(nodes), grown.embed_documents(grown.texts))
             index.calibrate()
@@ -65,7 +65,7 @@ def build(texts, size, cached):
     # The core and LangChain store plain rows, which Chroma returns faster than nodes. The largest
     # corpus takes too long to build twice.
     if size <= 50_000:
-        with HybridIndex(folder / "plain", minilm.NAME) as index:
+        with HybridIndex(folder / "plain", catalogue.MINILM) as index:
             if len(index) < size:
                 index.add_documents(documents, grown.embed_documents(grown.texts))
                 index.calibrate()
@@ -116,12 +116,12 @@ class Bench:
         # LangChain's ensemble takes most of a second on the largest corpus, so it gets fewer.
         slow = {"LangChain": systems.pop("LangChain")} if self.size > 50_000 else {}
         if with_model:
-            systems["model"] = lambda query: minilm.load().embed([query])
+            systems["model"] = lambda query: encoder.load(catalogue.MINILM).embed([query])
         return in_turns(systems, queries) | in_turns(slow, queries[:35])
 
     def lexical(self, queries):
         view, stemmer = self.index.store.read(None, lambda view: view), Stemmer.Stemmer("english")
-        leg = LexicalLeg(lambda: view.terms, view.analyzer)
+        leg = LexicalLeg(lambda: view.terms, view.indexer.analyzer)
         plain = bm25s.BM25()
         vars(plain).update(vars(self.keyword.bm25), corpus=None)
         tokenize = partial(bm25s.tokenize, stemmer=stemmer, show_progress=False, return_ids=False)
@@ -255,7 +255,7 @@ def indexing(texts, model):
             texts, persist_directory=peers.scratch()
         ).index.close()
 
-    works = (our_way, theirs, partial(minilm.load().embed, texts))
+    works = (our_way, theirs, partial(encoder.load(catalogue.MINILM).embed, texts))
     return [len(texts) / seconds(work) for work in works]
 
 
@@ -295,13 +295,13 @@ def main():
     parser.add_argument("--build-only", action="store_true")
     options = parser.parse_args()
     texts, pool = corpora.real(options.sets)
-    cached = CachedEmbedder()
+    cached = CachedEmbedder(catalogue.MINILM)
     for size in options.sizes:
         build(texts, size, cached)
     if options.build_only:
         return
     cached.embed_queries(pool)
-    model, latency = HuggingFaceEmbeddings(model_name=minilm.NAME), {}
+    model, latency = HuggingFaceEmbeddings(model_name=catalogue.MINILM), {}
     for size in options.sizes:
         bench = Bench(texts, size, cached, model)
         unused = iter(pool * 10)

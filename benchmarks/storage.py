@@ -34,7 +34,7 @@ def measure(texts, size, folder):
     opening = float(np.median([seconds(reopen) for _ in range(3)]))
     stock = seconds(lambda: BM25Okapi([chunk.split() for chunk in chunks]))
 
-    tracemalloc.start()  # it sees Python's and NumPy's memory, but not what is mapped from the cache
+    tracemalloc.start()  # it does not see what is mapped from the cache
     index = HybridIndex(folder, False)
     index.search(chunks[0][:60], where={"bucket": 1}, vector=np.ones(DIMENSION))
     gc.collect()

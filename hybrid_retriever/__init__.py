@@ -5,7 +5,7 @@ from hybrid_retriever.fusion import RRF, EvidenceRRF, fuse
 from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.wrapped import WrappedBM25
-from hybrid_retriever.stages import MMR, AsOf, Boost, Expand, Latest, Recency, Rerank, Stage
+from hybrid_retriever.stages import MMR, AsOf, Boost, Expand, Group, Latest, Recency, Rerank, Stage
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import MismatchError, ModelError, ServerError, StoreError
@@ -20,6 +20,7 @@ __all__ = [
     "Document",
     "EvidenceRRF",
     "Expand",
+    "Group",
     "Hit",
     "HybridIndex",
     "Latest",

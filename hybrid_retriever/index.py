@@ -11,13 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
-from hybrid_retriever.dense.calibration import Calibration
+from hybrid_retriever.dense.calibration import Calibration, sample_of
 from hybrid_retriever.filters import Where, narrow, parse
 from hybrid_retriever.filters.tree import HasId
 from hybrid_retriever.fusion import RRF, EvidenceRRF, Fusion, Weights
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.indexing import writer
 from hybrid_retriever.indexing.model import IndexModel
+from hybrid_retriever.models import catalogue
 from hybrid_retriever.models.embedders import Model, as_vectors
 from hybrid_retriever.search import driver
 from hybrid_retriever.search.indexed import LEGS, IndexSource
@@ -27,7 +28,7 @@ from hybrid_retriever.store.attached import AttachedStore
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.chroma import ChromaRows, LiveCollection
 from hybrid_retriever.store.logged import LoggedStore, is_index
-from hybrid_retriever.store.manifest import FORMAT, Analysis
+from hybrid_retriever.store.manifest import FORMAT, Choices
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.types.documents import Document
@@ -42,6 +43,10 @@ class IndexOptions(TypedDict, total=False):
     """A function from a text to its terms, in place of the built-in analyzer."""
     language: str | None
     """The language of every document, such as "de" or "german". By default, each has its own."""
+    fields: Sequence[str] | None
+    """The metadata keys that keyword search reads; by default titles, headings and file names."""
+    windows: bool | None
+    """Whether a long text is embedded in windows; by default, if the model runs here."""
     min_similarity: float | None
     """A cosine floor for dense hits, in place of calibration."""
     weights: Weights | None
@@ -102,7 +107,7 @@ class HybridIndex:
             raise NotADirectoryError(f"{folder} is a file; an index needs a folder.")
         if not (create or (folder and is_index(folder))):
             raise FileNotFoundError(f"There is no index in {folder}, and create=False.")
-        self._open(LoggedStore(folder, self._analysis))
+        self._open(LoggedStore(folder, self._choices))
 
     @classmethod
     def from_chroma(
@@ -119,7 +124,10 @@ class HybridIndex:
         chroma, index = ChromaRows(collection), cls.__new__(cls)
         index._configure(chroma.embedder() if embedder is None else embedder, options)
         seconds = checks.check_number(refresh_seconds, "refresh_seconds")
-        index._open(AttachedStore(chroma, index._analysis, seconds))
+        if options.get("windows"):
+            raise ValueError("A collection has one vector for each text. For windows, use copy_to.")
+        default = catalogue.MINILM if chroma.has_chromas_default else None
+        index._open(AttachedStore(chroma, index._choices, seconds), default)
         return index
 
     @classmethod
@@ -148,7 +156,7 @@ class HybridIndex:
             ChromaRows(collection).embedder() if embedder is None else embedder, options
         )
         layout = {"number_of_shards": shards, "number_of_replicas": replicas}
-        settings = (opensearch_index, layout, index._analysis, timeout, allow_one_leg)
+        settings = (opensearch_index, layout, index._choices, timeout, allow_one_leg)
         index._open(ServerStore(collection, opensearch, *settings))
         return index
 
@@ -163,11 +171,16 @@ class HybridIndex:
         }
         check_weights(Request().but(**self._settings).weights, LEGS)
         self._defaults: tuple[object, Request] = (None, Request())
-        self._analysis = Analysis(options.get("analyzer"), options.get("language"))
+        self._choices = Choices(
+            options.get("analyzer"),
+            options.get("language"),
+            options.get("fields"),
+            options.get("windows"),
+        )
 
-    def _open(self, store: Store) -> None:
+    def _open(self, store: Store, default_model: str | None = None) -> None:
         try:
-            self.store, self.model = store, IndexModel(store, self._given)
+            self.store, self.model = store, IndexModel(store, self._given, default_model)
             self.source = IndexSource(store, self.model, self._floor)
             if store.manifest.lost_vectors and self.model.embedder:
                 with suppress(StoreError):  # a folder that cannot be written is searched as it is
@@ -364,8 +377,23 @@ class HybridIndex:
             "dimension": manifest.model and manifest.model.dimension,
             "language": self.language,
             "analyzer": manifest.analyzer or "built-in",
+            "fields": "default" if manifest.fields is None else list(manifest.fields),
+            "windows": self.model.uses_windows(vectors_are_given=False),
             "tuned": deepcopy(manifest.tuned) or None,
+            "advice": self._advice(),
         }
+
+    def _advice(self) -> str | None:
+        model = self.store.manifest.model
+        if not model or model.name not in (catalogue.ENGLISH, catalogue.MINILM):
+            return None
+        sample = self.store.read(None, lambda view: sample_of(view, 200))
+        if catalogue.is_english([document.text for document in sample]):
+            return None
+        return (
+            "The model reads English, and much of the corpus is in other languages. "
+            "index.copy_to(new_folder, reembed=True) moves it to a multilingual model."
+        )
 
     def _place(self) -> str:
         if isinstance(self.store, LoggedStore):

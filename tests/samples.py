@@ -19,7 +19,7 @@ HELP = {
     "vouchers": "Gift vouchers are valid for twelve months and cannot be exchanged for cash.",
     "warranty": "The warranty covers manufacturing defects for two years.",
 }
-PARAPHRASE = "how do I get reimbursed"
+PARAPHRASE = "can I undo a purchase and get my money"
 OFF_TOPIC = "best pizza in Naples"
 
 AWKWARD = {
@@ -57,6 +57,8 @@ _FACTS = (
     "The {} is made in a factory certified for recycled materials.",
 )
 FILLER = [fact.format(thing) for fact in _FACTS for thing in _THINGS]
+# Each says something of its own only after 2,500 characters.
+MANUALS = {id_: "\n\n".join([*FILLER, HELP[id_]]) for id_ in ("delivery", "returns", "err-4021")}
 
 
 class WordEmbedder:

@@ -6,7 +6,6 @@ from hybrid_retriever import HybridIndex
 from hybrid_retriever.dense.calibration import SNIPPETS
 from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS
 from hybrid_retriever.dense.probes import OFF_TOPIC as PROBES
-from hybrid_retriever.models.embedders import Model
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids
 
 CORPUS = [*HELP.items(), *((f"filler-{at}", text) for at, text in enumerate(FILLER))]
@@ -29,7 +28,7 @@ def search(request):
 
 @pytest.mark.parametrize(
     "query",
-    [PARAPHRASE, "can I get my money back", "reimbursement", "refund", "refnud polcy", "retruns"],
+    [PARAPHRASE, "can I get my money back", "repayment", "refund", "refnud polcy", "retruns"],
 )
 def test_answerable_queries_are_answered(search, query):
     assert ids(search(query))[:1] == ["returns"]
@@ -157,11 +156,3 @@ def test_a_multilingual_model_answers_other_languages():
         assert index.search("包裹什么时候送到")[0].id == "delivery"
         assert index.search("Fasse diesen Text zusammen")
         assert not index.search(OFF_TOPIC)
-
-
-def test_the_default_model_equals_sentence_transformers():
-    from sentence_transformers import SentenceTransformer
-
-    texts = [*HELP.values(), "", "word " * 900]
-    theirs = Model(SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")).documents(texts)
-    assert (Model().documents(texts) * theirs).sum(axis=1) == pytest.approx(1, abs=1e-5)

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from hybrid_retriever import HybridIndex, MismatchError, ServerError
-from hybrid_retriever.models.embedders import Model
-from tests.samples import HELP, PARAPHRASE, WordEmbedder, ids
+from tests.samples import WordEmbedder, ids
 
 EMBEDDER = WordEmbedder()
 
@@ -91,14 +90,6 @@ def test_a_delete_spares_what_has_left_the_filter(client):
 def test_another_model_is_refused(chroma, wrong):
     with pytest.raises(MismatchError, match="did not make the stored vectors"):
         HybridIndex.from_chroma(made(chroma), wrong)
-
-
-def test_chromas_default_model_needs_no_argument(chroma):
-    collection = chroma.create_collection("default")
-    collection.add(
-        list(HELP), Model().documents(list(HELP.values())), documents=list(HELP.values())
-    )
-    assert HybridIndex.from_chroma(collection).search(PARAPHRASE)[0].id == "returns"
 
 
 def test_a_collection_larger_than_one_read(chroma):

@@ -19,9 +19,20 @@ from hybrid_retriever.filters.tree import Not, Satisfies
 from hybrid_retriever.store.servers import view as server_view
 from tests import strategies
 from tests.conftest import QUIET
-from tests.samples import FILLER, GERMAN, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids, tenants
+from tests.samples import (
+    FILLER,
+    GERMAN,
+    HELP,
+    MANUALS,
+    OFF_TOPIC,
+    PARAPHRASE,
+    WordEmbedder,
+    ids,
+    tenants,
+)
 from tests.test_docs import NEEDS_SERVERS, ROOT, run_page
 from tests.test_legs import LegContract, fill
+from tests.test_windows import check_manuals
 
 pytestmark = pytest.mark.cluster
 PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
@@ -221,6 +232,25 @@ def test_a_row_with_more_metadata_than_chroma_can_apply_is_still_filtered():
     index.add(["word"], ["a"], [{"list": list(range(6000))}])
     assert ids(index.get(where={"list": {"$contains": 5999}})) == ["a"]
     assert index.delete(where={"list": {"$not_contains": "x"}}) == 1
+
+
+def test_windows_and_fields_work_as_in_process():
+    index, local, metadatas = connect(), HybridIndex(), [{"title": "Zanzibar"}, {"n": 1}, {"n": 1}]
+    for each in (index, local):
+        each.add(MANUALS.values(), MANUALS.keys(), metadatas)
+    check_manuals(connect(name_of(index)))
+    index.copy_to(copy := HybridIndex())
+    for where in (None, {"n": 1}):
+        results = (
+            i.search(PARAPHRASE, 3, where, mode="dense", abstain=False)
+            for i in (local, index, copy)
+        )
+        expected, *others = ([hit.votes["dense"].score for hit in r] for r in results)
+        assert others == [pytest.approx(expected, abs=1e-3)] * 2
+    assert ids(index.search("zanzibar", mode="lexical")) == ["delivery"]
+    index.add(["Short now."], ["returns"])
+    index.delete(["delivery"])
+    assert set(index.store._windows.of({d.id: d for d in index})) == {"err-4021"}
 
 
 def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):

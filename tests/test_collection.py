@@ -53,7 +53,9 @@ def test_the_handle_outlives_a_refresh(tmp_path, in_memory):
         assert (collection.count(), ids(index.get(where={"seen": True}))) == (2, ["a"])
 
 
-@pytest.mark.parametrize("damage", ["pickle", "vectors", "database", "no database", "older copy"])
+@pytest.mark.parametrize(
+    "damage", ["pickle", "vectors", "lengths", "database", "no database", "older copy"]
+)
 def test_damage_to_chromas_files_deletes_and_embeds_nothing(tmp_path, damage):
     folder, names = tmp_path / "kb", [f"n{n}" for n in range(1100)]
     with HybridIndex(folder, WordEmbedder(8)) as index:
@@ -67,7 +69,12 @@ def test_damage_to_chromas_files_deletes_and_embeds_nothing(tmp_path, damage):
     elif damage == "no database":
         (folder / "chroma.sqlite3").unlink()
     else:
-        pattern = {"pickle": "*/*.pickle", "vectors": "*/data_level0.bin", "database": "chroma.*"}
+        pattern = {
+            "pickle": "*/*.pickle",
+            "lengths": "*/length.bin",
+            "vectors": "*/data_level0.bin",
+            "database": "chroma.*",
+        }
         os.truncate(next(folder.glob(pattern[damage])), 50)
     with HybridIndex(folder, embedder := WordEmbedder(8)) as index:
         assert ids(index.search("n7", 1)) == ["n7"]

@@ -103,7 +103,7 @@ def test_tune_stores_a_real_gain(tmp_path):
 
 
 def test_the_check_up():
-    with HybridIndex() as index:
+    with HybridIndex(windows=False) as index:
         index.add([*HELP.values(), "The manual of the kettle. " * 100])
         report = check_up(index)
         assert (report.codes, report.absent_codes, report.overrunning) == (2, 2, 1)

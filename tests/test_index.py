@@ -12,6 +12,7 @@ from hybrid_retriever import RRF, HybridIndex, MismatchError, ModelError, StoreE
 from hybrid_retriever.dense.vectors import Vectors, unit
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.support import checks
+from hybrid_retriever.types.documents import Document, Row
 from tests.samples import HELP, PARAPHRASE, WordEmbedder, ids
 
 
@@ -170,12 +171,6 @@ def test_own_vectors_are_never_searched_with_the_default_model():
         assert index.search("refund", mode="lexical")
 
 
-def test_the_default_models_own_vectors_are_recognised():
-    with HybridIndex() as index:
-        index.add(HELP.values(), HELP.keys(), vectors=Model().documents(list(HELP.values())))
-        assert index.search(PARAPHRASE)[0].id == "returns"
-
-
 def test_a_model_by_name_gets_its_prefixes():
     from sentence_transformers import SentenceTransformer
 
@@ -236,7 +231,7 @@ def test_the_vector_scan_finds_the_exact_neighbours(share, shift):
     units = unit((generator.normal(size=(8000, 96)) + shift).astype(np.float32))
     mask = generator.random(8000) < share
     vectors = Vectors()
-    vectors.extend(units)
+    vectors.extend([Row(Document("", ""), vector[None]) for vector in units])
     for query in units[:20]:
         rows, _ = vectors.nearest(query, mask, int(mask.sum()), 10, np.arange(8000))
         best = np.sort((units @ query)[mask])[::-1][:10]

@@ -240,9 +240,9 @@ def test_attaching_to_langchain_chroma(chroma, space):
 
 def test_stock_children_abstain_and_stay_as_they_were(stock):
     ensemble = Ensemble(retrievers=stock, weights=[0.5, 0.5], c=60)
-    first = ensemble.invoke("reimbursement")[0]
+    first = ensemble.invoke("repayment")[0]
     assert (first, list(first.votes)) == (DOCS[0], ["VectorStoreRetriever"])
-    assert "BM25Retriever" in ensemble.search("reimbursement").abstained
+    assert "BM25Retriever" in ensemble.search("repayment").abstained
     assert ensemble.invoke("session expired with err4012")[0].id == "err-4012"
     assert len(ensemble.invoke("refund")) == 8
     assert (stock[0].k, stock[1].search_kwargs) == (4, {})

@@ -12,7 +12,7 @@ from hybrid_retriever.types.legs import Variant
 from tests.samples import FILLER, WordEmbedder
 
 LEGS = {
-    "lexical": lambda view: LexicalLeg(lambda: view.terms, view.analyzer),
+    "lexical": lambda view: LexicalLeg(lambda: view.terms, view.indexer.analyzer),
     "dense": DenseLeg,
 }
 

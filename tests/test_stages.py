@@ -13,7 +13,7 @@ from hybrid_retriever import (
     Recency,
     Rerank,
 )
-from tests.samples import FILLER, HELP, OFF_TOPIC, WordEmbedder, ids
+from tests.samples import FILLER, GERMAN, HELP, OFF_TOPIC, WordEmbedder, ids
 
 
 def prefers(word):
@@ -167,3 +167,11 @@ def test_recency_and_boost(index):
     assert ids(index.search("refund", stages=[Boost("rating")])) == ["new", "old"]
     with pytest.raises(ValueError, match="'kind' field must be a date"):
         index.search("refund", stages=[Recency("kind")])
+
+
+def test_the_default_reranker_abstains_where_it_cannot_read(index):
+    index.add([f"{text} Das ist alles." for text in GERMAN])
+    result = index.search("das ist alles", stages=[Rerank()])
+    assert [hit.notes for hit in result] == [
+        ("Rerank: abstained, as its model reads only English",)
+    ] * 2

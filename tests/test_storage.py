@@ -280,7 +280,7 @@ def test_create_false_makes_a_mistyped_folder_an_error(tmp_path):
 
 
 def test_a_copy_to_a_folder_with_and_without_new_vectors(tmp_path):
-    with HybridIndex(embedder=(embedder := WordEmbedder()), language="de") as index:
+    with HybridIndex(embedder=(embedder := WordEmbedder()), language="en", fields=["x"]) as index:
         index.add(HELP.values(), HELP.keys())
         index.store_tuning([1, 0.5], RRF())
         embedder.documents.clear()
@@ -288,7 +288,7 @@ def test_a_copy_to_a_folder_with_and_without_new_vectors(tmp_path):
             index.copy_to(tmp_path / "same") == index.copy_to(tmp_path / "new", reembed=True) == 8
         )
         with HybridIndex(tmp_path / "same", embedder) as same:
-            assert (same.search("refund"), same.language) == (index.search("refund"), "de")
+            assert (same.search("refund"), same.info()["fields"]) == (index.search("refund"), ["x"])
     assert embedder.documents == []
     with HybridIndex(tmp_path / "new") as new:
         assert (new.info()["dimension"], new.search(PARAPHRASE)[0].id) == (384, "returns")

@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(run=_check)
 
     for command in (search, index, compare):
-        command.add_argument("--model", help="a sentence-transformers model (all-MiniLM-L6-v2)")
+        command.add_argument("--model", help="an embedding model's name (Granite, by language)")
         command.add_argument("--language", help="the corpus's language (detected)")
     return parser
 
@@ -118,7 +118,9 @@ def _search(options: argparse.Namespace) -> None:
         elif result:
             print(
                 show.as_text(
-                    result, index.store.read(None, lambda view: view.analyzer), options.explain
+                    result,
+                    index.store.read(None, lambda view: view.indexer.analyzer),
+                    options.explain,
                 )
             )
     if not result:

@@ -139,7 +139,10 @@ def _levels(probes: Array, index: VectorIndex) -> Levels:
     # Small products stay on one thread, and leave no BLAS workers spinning.
     similarities = np.concatenate([part @ probes.T for part in np.array_split(sample, 32)])
     best = similarities.max(axis=0)
-    if index.where is None and index.size > len(sample):
+    # A sample's best is too low for a larger corpus, and a whole text's for its windows.
+    if (index.where is None and index.size > len(sample)) or (
+        index.has_windows and index.size <= len(sample)
+    ):
         best = np.concatenate([index.nearest(probe, 1)[1] for probe in probes])
     chance = max(float(np.sort(best)[len(best) // 4]), float(similarities.mean()))
     return Levels(float(similarities.std()), chance)

@@ -37,10 +37,13 @@ class CheckUp:
     documents: int
     sampled: int
     language: str
+    model: str | None
+    advice: str | None
+    """What to do if the corpus has outgrown the model."""
     trust: float | None
     """From 0 to 1, the weight that the dense leg has earned. None without an embedder."""
     overrunning: int | None
-    """Sampled documents longer than the model's window. None if the window is unknown."""
+    """Sampled documents that the model read only in part. None if the window is unknown."""
     codes: int
     """How many confusable identifiers were asked for."""
     dense_alone_right: int | None
@@ -63,7 +66,9 @@ class CheckUp:
         lines = [f"{self.documents} documents, language {self.language!r}."]
         if self.trust is not None:
             advice = " Try a model made for this language or field." * (self.trust < 0.5)
-            lines.append(f"The model is trusted at {self.trust:.0%}.{advice}")
+            lines.append(f"The model {self.model} is trusted at {self.trust:.0%}.{advice}")
+        if self.advice:
+            lines.append(self.advice)
         if self.overrunning is not None:
             advice = " Only keyword search sees their ends." * (self.overrunning > 0)
             lines.append(
@@ -88,7 +93,7 @@ def check_up(index: HybridIndex) -> CheckUp:
     sample = index.store.read(None, lambda view: sample_of(view, _SAMPLED_DOCUMENTS))
     model, calibration = index.model.embedder, index.calibrate()
     overruns = model.overruns if model and sample else None
-    codes = _confusable(sample)
+    rows, codes = index.store.rows([document.id for document in sample]), _confusable(sample)
 
     def first_holds(asked: Sequence[Identifier], terms: Sequence[str], mode: str) -> list[bool]:
         options = {"abstain": False} if mode == "dense" else {}
@@ -105,8 +110,10 @@ def check_up(index: HybridIndex) -> CheckUp:
         len(index),
         len(sample),
         index.language,
+        (info := index.info())["model"],
+        info["advice"],
         calibration.trust if calibration else None,
-        sum(overruns(document.text) for document in sample) if overruns else None,
+        sum(overruns(row.document.text) for row in rows if not row.windows) if overruns else None,
         len(codes),
         sum(first_holds(codes, terms, "dense")) if model else None,
         [code.typed for code, good in zip(codes, right, strict=True) if not good],

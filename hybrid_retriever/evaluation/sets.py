@@ -117,8 +117,12 @@ def read_beir_labels(folder: Path, split: str = "test") -> Labels:
 
 
 def read_beir_corpus(folder: Path) -> list[Document]:
-    """Title and text are joined."""
+    """Title and text are joined. Of its metadata, a document keeps what is text."""
     return [
-        Document(str(record["_id"]), f"{record.get('title') or ''} {record['text'] or ''}".strip())
+        Document(
+            str(record["_id"]),
+            f"{record.get('title') or ''} {record['text'] or ''}".strip(),
+            {key: v for key, v in (record.get("metadata") or {}).items() if isinstance(v, str)},
+        )
         for record in _records(folder / "corpus.jsonl")
     ]

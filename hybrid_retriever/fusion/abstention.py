@@ -36,3 +36,16 @@ def silence(ranking: Ranking, scores: Array | None, peers: Sequence[Ranking]) ->
         differ = any(p.scores is not None and len(p) and np.ptp(p.scores) for p in others)
         return "it gives every hit the same score" if differ else None
     return None
+
+
+def leaning(ranking: Ranking, peers: Sequence[Ranking]) -> float:
+    """How many times as much a calibrated model counts as this leg, if this one matches words.
+
+    Words lead where one document has them all. The fewer it has, the more the query is a
+    paraphrase, and the model takes over as far as it is trusted.
+    """
+    trusts = [peer.trust for peer in peers if peer.convincing is not None and len(peer)]
+    if ranking.coverage is None or not trusts:
+        return 1.0
+    missing = 1 - max(ranking.coverage, constants.LEAST_COVERAGE)
+    return constants.LEAST_LEAN + constants.LEAN * max(trusts) * missing

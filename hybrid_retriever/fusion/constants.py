@@ -35,6 +35,8 @@ CONVINCING_COVERAGE = 0.7
 """A document that holds this share of the query's IDF shows alone that the query has an answer."""
 ABSENT_MASS = 2.0
 """An identifier that no document holds counts as this many unknown words against a match."""
+UNKNOWN_GRAM = 0.3
+"""In text without spaces, an unknown group of characters mostly lies across two words."""
 CONVINCING_WHEN_GUESSED = 0.55
 """A slip throws the model off too, so the words have to carry more of the case."""
 LEXICAL_NOISE = 0.2
@@ -66,6 +68,12 @@ DEPTH = 150
 """How many hits each leg offers. Their scores show how far the best ones stand out."""
 RANK_OFFSET = 120
 """RRF's k. The scores already say most of what the ranks do."""
+LEAST_LEAN = 0.6
+LEAN = 4.0
+LEAST_COVERAGE = 0.25
+"""The dense leg counts the first times as much as the lexical one when a document has all of the
+query's words, and the second times more for the share that it lacks, down to the third.
+"""
 DEFAULT_NOISE = 0.05
 """A leg that states no noise is taken to be good to this share of its top score."""
 FAIR_VOTE = 4.0
@@ -83,5 +91,17 @@ NAME_SHARE = 0.9
 """A name is so often mentioned in passing that it has to be nearly all of the query."""
 RIVALS = 3
 """A look-alike among this many best hits also shows that the query asks about its code."""
+EVIDENCE_BESIDE_A_CODE = 2.0
+"""What the dense leg needs to answer alone when the query asks about an absent code."""
 COPY_WEIGHT = 0.3
 """Of the vote for a text that a better hit has too."""
+
+# Reranking, as shares of the best fused vote.
+
+LOGIT_SAY = 0.03
+"""For each unit of the default cross-encoder's logit."""
+AGREEING_SAY = 0.08
+SEPARATING_SAY = 0.3
+"""For each standard deviation of another reranker's scores, whose scale is unknown. It shows signal
+by agreeing broadly with the fused order, or by splitting the candidates cleanly in two.
+"""

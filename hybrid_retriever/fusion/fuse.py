@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from hybrid_retriever.fusion.abstention import signal_count, silence
+from hybrid_retriever.fusion.abstention import leaning, signal_count, silence
 from hybrid_retriever.fusion.evidence import EvidenceRRF
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_list, check_number, check_same_length
@@ -117,15 +118,17 @@ class Tally:
             scores = None if ranking.scores is None else np.asarray(ranking.scores, np.float64)
             count = len(ranking)
             reason = None if count else ranking.reason or "it found nothing"
+            peers = [peer for peer in asked if peer.variant == ranking.variant]
             if not weight:
                 reason = "its weight is zero"
             elif abstain and fusion.abstain:
-                peers = [peer for peer in asked if peer.variant == ranking.variant]
                 reason = silence(ranking, scores, peers)
                 count = signal_count(ranking, scores)
             if reason:
                 self.abstained[ranking.name] = reason
             else:
+                if (lean := leaning(ranking, peers)) != 1:
+                    ranking = replace(ranking, strength=ranking.strength / lean)
                 self._count(ranking, scores, weight, count)
         # The sorts are stable, so equal totals keep the order of the legs.
         self.order = sorted(self._totals, key=self._totals.__getitem__, reverse=True)

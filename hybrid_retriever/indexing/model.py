@@ -10,7 +10,7 @@ import numpy as np
 
 from hybrid_retriever.dense import calibration
 from hybrid_retriever.dense.calibration import Calibration, sample_of
-from hybrid_retriever.models import identity, minilm
+from hybrid_retriever.models import catalogue, identity
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.base import Store
@@ -24,13 +24,20 @@ _VERIFIED_ROWS = 5
 
 
 class IndexModel:
-    """`given` is None when the user named no embedder, and False when there is to be none."""
+    """`given` is None when the user named no embedder, and False when there is to be none.
+    `default` is the model for an empty index, if the corpus is not to decide.
+    """
 
-    def __init__(self, store: Store, given: Model | bool | None) -> None:
-        self._store, self._given = store, given
+    def __init__(
+        self, store: Store, given: Model | bool | None, default: str | None = None
+    ) -> None:
+        self._store, self._given, self._default = store, given, default
         self._lock = Lock()
         self._bound: ModelIdentity | None = None
-        self._model = None if given is False else given if isinstance(given, Model) else Model()
+        self._chosen = False
+        self._model = (
+            None if given is False else given if isinstance(given, Model) else Model(default)
+        )
         self.calibration: Calibration | None = None
         """As `calibrate` last left it."""
         self._bind()
@@ -71,8 +78,11 @@ class IndexModel:
         sample.sort(key=lambda document: (not document.text.strip(), len(document.text) > 500))
         if not sample:
             return stored
-        documents, vectors = _apart(self._store.rows([d.id for d in sample[:_VERIFIED_ROWS]]))
-        if self._model:
+        rows = self._store.rows([document.id for document in sample[:_VERIFIED_ROWS]])
+        documents, vectors = _apart(rows)
+        if self._given is None and (maker := self._default_that_made(documents, vectors)):
+            self._model = maker
+        elif self._model:
             identity.check_made(self._model, documents, vectors)
         return self._record(vectors.shape[1])
 
@@ -118,14 +128,31 @@ class IndexModel:
         if self.embedder is not None and self._bound is None:
             with self._lock.held:
                 if self._given is None and not embedded_here:
-                    self._model = self._default_if_it_made(documents, vectors)
+                    self._model = self._default_that_made(documents, vectors)
         if self._bound is None:
             self._bound = self._record(vectors.shape[1])
         self.checked(vectors)
 
-    def _default_if_it_made(self, documents: Sequence[Document], vectors: Array) -> Model | None:
-        fits = vectors.shape[1] == minilm.DIMENSION
-        return self._model if fits and identity.made(Model(), documents, vectors) else None
+    def _default_that_made(self, documents: Sequence[Document], vectors: Array) -> Model | None:
+        """MiniLM is Chroma's default model, and so the likeliest."""
+        ours = catalogue.default_for(self._store.manifest.language, [d.text for d in documents])
+        names = (catalogue.MINILM, ours) if vectors.shape[1] == catalogue.DIMENSION else ()
+        return next((m for m in map(Model, names) if identity.made(m, documents, vectors)), None)
+
+    def choose(self, texts: Sequence[str]) -> None:
+        """Before the first write, take the default model that suits these texts."""
+        if self.embedder is not None and self._given is None and self._default is None:
+            with self._lock.held:
+                if self._bound is None and not self._chosen:
+                    self._model = Model(catalogue.default_for(self._store.manifest.language, texts))
+                    self._chosen = True
+
+    def uses_windows(self, vectors_are_given: bool) -> bool:
+        """Unasked, only where they cost the user no money."""
+        asked, model = self._store.manifest.windows, self._model
+        if model is None or not self._store.keeps_windows:
+            return False
+        return model.is_local and not vectors_are_given if asked is None else asked
 
     def checked(self, vectors: Array) -> Array:
         if known := self._bound or self._store.manifest.model:
@@ -165,7 +192,12 @@ class IndexModel:
 
 
 def _apart(rows: Sequence[Row]) -> tuple[list[Document], Array]:
-    return [row.document for row in rows], np.array([row.vectors[0] for row in rows])
+    """Texts with their vectors. A long document's first window stands for it."""
+    documents = [
+        Document("", row.document.text[slice(*row.windows[0])]) if row.windows else row.document
+        for row in rows
+    ]
+    return documents, np.array([row.vectors[1 if row.windows else 0] for row in rows])
 
 
 def _check_dimension(dimension: int, known: ModelIdentity) -> None:

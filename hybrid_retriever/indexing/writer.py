@@ -6,19 +6,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from hybrid_retriever.dense.calibration import sample_of
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.store import rows as layout
 from hybrid_retriever.store.base import Store, check_within
 from hybrid_retriever.support import checks
-from hybrid_retriever.support.arrays import Array, batches
+from hybrid_retriever.support.arrays import Array, batches, unit
 from hybrid_retriever.support.progress import progress
+from hybrid_retriever.text.windows import windows_of
 from hybrid_retriever.types.documents import Document, Row
 
 _EMBEDDING_BATCH = 128
+_NONE = np.zeros((0, 0), np.float32)
 
 
 def as_documents(
@@ -81,29 +85,33 @@ def write(
     if within is not None:  # the store looks again as it writes; this refuses the call whole
         old = store.read(None, lambda view: view.fetch([document.id for document in documents]))
         check_within([*documents, *old.values()], within)
+    if given is None:
+        model.choose([document.text for document in documents])
     distinct = list({document.id: at for at, document in enumerate(documents)}.values())
     with progress(len(distinct), "Indexing") as bar:
         for places in batches(distinct):
             before = {
                 row.document.id: row for row in store.rows([documents[at].id for at in places])
             }
-            if given is None:
-                new = _embed(model, [(documents[at], texts[at]) for at in places], before, bar)
-            else:
-                new = [Row(documents[at], given[at : at + 1]) for at in places]
-                bar.update(len(new))
+            bare = [
+                Row(documents[at], _NONE if given is None else given[at : at + 1], texts[at])
+                for at in places
+            ]
+            new = _embed(model, bare, before.values(), bar)
             model.admit(new, embedded_here=given is None)
             store.put(new, within)
     return [document.id for document in documents]
 
 
-def _embedded_texts(documents: Sequence[Document], given: Sequence[str] | None) -> list[str]:
+def _embedded_texts(documents: Sequence[Document], given: Sequence[str] | None) -> list[str | None]:
+    """None stands for a document's own."""
     if given is None:
-        return [document.embedded_text for document in documents]
+        return [None] * len(documents)
     listed = checks.check_list(given, "embedded_texts")
     checks.check_same_length(len(documents), "embedded_texts", listed, "document")
     limit = 2 * checks.MAX_DOCUMENT_CHARACTERS
-    return [checks.check_text(text, "An embedded text", limit) for text in listed]
+    texts = (checks.check_text(text, "An embedded text", limit) for text in listed)
+    return [None if t == d.embedded_text else t for t, d in zip(texts, documents, strict=True)]
 
 
 def copy(
@@ -113,6 +121,8 @@ def copy(
         model.inherit(made_by)
     empty = not target.read(None, lambda view: view.size)
     target.amend(lambda theirs: theirs.inheriting(source.manifest, empty))
+    if reembed:
+        model.choose([d.text for d in source.read(None, lambda view: sample_of(view, 200))])
     count = 0
     for batch in batches(source.read(None, lambda view: view.ids())):
         if (rows := source.rows(batch)) and reembed:
@@ -137,16 +147,46 @@ def text_read(row: Row) -> str:
     return row.document.embedded_text if row.embedded is None else row.embedded
 
 
-def _embed(
-    model: IndexModel, batch: Sequence[tuple[Document, str]], before: Mapping[str, Row], bar: Any
-) -> list[Row]:
-    """A text that the model has read before keeps its vector."""
-    known: dict[str, Array] = {text_read(r): r.vectors for r in before.values() if r.vectors.any()}
+def _embed(model: IndexModel, bare: Sequence[Row], before: Iterable[Row], bar: Any) -> list[Row]:
+    """Gives rows the vectors that they lack. A text that was read before keeps its own."""
+    known: dict[str, Array] = {}
+    whole: dict[tuple[str, str], Row] = {}
+    for row in (row for row in before if row.vectors.any()):
+        whole[text_read(row), row.document.text] = row
+        known.update(
+            zip(_pieces(row), row.vectors[1:] if row.windows else row.vectors, strict=True)
+        )
+    rows = []
+    for row in bare:
+        given, read = len(row.vectors) > 0, text_read(row)
+        if not given and (same := whole.get((read, row.document.text))):
+            row = row._replace(vectors=same.vectors, windows=same.windows)
+        # Windows are cut from the text, so they cannot stand for another that the user gave.
+        elif model.uses_windows(given) and row.document.text.strip() in read:
+            row = row._replace(windows=windows_of(row.document.text))
+        rows.append(row)
+    lacking = [row for row in rows if len(row.vectors) <= len(row.windows)]
     # Texts of like length are batched together, which spares padding.
-    new = sorted({text for _, text in batch} - known.keys(), key=lambda text: (len(text), text))
-    bar.update(len(batch) - len(new))
+    new = sorted(
+        {t for row in lacking for t in _pieces(row)} - known.keys(), key=lambda t: (len(t), t)
+    )
     for part in batches(new, _EMBEDDING_BATCH):
-        known.update(zip(part, model.documents(part)[:, None], strict=True))
-        bar.update(len(part))
-    as_vectors([known[text][0] for _, text in batch], len(batch))  # they must agree in size
-    return [Row(d, known[text], None if text == d.embedded_text else text) for d, text in batch]
+        known.update(zip(part, model.documents(part), strict=True))
+        bar.update(len(rows) * len(part) / len(new))
+    bar.update(0 if new else len(rows))
+    if new:
+        as_vectors([known[text] for text in new], len(new))  # they must agree in size
+    return [_completed(row, known) if len(row.vectors) <= len(row.windows) else row for row in rows]
+
+
+def _pieces(row: Row) -> list[str]:
+    return [row.document.text[start:end] for start, end in row.windows] or [text_read(row)]
+
+
+def _completed(row: Row, known: Mapping[str, Array]) -> Row:
+    """With windows, a document's own vector is their mean, unless the user gave one."""
+    vectors = np.array([known[text] for text in _pieces(row)])
+    if row.windows:
+        own = row.vectors if len(row.vectors) else unit(unit(vectors).mean(axis=0, keepdims=True))
+        vectors = np.vstack([own, vectors])
+    return row._replace(vectors=vectors)

@@ -76,6 +76,7 @@ def _ranking(weighed: WeighedQuery, convincing: float, least: float) -> Ranking:
         # Scores of long queries are sums of many terms, whose chance part grows as the root.
         noise=constants.LEXICAL_NOISE * math.sqrt(rarest * max(weighed.mass, rarest)),
         evidence=1.0 if holds_a_code else max(coverage / convincing, least),
+        coverage=max(coverage, constants.CONVINCING_COVERAGE) if holds_a_code else coverage,
         strength=min(coverage / constants.CONVINCING_COVERAGE, 1.0) if stray else 1.0,
         mentions=mentions,
     )

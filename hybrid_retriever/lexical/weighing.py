@@ -12,6 +12,7 @@ from hybrid_retriever.lexical.query import Holding, Scoring, TermIndex, rarity
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word
 from hybrid_retriever.text.terms import STOP, prefix_term
+from hybrid_retriever.text.words import is_unspaced
 from hybrid_retriever.types.mentions import Identifier, Mention
 
 # Beyond this many, as in a pasted log, compounds add to the scores but not to the evidence.
@@ -52,6 +53,8 @@ class WeighedQuery:
     def _mass(self, word: Word, known: bool) -> float:
         if word.role in ("minor", "stop") or (word.role == "symbol" and not known):
             return 0.0
+        if not known and len(word.typed) > 1 and is_unspaced(word.typed):
+            return constants.UNKNOWN_GRAM * self.rarest
         if len(word.terms) == 1:
             return self._rarity[word.terms[0]]
         if any(map(self.frequency.get, word.whole)):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from hybrid_retriever.models import minilm
+from hybrid_retriever.models import catalogue, encoder
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.errors import ModelError, require
@@ -49,8 +49,10 @@ class Model:
     def __init__(self, embedder: object = None) -> None:
         if isinstance(embedder, Model):
             embedder = embedder._embedder
-        if embedder is None or embedder == "all-MiniLM-L6-v2" or is_chromas_default(embedder):
-            embedder = minilm.NAME
+        if embedder is None:
+            embedder = catalogue.ENGLISH
+        elif embedder == "all-MiniLM-L6-v2" or is_chromas_default(embedder):
+            embedder = catalogue.MINILM
         self._embedder: object = str(embedder) if isinstance(embedder, Path) else embedder
         self._lock = Lock()
         self._calls: _Calls | None = None
@@ -61,6 +63,12 @@ class Model:
         else:
             self._calls = _adapt(embedder)
             self.name, self.by_name = _describe(embedder), False
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it is known to run here, where embedding more costs no money."""
+        library = sys.modules.get("sentence_transformers")
+        return isinstance(self._embedder, (str, library.SentenceTransformer) if library else str)
 
     def __reduce__(self) -> tuple[type[Model], tuple[object]]:
         return type(self), (self._embedder,)
@@ -119,8 +127,8 @@ def loading(name: str, load: Callable[[], Any]) -> Any:
 
 
 def _load(name: str) -> _Calls:
-    if name == minilm.NAME:
-        model = loading(name, minilm.load)
+    if name in catalogue.MODELS and name != catalogue.RERANKER:
+        model = loading(name, lambda: encoder.load(name))
         return _Calls(model.embed, model.embed, model.overruns)
     library = require("sentence_transformers", "sentence-transformers")
     return _sentence_transformer(loading(name, lambda: library.SentenceTransformer(name)), name)

@@ -17,10 +17,13 @@ import numpy as np
 from hybrid_retriever.filters import Filter, Where, narrow
 from hybrid_retriever.search import selection
 from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.passages import Heard, PassageFinder
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.stages.base import descending
 from hybrid_retriever.support.arrays import Array, batches
 from hybrid_retriever.text import identifiers
+from hybrid_retriever.text.fields import Indexer
+from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
@@ -35,6 +38,9 @@ class Documents(Protocol):
     def ids(self, sample: int | None = None) -> list[str]: ...
     def fetch(self, ids: Sequence[str]) -> Mapping[str, Document]: ...
     def units(self, ids: Sequence[str]) -> Mapping[str, Array]: ...
+    def windows(self, documents: Mapping[str, Document]) -> Mapping[str, tuple[Array, Array]]: ...
+    @property
+    def indexer(self) -> Indexer: ...
 
 
 class Poll(NamedTuple):
@@ -139,11 +145,29 @@ def _search(
     source: Source, variants: list[Variant], asked: Request, documents: Documents
 ) -> Result:
     rankings, weights, request, notes = source.poll(documents, variants, asked)
-    result = selection.select(variants[0].text, rankings, weights, request, documents.fetch)
+    result = selection.select(
+        variants[0].text, rankings, weights, request, documents.fetch, documents.indexer.text_of
+    )
     if not request.abstain and len(result) < request.wanted:
         spare = documents.ids(2 * request.wanted)
         result = selection.padded(result, spare, request, documents.fetch)
-    return replace(result, notes=(*result.notes, *notes)) if notes else result
+    hits = _with_passages(result.hits, variants[0], documents)
+    return Result(result.query, hits, result.abstained, (*result.notes, *notes))
+
+
+def _with_passages(hits: tuple[Hit, ...], query: Variant, documents: Documents) -> tuple[Hit, ...]:
+    if not (long := {h.id: Document(h.id, h.text) for h in hits if len(h.text) > LONG}):
+        return hits
+    heard = {}
+    if query.vector is not None:
+        stored = documents.windows(long).items()
+        heard = {i: Heard(spans, np.einsum("ij,j->i", v, query.vector)) for i, (spans, v) in stored}
+    return tuple(
+        replace(hit, find_passage=PassageFinder(query.text, heard.get(hit.id)))
+        if hit.id in long
+        else hit
+        for hit in hits
+    )
 
 
 def _staged(result: Result, request: Request, corpus: _Corpus) -> Result:

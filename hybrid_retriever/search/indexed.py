@@ -69,7 +69,7 @@ class IndexSource:
         calibrated = self._min_similarity is None and weight_of.get(DenseLeg.NAME)
         calibration = self._model.calibration if calibrated else None
         legs: dict[str, Leg] = {
-            LexicalLeg.NAME: LexicalLeg(lambda: documents.terms, documents.analyzer),
+            LexicalLeg.NAME: LexicalLeg(lambda: documents.terms, documents.indexer.analyzer),
             DenseLeg.NAME: DenseLeg(documents, calibration, self._min_similarity),
         }
         rankings, weights = [], []

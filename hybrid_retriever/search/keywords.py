@@ -16,7 +16,7 @@ from hybrid_retriever.lexical.wrapped import WrappedBM25
 from hybrid_retriever.search import driver
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import View
-from hybrid_retriever.store.manifest import Analysis
+from hybrid_retriever.store.manifest import Choices
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Growable
@@ -38,12 +38,14 @@ class KeywordSearch:
         bm25: Any = None,
         bm25_params: Mapping[str, float] | None = None,
         texts: Sequence[str] | None = None,
+        fields: Sequence[str] | None = None,
     ) -> None:
         self.documents = {str(at): replace(d, id=str(at)) for at, d in enumerate(documents)}
-        limit = checks.MAX_DOCUMENT_CHARACTERS
-        texts = texts or [checks.check_text(d.text, "A document's text", limit) for d in documents]
-        analysis = Analysis(analyzer, language)
-        self.analyzer = analysis.analyzer(analysis.apply(None))
+        for document in documents:
+            checks.check_text(document.text, "A document's text", checks.MAX_DOCUMENT_CHARACTERS)
+        choices = Choices(analyzer, language, fields if bm25 is None else [])
+        indexer = choices.indexer(choices.apply(None))
+        self.analyzer, texts = indexer.analyzer, texts or list(map(indexer.text_of, documents))
         scorer: PostingsBM25
         if bm25 is None:
             if unknown := (bm25_params or {}).keys() - {"k1", "b"}:
@@ -61,7 +63,7 @@ class KeywordSearch:
                     f"The BM25 object holds {scorer.corpus_size} documents, and {len(documents)} "
                     "were given. Give the ones it was built from, in the same order."
                 )
-        self._mirror = Mirror(self.analyzer, scorer)
+        self._mirror = Mirror(indexer, scorer)
         self._mirror.enrol(list(self.documents.values()))
         self._mirror.ties = Growable(np.arange(len(documents)))
 

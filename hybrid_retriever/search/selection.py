@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.fusion.exactness import AbsentCodes, Fetch, deciding
+from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, deciding
 from hybrid_retriever.fusion.fuse import Tally
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.stages.base import descending, weighted
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Hit, Ranking, Result
+
+Fetch = Callable[[Sequence[str]], Mapping[str, Document]]
 
 
 def select(
@@ -22,19 +24,24 @@ def select(
     weights: Sequence[float],
     request: Request,
     fetch: Fetch,
+    text_of: Callable[[Document], str],
 ) -> Result:
     tally, read = Tally(rankings, request.fusion, weights, request.abstain), _Reader(request, fetch)
     own = [r for r, weight in zip(rankings, weights, strict=True) if weight and not r.variant]
     mentions = list({m.identifier: m for ranking in own for m in ranking.mentions}.values())
+
+    def texts(ids: Sequence[str]) -> dict[str, str]:
+        return {id_: text_of(document) for id_, document in read(ids).items()}
+
     exact, absent, dropped = {}, None, list[Hit]()
     if mentions and request.fusion.exact_first:
-        exact = deciding(mentions, tally.order[: constants.RIVALS], read)
+        exact = deciding(mentions, tally.order[: constants.RIVALS], texts)
         absent = AbsentCodes(mentions, own) if request.abstain else None
     hits = read.filled(tally.hits(exact))
     if request.abstain:  # an empty text's vector is near many queries, and answers none
         hits = (hit for hit in hits if hit.node or hit.text.strip() or not query)
     if absent and absent.codes:
-        hits = _admitted(hits, absent, dropped, most_dropped=max(3 * request.wanted, 20))
+        hits = _admitted(hits, texts, absent, dropped, most_dropped=max(3 * request.wanted, 20))
     # Which copy of a text is the best one is for the stages to say.
     chosen = tuple(_distinct(hits, request.wanted)) if request.stages else best_of(hits, request)
     abstained, notes = tally.abstained, tally.notes
@@ -80,10 +87,10 @@ class _Reader:
 
 
 def _admitted(
-    hits: Iterable[Hit], absent: AbsentCodes, dropped: list[Hit], most_dropped: int
+    hits: Iterable[Hit], texts: Texts, absent: AbsentCodes, dropped: list[Hit], most_dropped: int
 ) -> Iterator[Hit]:
     for hit in hits:
-        if absent.admits(hit):
+        if absent.admits(hit, texts([hit.id])[hit.id]):
             yield hit
         else:
             dropped.append(hit)

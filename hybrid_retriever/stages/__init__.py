@@ -3,6 +3,7 @@
 from hybrid_retriever.stages.base import Corpus, Stage
 from hybrid_retriever.stages.expansion import Expand
 from hybrid_retriever.stages.freshness import AsOf, Boost, Latest, Recency
+from hybrid_retriever.stages.group import Group
 from hybrid_retriever.stages.mmr import MMR
 from hybrid_retriever.stages.rerank import Rerank
 from hybrid_retriever.types.legs import Variant
@@ -13,6 +14,7 @@ __all__ = [
     "Boost",
     "Corpus",
     "Expand",
+    "Group",
     "Latest",
     "Recency",
     "Rerank",

@@ -2,46 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.models.embedders import loading, watch_torch
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.models import catalogue
 from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered
+from hybrid_retriever.stages.scorers import scorer
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_number
-from hybrid_retriever.support.locks import Lock
-from hybrid_retriever.types.errors import ModelError, require
+from hybrid_retriever.text.languages import is_foreign
+from hybrid_retriever.types.errors import ModelError
 from hybrid_retriever.types.results import Hit
-
-DEFAULT_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
-Scorer = Callable[[str, Sequence[Hit]], Any]
-
-_WINDOW = 256
-# A reranker shows signal by agreeing broadly with the fused order, as one that cannot read the
-# corpus does not, or by splitting the candidates cleanly in two. Its say is a share of the best
-# fused vote, for each standard deviation of its scores.
-_AGREEING_SAY, _SEPARATING_SAY = 0.08, 0.3
 
 
 class Rerank(Stage):
-    """
+    """Lets a model that reads the query and a hit together vote on the best hits.
+
     model: a cross-encoder or its name, a function `(query, texts) -> scores`, a LangChain
         document compressor, or a LlamaIndex node postprocessor.
+    candidates: how many hits it reads.
     weight: multiplies the reranker's say.
     overrule: order by the reranker alone. Holders of an identifier stay first even so.
     """
 
     def __init__(
         self,
-        model: Any = DEFAULT_MODEL,
-        candidates: int = 20,
+        model: Any = catalogue.RERANKER,
+        candidates: int = 12,
         weight: float = 1.0,
         overrule: bool = False,
     ) -> None:
-        self._model, self._score = model, _scorer(model)
+        self._model, self._score = model, scorer(model)
+        self._is_default = isinstance(model, str) and model == catalogue.RERANKER
         self._candidates = check_count(candidates, "candidates")
         self.weight, self.overrule = check_number(weight, "weight"), overrule
 
@@ -55,6 +50,10 @@ class Rerank(Stage):
         head, tail = hits[: self.candidates(k)], hits[self.candidates(k) :]
         if len(head) < 2:
             return hits
+        if self._is_default and not _reads(query, head):
+            return [
+                noted(hit, "Rerank: abstained, as its model reads only English") for hit in hits
+            ]
         scores = np.asarray(self._score(query, head), np.float64)
         if scores.shape != (len(head),) or not np.isfinite(scores).all():
             raise ModelError(
@@ -80,75 +79,18 @@ class Rerank(Stage):
 
     def _combined(self, fused: Array, scores: Array) -> Array:
         votes = fused / np.maximum(1 - fused, 1e-3)
+        if self._is_default:  # its logits are known to mean the same for every query
+            return np.asarray(votes / votes.max() + self.weight * constants.LOGIT_SAY * scores)
         standard = _standard(scores)
         agreement = max(float(_standard(np.log(votes)) @ standard) / len(scores), 0.0)
         separation = float(np.diff(np.sort(scores)).max() / np.ptp(scores))
-        say = _AGREEING_SAY * agreement**3 + _SEPARATING_SAY * separation**4
+        say = constants.AGREEING_SAY * agreement**3 + constants.SEPARATING_SAY * separation**4
         return np.asarray(votes / votes.max() + self.weight * say * standard)
+
+
+def _reads(query: str, hits: Sequence[Hit]) -> bool:
+    return not is_foreign(query, "en") and catalogue.is_english([hit.text for hit in hits])
 
 
 def _standard(values: Array) -> Array:
     return np.asarray((values - values.mean()) / (values.std() or 1.0))
-
-
-def _scorer(model: Any) -> Scorer:
-    if isinstance(model, str):
-        return lambda query, hits: loading(model, lambda: _cross_encoder(model))(query, hits)
-    if hasattr(model, "compress_documents"):
-        return lambda query, hits: _by_compressor(model, query, hits)
-    if hasattr(model, "postprocess_nodes"):
-        return lambda query, hits: _by_postprocessor(model, query, hits)
-    if hasattr(model, "predict"):
-        return _by_predicting(model)
-    if callable(model):
-        return lambda query, hits: model(query, [hit.text for hit in hits])
-    raise TypeError(
-        "Rerank takes a cross-encoder or its name, a function (query, texts) -> scores, a "
-        f"document compressor or a node postprocessor, not {type(model).__name__}."
-    )
-
-
-@cache
-def _cross_encoder(name: str) -> Scorer:
-    library = require("sentence_transformers", "sentence-transformers")
-    identity = require("torch", "sentence-transformers").nn.Identity()
-    model = library.CrossEncoder(name, activation_fn=identity)
-    if name == DEFAULT_MODEL:
-        model.max_seq_length = _WINDOW
-    # Small batches pad less, which on a CPU matters more than their number.
-    return _by_predicting(
-        model, batch_size=4 if model.device.type == "cpu" else 32, show_progress_bar=False
-    )
-
-
-def _by_predicting(model: Any, **options: Any) -> Scorer:
-    watch_torch()
-    lock = Lock()  # its tokenizer cannot serve two threads at once
-
-    def score(query: str, hits: Sequence[Hit]) -> Any:
-        with lock.held:
-            return model.predict([(query, hit.text) for hit in hits], **options)
-
-    return score
-
-
-def _by_order(hits: Sequence[Hit], kept: Sequence[str]) -> list[float]:
-    """Reciprocal ranks for the texts that a framework's reranker kept, and zero for the rest."""
-    ranks = {text: rank for rank, text in reversed(list(enumerate(kept, 2)))}
-    if kept and not any(hit.text in ranks for hit in hits):
-        raise ModelError("Rerank needs a component that reorders texts; this one rewrote them.")
-    return [1 / ranks[hit.text] if hit.text in ranks else 0.0 for hit in hits]
-
-
-def _by_compressor(compressor: Any, query: str, hits: Sequence[Hit]) -> list[float]:
-    document = require("langchain_core.documents", "langchain").Document
-    given = [document(hit.text, id=hit.id, metadata=dict(hit.metadata)) for hit in hits]
-    return _by_order(hits, [d.page_content for d in compressor.compress_documents(given, query)])
-
-
-def _by_postprocessor(postprocessor: Any, query: str, hits: Sequence[Hit]) -> list[float]:
-    schema = require("llama_index.core.schema", "llamaindex")
-    nodes = (schema.TextNode(id_=h.id, text=h.text, metadata=dict(h.metadata)) for h in hits)
-    given = [schema.NodeWithScore(node=n, score=h.score) for n, h in zip(nodes, hits, strict=True)]
-    kept = postprocessor.postprocess_nodes(given, query_str=query)
-    return _by_order(hits, [scored.node.get_content() for scored in kept])

@@ -13,7 +13,7 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.store.base import T, View, changed, check_open, check_within
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.chroma import MANIFEST, ChromaRows, manifest_in
-from hybrid_retriever.store.manifest import Analysis, Manifest
+from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.store.rows import RESERVED
 from hybrid_retriever.support.arrays import batches, unit
@@ -29,13 +29,15 @@ class AttachedStore:
     this library's writers leave in the collection's metadata, and a full scan now and then.
     """
 
-    def __init__(self, chroma: ChromaRows, analysis: Analysis, refresh_seconds: float) -> None:
+    keeps_windows = False
+
+    def __init__(self, chroma: ChromaRows, choices: Choices, refresh_seconds: float) -> None:
         self._chroma, self._refresh_seconds = chroma, refresh_seconds
         self.collection, self.shelf = chroma.collection, Cache(None)
-        self._analysis, self._lock, self._closed = analysis, ReadWriteLock(), False
+        self._choices, self._lock, self._closed = choices, ReadWriteLock(), False
         stored = manifest_in(chroma.notes())
-        self.manifest, self._keeps_manifest = analysis.apply(stored), stored is not None
-        self._mirror = Mirror(analysis.analyzer(self.manifest))
+        self.manifest, self._keeps_manifest = choices.apply(stored), stored is not None
+        self._mirror = Mirror(choices.indexer(self.manifest))
         self._seen: tuple[object, int] = (None, -1)
         self._scanned, self._age, self._torn = time.monotonic(), 0, True
         self._suspects: set[str] = set()
@@ -73,7 +75,7 @@ class AttachedStore:
         notes, count = self._chroma.notes(), self._chroma.count()
         scanning = self._torn or self._scan_is_due() or notes.get(_LAST_WRITE) != self._seen[0]
         if self._torn:
-            self._mirror = Mirror(self._analysis.analyzer(self.manifest))
+            self._mirror = Mirror(self._choices.indexer(self.manifest))
         if scanning or count != self._seen[1]:
             ids = self._chroma.ids()
             self._suspects |= set(ids) ^ self._mirror.row_of.keys()
@@ -112,6 +114,8 @@ class AttachedStore:
         return self._chroma.page(ids)
 
     def put(self, rows: Sequence[Row], within: Filter | None) -> None:
+        rows = [Row(row.document, row.vectors[:1], row.embedded) for row in rows]
+
         def change() -> list[str]:
             stored = self._chroma.page([row.document.id for row in rows])
             check_within((row.document for row in stored), within)
@@ -158,7 +162,7 @@ class AttachedStore:
             if manifest != self.manifest and (self._keeps_manifest or manifest.tuned):
                 self._chroma.note({MANIFEST: manifest.to_json()})
                 self._keeps_manifest = True
-            self._torn = self._analysis.analyzer(manifest).stamp != self._mirror.analyzer.stamp
+            self._torn = self._choices.indexer(manifest).stamp != self._mirror.indexer.stamp
             self.manifest = manifest
             return []
 

@@ -12,7 +12,7 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Ranking
@@ -26,12 +26,15 @@ class View(VectorIndex, Protocol):
     @property
     def terms(self) -> TermIndex: ...
     @property
-    def analyzer(self) -> AnyAnalyzer: ...
+    def indexer(self) -> Indexer: ...
     @property
     def has_words(self) -> bool: ...
 
     def ids(self, sample: int | None = None) -> list[str]:
         """All, or a sample that depends only on the ids."""
+
+    def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
+        """The spans and blended vectors of those that have windows."""
 
     def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:
         """Runs the legs, side by side where that pays."""
@@ -46,6 +49,7 @@ class Shelf(Protocol):
 
 class Store(Protocol):
     manifest: Manifest
+    keeps_windows: bool
 
     @property
     def shelf(self) -> Shelf: ...

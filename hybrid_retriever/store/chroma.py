@@ -59,6 +59,12 @@ class ChromaRows:
             function = self.collection.configuration.get("embedding_function") if named else None
         return function
 
+    @property
+    def has_chromas_default(self) -> bool:
+        """Whether Chroma itself would embed this collection's texts and queries with MiniLM."""
+        stored = self.collection.configuration_json.get("embedding_function") or {}
+        return stored.get("name") == "default"
+
     def count(self) -> int:
         return int(self.call(self.collection.count))
 
@@ -109,8 +115,9 @@ class ChromaRows:
         for batch in batches(ids):
             self.call(self.collection.delete, ids=list(batch))
 
-    # A handle has no public way to read its collection's current metadata, or to change one key of
-    # it. Only attached collections and servers need that, as they come without their client.
+    # A handle has no public way to read its collection's current metadata, to change one key of it,
+    # or to reach another collection. Only attached collections and servers need that,
+    # as they come without their client.
 
     def notes(self) -> dict[str, Any]:
         """The collection's metadata as it is now; the handle's own copy is a snapshot."""
@@ -123,6 +130,12 @@ class ChromaRows:
         # unchanged, so it would drop that key from a user's collection.
         self._on_client("_modify", id=self.collection.id, new_metadata={**before, **changes})
         return before
+
+    def sibling(self, name: str, space: str) -> Any:
+        """Another collection in the same database, which is made if need be."""
+        settings = {"name": name, "configuration": {"hnsw": {"space": space}}}
+        found = self._on_client("get_or_create_collection", **settings)
+        return type(self.collection)(self.collection._client, found, embedding_function=None)
 
     def _on_client(self, method: str, **arguments: Any) -> Any:
         collection = self.collection

@@ -22,7 +22,7 @@ from hybrid_retriever.store import clients, log, migration
 from hybrid_retriever.store.base import T, View, changed, check_open, check_within
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.log import Log, State
-from hybrid_retriever.store.manifest import Analysis, Manifest
+from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.store.projection import Projection
 from hybrid_retriever.support.locks import Lock, ReadWriteLock
@@ -41,23 +41,25 @@ def is_index(folder: Path) -> bool:
 class LoggedStore:
     """`image` is that of a log in memory, from a pickle."""
 
-    def __init__(self, folder: Path | None, analysis: Analysis, image: bytes | None = None) -> None:
-        self.folder, self._analysis, self.shelf = folder, analysis, Cache(folder)
+    keeps_windows = True
+
+    def __init__(self, folder: Path | None, choices: Choices, image: bytes | None = None) -> None:
+        self.folder, self._choices, self.shelf = folder, choices, Cache(folder)
         self._lock, self._writer = ReadWriteLock(), Lock()
         self._closed, self._chroma = False, cast(Projection | None, None)
         self._state: State | None = None
         """What the mirror has reached. None while it changes, in case that is cut short."""
         self._saved = 0
         if folder is None:
-            fresh = analysis.apply(None).to_json()
+            fresh = choices.apply(None).to_json()
             self._log = Log(None, image) if image else Log.create(None, fresh, iter(()))
         else:
             self._open_folder(folder)
         try:
             self.manifest = Manifest.from_json(self._log.transaction(self._log.state).manifest)
-            self._mirror = Mirror(analysis.analyzer(self.manifest))
-            if analysis.apply(self.manifest) != self.manifest:
-                self.amend(analysis.apply)
+            self._mirror = Mirror(choices.indexer(self.manifest))
+            if choices.apply(self.manifest) != self.manifest:
+                self.amend(choices.apply)
             self.read(None, lambda view: None)
         except BaseException:
             self._log.close()
@@ -76,7 +78,7 @@ class LoggedStore:
                     if old:
                         migration.migrate(folder).close()
                     else:
-                        Log.create(path, self._analysis.apply(None).to_json(), iter(())).close()
+                        Log.create(path, self._choices.apply(None).to_json(), iter(())).close()
         self._log = Log(path)
         self._chroma = Projection(folder, self._log)
 
@@ -107,15 +109,15 @@ class LoggedStore:
         before, self._state = self._state, None
         if before is None or before.manifest != state.manifest:
             self.manifest = Manifest.from_json(state.manifest)
-        analyzer = self._analysis.analyzer(self.manifest)
+        indexer = self._choices.indexer(self.manifest)
         since = before.head if before else -1
-        if analyzer.stamp != self._mirror.analyzer.stamp or since < state.floor:
-            analysed, arrays = {}, self.shelf.load("mirror", f"{state.name} {analyzer.stamp}")
+        if indexer.stamp != self._mirror.indexer.stamp or since < state.floor:
+            analysed, arrays = {}, self.shelf.load("mirror", f"{state.name} {indexer.stamp}")
             since = self._saved = int(arrays["head"]) if arrays else 0
             if arrays and state.floor <= since <= state.head:
-                self._mirror = Mirror.from_arrays(analyzer, arrays)
+                self._mirror = Mirror.from_arrays(indexer, arrays)
             else:
-                self._mirror, since, self._saved = Mirror(analyzer), 0, 0
+                self._mirror, since, self._saved = Mirror(indexer), 0, 0
         with progress(state.head - since, "Reading the index") as bar:
             for rows, gone in self._log.since(since):
                 self._mirror.remove(gone)
@@ -129,7 +131,7 @@ class LoggedStore:
         state, mirror = self._state, self._mirror
         if state and self._log.path and state.head - self._saved > if_changed * len(mirror):
             arrays = mirror.to_arrays() | {"head": np.array(state.head)}
-            self.shelf.save("mirror", f"{state.name} {mirror.analyzer.stamp}", arrays)
+            self.shelf.save("mirror", f"{state.name} {mirror.indexer.stamp}", arrays)
             self._saved = state.head
 
     @property
@@ -146,10 +148,10 @@ class LoggedStore:
         # Analysis is the slow part, so searches go on while it runs.
         analysed = self._mirror.analysed(changed(rows, self.rows(ids)))
 
-        analyzer = self._mirror.analyzer
+        indexer = self._mirror.indexer
 
         def change() -> None:
-            if analyzer.stamp != self._mirror.analyzer.stamp:
+            if indexer.stamp != self._mirror.indexer.stamp:
                 analysed.clear()
             stored = self._log.rows(ids)
             check_within((row.document for row in stored), within)
@@ -246,11 +248,11 @@ class LoggedStore:
                     if self._chroma:
                         self._chroma.close()
                     self._log.close()
-                    self._mirror = Mirror(self._mirror.analyzer)
+                    self._mirror = Mirror(self._mirror.indexer)
                     vars(self).pop("_scratch", None)
             finally:
                 self._lock.leave()
 
     def __reduce__(self) -> tuple[Any, ...]:
         image = None if self.folder else self.read(None, lambda view: self._log.image())
-        return type(self), (self.folder, self._analysis, image)
+        return type(self), (self.folder, self._choices, image)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from hybrid_retriever.models.identity import ModelIdentity
-from hybrid_retriever.text.analyzer import Analyzer, AnyAnalyzer, CustomAnalyzer
+from hybrid_retriever.support import checks
+from hybrid_retriever.text.analyzer import Analyzer, CustomAnalyzer
+from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.text.languages import language_code
 from hybrid_retriever.types.errors import MismatchError
 
@@ -22,6 +25,12 @@ class Manifest:
     analyzer_stamp: str = ""
     language: str | None = None
     """The language that the user named for every document. Otherwise each has its own."""
+    fields: list[str] | None = None
+    """The metadata keys that the user named for keyword search."""
+    windows: bool | None = None
+    """Whether the user asked for windows, or for none."""
+    has_windows: bool = False
+    """On servers: whether any have been written, and so have to be searched."""
     tuned: dict[str, Any] = field(default_factory=dict)
     shadowed: bool = False
     """Whether every row came from us, and so has the numeric twins of its dates."""
@@ -31,7 +40,10 @@ class Manifest:
     def inheriting(self, source: Manifest, empty: bool) -> Manifest:
         """With the settings of the index whose documents are being copied in."""
         manifest = replace(self, tuned=self.tuned or source.tuned)
-        return replace(manifest, language=self.language or source.language) if empty else manifest
+        chosen = ("language", "fields", "windows") if empty else ()
+        return replace(
+            manifest, **{n: getattr(source, n) for n in chosen if getattr(self, n) is None}
+        )
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, sort_keys=True)
@@ -50,30 +62,42 @@ class Manifest:
         return cls(**{**stored, "model": stored["model"] and ModelIdentity(**stored["model"])})
 
 
-class Analysis:
-    """The user's `analyzer=` and `language=`, reconciled with what an index was built with."""
+class Choices:
+    """What the user asks of an index when opening it, reconciled with what it was built with."""
 
-    def __init__(self, analyzer: Any = None, language: str | None = None) -> None:
+    def __init__(
+        self,
+        analyzer: Any = None,
+        language: str | None = None,
+        fields: Iterable[str] | None = None,
+        windows: bool | None = None,
+    ) -> None:
+        if windows is not None and not isinstance(windows, bool):
+            raise TypeError(f"windows must be True or False, not {windows!r}.")
         if analyzer is not None and language is not None:
             raise ValueError("language= applies to the built-in analyzer; give only one of them.")
         if type(analyzer) is Analyzer:
             analyzer, language = None, analyzer.language
         self._custom = None if analyzer is None else CustomAnalyzer(analyzer)
-        self._language = None if language is None else language_code(language)
+        keys = None if fields is None else checks.check_list(fields, "fields")
+        chosen = {
+            "language": None if language is None else language_code(language),
+            "fields": keys
+            and [checks.check_text(k, "A field", checks.MAX_ID_CHARACTERS) for k in keys],
+            "windows": windows,
+        }
+        self._chosen: dict[str, Any] = {k: v for k, v in chosen.items() if v is not None}
 
     def apply(self, manifest: Manifest | None) -> Manifest:
         """The stored manifest, or a new one, with the user's choices in it."""
         if manifest is None and self._custom:
-            return Manifest(analyzer=self._custom.name, analyzer_stamp=self._custom.stamp)
-        manifest = manifest or Manifest()
-        self._check(manifest)
-        if self._language:
-            return replace(manifest, language=self._language)
-        return manifest
+            manifest = Manifest(analyzer=self._custom.name, analyzer_stamp=self._custom.stamp)
+        self._check(manifest := manifest or Manifest())
+        return replace(manifest, **self._chosen)
 
-    def analyzer(self, manifest: Manifest) -> AnyAnalyzer:
+    def indexer(self, manifest: Manifest) -> Indexer:
         self._check(manifest)
-        return self._custom or Analyzer(manifest.language)
+        return Indexer(self._custom or Analyzer(manifest.language), manifest.fields)
 
     def _check(self, manifest: Manifest) -> None:
         if manifest.analyzer_stamp != (self._custom.stamp if self._custom else ""):

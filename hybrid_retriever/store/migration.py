@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -97,6 +98,9 @@ def to_log(folder: Path, path: Path | None, doubtful: list[str] | None = None) -
         for file in segment_files(folder):
             (whole / file.parent.name).mkdir(exist_ok=True)
             shutil.copyfile(file, whole / file.parent.name / file.name)
+        # Where this file is cut short, Chroma scales vectors by whatever is in memory. Zeros show.
+        for lengths in whole.glob("*/length.bin") if doubtful else ():
+            os.truncate(lengths, lengths.stat().st_size + (whole / DATABASE).stat().st_size)
         vectors, _ = vectors_in(whole)
         with closing(Client(texts)) as client:
             rows = ChromaRows(client.api.get_collection(COLLECTION, None))

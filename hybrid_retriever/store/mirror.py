@@ -18,7 +18,7 @@ from hybrid_retriever.lexical.postings import Postings
 from hybrid_retriever.support.arrays import Array, Growable, tiebreak
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.threads import side_by_side
-from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.results import Ranking
 
@@ -30,8 +30,8 @@ _PARALLEL_ROWS = 10_000
 class Mirror:
     """Rows are only appended and marked dead, and compacted once a third of them are dead."""
 
-    def __init__(self, analyzer: AnyAnalyzer, bm25: PostingsBM25 | None = None) -> None:
-        self.analyzer, self.bm25 = analyzer, bm25 or PostingsBM25()
+    def __init__(self, indexer: Indexer, bm25: PostingsBM25 | None = None) -> None:
+        self.indexer, self.bm25 = indexer, bm25 or PostingsBM25()
         self.vectors, self.columns = Vectors(), Columns()
         self.ids: list[str] = []
         self.row_of: dict[str, int] = {}
@@ -48,18 +48,20 @@ class Mirror:
         return int(self.digests.values[self.row_of[id_]]) if id_ in self.row_of else 0
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
-        rows, units = self.row_of, self.vectors.units.values
-        return {id_: units[rows[id_]].copy() for id_ in ids if id_ in rows and len(units)}
+        held = [id_ for id_ in ids if id_ in self.row_of] if len(self.vectors) else []
+        return dict(zip(held, self.vectors.wholes([self.row_of[id_] for id_ in held]), strict=True))
 
     def analysed(self, rows: Sequence[Row]) -> dict[str, list[str]]:
-        return {row.document.text: self.analyzer(row.document.text) for row in rows}
+        texts = (self.indexer.text_of(row.document) for row in rows)
+        return {text: self.indexer.analyzer(text) for text in texts}
 
     def put(self, rows: Sequence[Row], analysed: Mapping[str, list[str]]) -> None:
         """`analysed` has the terms of some of the texts."""
         if documents := [row.document for row in rows]:
             self.remove(document.id for document in documents)
-            self.bm25.add([analysed.get(d.text) or self.analyzer(d.text) for d in documents])
-            self.vectors.extend(np.array([row.vectors[0] for row in rows]))
+            texts = map(self.indexer.text_of, documents)
+            self.bm25.add([analysed.get(text) or self.indexer.analyzer(text) for text in texts])
+            self.vectors.extend(rows)
             self.enrol(documents)
 
     def enrol(self, documents: Sequence[Document]) -> None:
@@ -107,8 +109,8 @@ class Mirror:
         }
 
     @classmethod
-    def from_arrays(cls, analyzer: AnyAnalyzer, arrays: Mapping[str, Array]) -> Mirror:
-        mirror, alive = cls(analyzer), arrays["alive"]
+    def from_arrays(cls, indexer: Indexer, arrays: Mapping[str, Array]) -> Mirror:
+        mirror, alive = cls(indexer), arrays["alive"]
         mirror.ids = json.loads(arrays["ids"].tobytes())
         numbered = zip(mirror.ids, range(len(alive)), strict=True)
         mirror.row_of = dict(compress(numbered, alive.tolist()))
@@ -125,7 +127,8 @@ class MirrorView:
         self, mirror: Mirror, where: Filter | None, terms: LocalTerms, fetch: Fetch
     ) -> None:
         self._mirror, self.where, self.terms, self._fetch = mirror, where, terms, fetch
-        self.analyzer, self.size = mirror.analyzer, terms.size
+        self.indexer, self.size = mirror.indexer, terms.size
+        self.has_windows = mirror.vectors.has_windows
         self.has_words = terms.rows.average_length > 0
 
     def _rows(self, sample: int | None) -> Array:
@@ -145,6 +148,11 @@ class MirrorView:
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
         return self._mirror.units(ids)
+
+    def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
+        vectors, rows = self._mirror.vectors, self._mirror.row_of
+        found = {i: vectors.windows(rows[i]) for i in documents if i in rows and len(vectors)}
+        return {id_: pair for id_, pair in found.items() if len(pair[0]) > 1}
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
         terms = self.terms

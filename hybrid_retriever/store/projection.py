@@ -88,12 +88,18 @@ class Projection:
         if COLLECTION in names:
             self._rows = ChromaRows(self._client.api.get_collection(COLLECTION, None))
             name, *at = json.loads((self._rows.collection.metadata or {}).get(POSITION, '[""]'))
-            # Files that have changed since we left them are another tool's work, or damage.
-            if name == state.name and (at[2] == self._file_sizes() or vectors_in(self._folder)[1]):
+            if name == state.name and self._is_whole(left=at[2]):
                 self._at = at[0], at[1]
 
-    def _file_sizes(self) -> list[int]:
-        return [file.stat().st_size for file in segment_files(self._folder)]
+    def _is_whole(self, left: dict[str, int]) -> bool:
+        """Files that have grown since we left them are another tool's work, or damage."""
+        now = self._file_sizes()
+        if any(now.get(name, size) < size for name, size in left.items() if name.endswith(".bin")):
+            return False
+        return now == left or vectors_in(self._folder)[1]
+
+    def _file_sizes(self) -> dict[str, int]:
+        return {f"{f.parent.name}/{f.name}": f.stat().st_size for f in segment_files(self._folder)}
 
     def _emptied(self) -> ChromaRows:
         api = self._client and self._client.api

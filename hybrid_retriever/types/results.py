@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
@@ -33,6 +33,8 @@ class Ranking:
     """How good the best hit is in itself, whatever the others score. It scales them too."""
     evidence: float | None = None
     """How far this leg shows that the query has an answer; the legs together must reach 1."""
+    coverage: float | None = None
+    """For a leg that matches words: how much of the query its best document holds, from 0 to 1."""
     convincing: float | None = None
     """A score that is evidence enough on its own."""
     exact: Mapping[str, float] = field(default_factory=dict)
@@ -65,6 +67,8 @@ class Vote:
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """A document that a search found, with its score in (0, 1] and each leg's vote by name."""
+
     id: str
     text: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -75,6 +79,17 @@ class Hit:
     notes: tuple[str, ...] = ()
     """What each stage did to this hit."""
     node: Node | None = field(default=None, repr=False)
+    find_passage: Callable[[Hit], tuple[int, int]] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    @property
+    def passage(self) -> tuple[int, int]:
+        """Where the part that best answers the query starts and ends: `hit.text[start:end]`.
+
+        A text of up to 1,000 characters is its own passage.
+        """
+        return self.find_passage(self) if self.find_passage else (0, len(self.text))
 
 
 @dataclass(frozen=True, slots=True)

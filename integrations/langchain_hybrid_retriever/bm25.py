@@ -28,13 +28,15 @@ class BM25Retriever(SourceRetriever):
     preprocess_func: Callable[[str], list[str]] | None = None
     bm25_params: dict[str, float] | None = None
     language: str | None = None
+    fields: list[str] | None = None
+    """The metadata keys that are searched; by default titles, headings and the file's name."""
     keywords: Any = Field(default=None, exclude=True, repr=False)
 
     @model_validator(mode="after")
     def _build(self) -> Self:
         own = (self.docs, self.vectorizer, self.preprocess_func, self.bm25_params, self.language)
         if self.index is not None:
-            if any(own):
+            if any(own) or self.fields is not None:
                 raise ValueError("With index=, the index's own documents and analyzer are used.")
         elif self.keywords is None:
             if self.vectorizer is not None and self.bm25_params:
@@ -43,7 +45,7 @@ class BM25Retriever(SourceRetriever):
             analyzer = self.preprocess_func or (str.split if self.vectorizer else None)
             ours = [convert.to_ours(document) for document in self.docs]
             self.keywords = KeywordSearch(
-                ours, analyzer, self.language, self.vectorizer, self.bm25_params
+                ours, analyzer, self.language, self.vectorizer, self.bm25_params, fields=self.fields
             )
             self.vectorizer = self.vectorizer or self.keywords.bm25
             self.preprocess_func = analyzer or self.keywords.analyzer

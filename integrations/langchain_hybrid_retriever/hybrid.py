@@ -18,7 +18,7 @@ from hybrid_retriever.adapting import Mode, Request, Source, Where, checks, narr
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
 
-_INDEX_OPTIONS = ("analyzer", "language", "min_similarity")
+_INDEX_OPTIONS = ("analyzer", "language", "min_similarity", "fields", "windows")
 
 
 def _take(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.text.analyzer import Analyzer
+from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Ranking
 
@@ -26,7 +28,7 @@ class Pool:
     """
 
     def __init__(self, id_key: str | None) -> None:
-        self._id_key = id_key
+        self._id_key, self.indexer = id_key, Indexer(Analyzer())
         self.entries: dict[str, Entry] = {}
         self._by_content: defaultdict[Hashable, list[Entry]] = defaultdict(list)
         self._ids: defaultdict[int, set[str]] = defaultdict(set)
@@ -89,6 +91,9 @@ class Pool:
 
     def ids(self, sample: int | None = None) -> list[str]:
         return list(self.entries)[:sample]
+
+    def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
+        return {}
 
     def units(self, keys: Sequence[str]) -> dict[str, Array]:
         """From the first of our own children that found any of them and has vectors."""

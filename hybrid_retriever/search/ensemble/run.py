@@ -20,6 +20,7 @@ from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
+from hybrid_retriever.text.fields import searched_text
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
@@ -118,7 +119,7 @@ class EnsembleSearch:
         return answers
 
     def _with_mentions(self, query: str, rankings: list[Ranking]) -> list[Ranking]:
-        texts = {key: entry.document.text for key, entry in self.pool.entries.items()}
+        texts = {key: searched_text(entry.document) for key, entry in self.pool.entries.items()}
         found = mentions_among(
             query, texts, [m for r in rankings if not r.variant for m in r.mentions]
         )

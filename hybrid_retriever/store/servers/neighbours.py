@@ -17,10 +17,10 @@ Neighbours = tuple[list[str], Array]
 
 
 def among(ids: list[str], units: Array, query: Array, depth: int) -> Neighbours:
-    return _ordered(ids, np.einsum("ij,j->i", units, query) if ids else np.zeros(0), depth)
+    return ordered(ids, np.einsum("ij,j->i", units, query) if ids else np.zeros(0), depth)
 
 
-def _ordered(ids: list[str], scores: Array, depth: int) -> Neighbours:
+def ordered(ids: list[str], scores: Array, depth: int) -> Neighbours:
     order = best_first(scores, np.array(list(map(tiebreak, ids))), depth)
     return [ids[at] for at in order.tolist()], scores[order]
 
@@ -54,5 +54,5 @@ def by_query(
         size = min(4 * size, _DEEPEST)
     ids = [found["ids"][at] for at in kept]
     if cosine or not ids:
-        return _ordered(ids, 1 - np.array(found.get("distances", []))[kept], depth)
+        return ordered(ids, 1 - np.array(found.get("distances", []))[kept], depth)
     return among(ids, unit(np.asarray(found["embeddings"], np.float32)[kept]), query, depth)

@@ -14,13 +14,14 @@ from hybrid_retriever.filters.opensearch import facts
 from hybrid_retriever.filters.tree import HasId
 from hybrid_retriever.store.base import T, check_open, check_within
 from hybrid_retriever.store.chroma import MANIFEST, manifest_in
-from hybrid_retriever.store.manifest import Analysis, Manifest
+from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.rows import to_row
 from hybrid_retriever.store.servers.cluster import Cluster, Json, key_of
 from hybrid_retriever.store.servers.deadlines import TimedRows
 from hybrid_retriever.store.servers.shelf import ClusterShelf
 from hybrid_retriever.store.servers.terms import tokens, within
 from hybrid_retriever.store.servers.view import ServerView
+from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import batches, tiebreak
 from hybrid_retriever.support.locks import Lock
@@ -34,34 +35,37 @@ _PAGE = 4096
 
 
 class ServerStore:
+    keeps_windows = True
+
     def __init__(
         self,
         collection: Any,
         client: Any,
         name: str | None,
         layout: Mapping[str, int],
-        analysis: Analysis,
+        choices: Choices,
         seconds: float,
         allow_one_leg: bool,
     ) -> None:
         seconds = checks.check_number(seconds, "timeout", low=0.001)
-        self.collection, self._analysis = collection, analysis
+        self.collection, self._choices = collection, choices
         self._chroma = TimedRows(collection, seconds)
         self._cluster = Cluster(client, name or f"hybrid-{collection.id}", seconds)
+        self._windows = ServerWindows(self._chroma, lambda other: TimedRows(other, seconds))
         self.shelf = ClusterShelf(self._cluster)
         self._tolerated = (ServerError,) if allow_one_leg else ()
         self._closed, self._looked, self._writer = False, float("-inf"), Lock()
         self.extent = self._chroma.count(), 0
         stored = manifest_in(self._chroma.notes())
         shadowed = stored.shadowed if stored else not self.extent[0]
-        self.manifest = replace(analysis.apply(stored), shadowed=shadowed)
-        self._analyzer = analysis.analyzer(self.manifest)
+        self.manifest = replace(choices.apply(stored), shadowed=shadowed)
+        self._indexer = choices.indexer(self.manifest)
         if self.manifest != stored:
             self._chroma.note({MANIFEST: self.manifest.to_json()})
         with suppress(*self._tolerated):
             self._cluster.ensure(layout, str(collection.id))
             # A new or half-built index, or one made by another analyzer, would answer wrongly.
-            if self._cluster.kept(["analyzer"]) != [self._analyzer.stamp]:
+            if self._cluster.kept(["analyzer"]) != [self._indexer.stamp]:
                 self.refresh()
 
     def _read_manifest(self) -> None:
@@ -69,18 +73,18 @@ class ServerStore:
         self._use(manifest_in(self._chroma.notes()) or self.manifest)
 
     def _use(self, manifest: Manifest) -> None:
-        if manifest.language != self.manifest.language:
-            self._analyzer = self._analysis.analyzer(manifest)
+        if (manifest.language, manifest.fields) != (self.manifest.language, self.manifest.fields):
+            self._indexer = self._choices.indexer(manifest)
         if manifest != self.manifest:
             self.manifest = manifest
 
     def amend(self, change: Callable[[Manifest], Manifest]) -> None:
         self._read_manifest()
-        before, after = self._analyzer.stamp, change(self.manifest)
+        before, after = self._indexer.stamp, change(self.manifest)
         if after != self.manifest:
             self._chroma.note({MANIFEST: after.to_json()})
             self._use(after)
-            if self._analyzer.stamp != before:
+            if self._indexer.stamp != before:
                 self.refresh()
 
     def read(self, where: Filter | None, work: Callable[[ServerView], T]) -> T:
@@ -93,12 +97,14 @@ class ServerStore:
         return work(self._view(where))
 
     def _view(self, where: Filter | None) -> ServerView:
-        servers = self._chroma, self._cluster, self._analyzer
+        windows = self._windows if self.manifest.has_windows else None
+        servers = self._chroma, windows, self._cluster, self._indexer
         return ServerView(*servers, where, self.manifest.shadowed, self._tolerated, self.extent[0])
 
     def rows(self, ids: Sequence[str]) -> list[Row]:
         check_open(self._closed)
-        return self._chroma.page(ids)
+        stored = self._chroma.page(ids)
+        return self._windows.restored(stored) if self.manifest.has_windows else stored
 
     # Writes: the record first, then OpenSearch. Unchanged rows are sent too, as that is how a
     # repeated call mends a half-written one.
@@ -110,11 +116,18 @@ class ServerStore:
             if scope is not None:
                 check_within(self._chroma.get(documents).values(), scope)
             self._chroma.upsert(rows, self.manifest.shadowed)
+            if any(row.windows for row in rows):
+                self.amend(lambda manifest: replace(manifest, has_windows=True))
+            if self.manifest.has_windows:
+                self._windows.delete(list(documents))
+                self._windows.add(rows, self.manifest.shadowed)
         self._follow(documents)
 
     def remove(self, where: Filter) -> int:
         self._read_manifest()
         self._chroma.delete(ids := self._view(where).ids())
+        if self.manifest.has_windows:
+            self._windows.delete(ids)
         for batch in batches(ids):
             self._follow(dict.fromkeys(batch))
         for page in self._cluster.scan(within(where)):  # what an earlier, failed call left there
@@ -122,11 +135,11 @@ class ServerStore:
         return len(ids)
 
     def _stamp(self, document: Document | None) -> str | None:
-        return None if document is None else f"{document.digest:016x} {self._analyzer.stamp}"
+        return None if document is None else f"{document.digest:016x} {self._indexer.stamp}"
 
     def _body(self, document: Document) -> Json:
         return {
-            **tokens(self._analyzer(document.text)),
+            **tokens(self._indexer.analyzer(self._indexer.text_of(document))),
             "id": document.id,
             "tie": tiebreak(document.id),
             "stamp": self._stamp(document),
@@ -184,7 +197,7 @@ class ServerStore:
                 bar.update(len(ids))
         for page in self._cluster.scan(within(None)):
             self._mend(dict.fromkeys(page.keys() - set(self._chroma.ids(ids=list(page))), ""))
-        self._cluster.write({"analyzer": {"kept": self._analyzer.stamp}})
+        self._cluster.write({"analyzer": {"kept": self._indexer.stamp}})
 
     def close(self) -> None:
         """The clients are the user's, and stay open."""

@@ -19,8 +19,10 @@ from hybrid_retriever.store.servers import neighbours
 from hybrid_retriever.store.servers.cluster import Cluster, key_of
 from hybrid_retriever.store.servers.deadlines import start
 from hybrid_retriever.store.servers.terms import DEEPEST, OpenSearchTerms, within
-from hybrid_retriever.support.arrays import Array, batches, unit
-from hybrid_retriever.text.analyzer import AnyAnalyzer
+from hybrid_retriever.store.servers.windows import ServerWindows
+from hybrid_retriever.support.arrays import Array, batches, hash_text, unit
+from hybrid_retriever.text.fields import Indexer
+from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import ServerError
 from hybrid_retriever.types.results import Ranking
@@ -32,8 +34,9 @@ _SCANNED_SCOPE = 256
 @dataclass
 class ServerView:
     chroma: ChromaRows
+    stored_windows: ServerWindows | None
     cluster: Cluster
-    analyzer: AnyAnalyzer
+    indexer: Indexer
     where: Filter | None
     times: bool
     """Whether the rows carry their dates as numbers too."""
@@ -62,6 +65,10 @@ class ServerView:
     def has_words(self) -> bool:
         return isinstance(self._measured, ServerError) or self._measured.average_length > 0
 
+    @property
+    def has_windows(self) -> bool:
+        return self.stored_windows is not None
+
     def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:
         futures = {name: start(leg) for name, leg in legs.items()}
         failed = {
@@ -78,8 +85,26 @@ class ServerView:
         measured = isinstance(self._measured, OpenSearchTerms)
         if self.where is not None and measured and self.size <= _SCANNED_SCOPE:
             units = self.units(self.ids(_SCANNED_SCOPE))
-            return neighbours.among(list(units), np.array(list(units.values())), query, depth)
-        return neighbours.by_query(self.chroma, query, self.where, self.times, depth)
+            found = neighbours.among(list(units), np.array(list(units.values())), query, depth)
+        else:
+            found = neighbours.by_query(self.chroma, query, self.where, self.times, depth)
+        if self.stored_windows is None:
+            return found
+        scores = dict(zip(found[0], found[1].tolist(), strict=True))
+        windows = self.stored_windows.nearest(query, for_our_rows(self.where, self.times), depth)
+        least = min((score for score, _ in windows.values()), default=1.0)
+        for id_, document in self.chroma.get([*scores, *windows]).items():
+            score, stamp = windows.get(id_, (least, None))
+            if stamp == hash_text(document.text) and document.passes(self.where):
+                scores[id_] = score
+            elif id_ in scores and len(document.text) > LONG and len(windows) >= depth:
+                scores[id_] = min(scores[id_], least)  # none of its windows came this near
+        return neighbours.ordered(list(scores), np.array(list(scores.values())), depth)
+
+    def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
+        with suppress(*self.tolerated):
+            return self.stored_windows.of(documents) if self.stored_windows else {}
+        return {}
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
         found = (row for row in self.chroma.page(ids) if row.document.passes(self.where))

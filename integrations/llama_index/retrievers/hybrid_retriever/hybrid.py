@@ -17,7 +17,7 @@ from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
-_INDEX_OPTIONS = ("analyzer", "language", "min_similarity")
+_INDEX_OPTIONS = ("analyzer", "language", "min_similarity", "fields", "windows")
 
 
 class _Follower:

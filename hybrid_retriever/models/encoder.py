@@ -1,0 +1,124 @@
+"""Runs a model of the catalogue on onnxruntime, without torch."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+from hybrid_retriever.models import runtime
+from hybrid_retriever.models.catalogue import MODELS
+from hybrid_retriever.support.arrays import Array, unit
+from hybrid_retriever.support.locks import Lock, watch_forks
+
+# Raise it when a graph or a table changes: built models are then built again.
+_BUILD = 1
+# Twice what rounding to bytes costs.
+_LARGEST_ERROR = 0.12
+_MOST_THREADS_FOR_ONE_TEXT = 4
+
+
+class Encoder:
+    """On a working GPU in fp32. Otherwise in int8, if that agrees with fp32 on this machine."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._lock, self._cores = name, Lock(), runtime.cores()
+        self._sessions: dict[int, Any] = {}
+        watch_forks(self)
+        self.precision, self.on_gpu = "fp32", True
+        with suppress(Exception):  # a listed GPU may lack its driver
+            if runtime.lists_a_gpu() and self._load_and_try():
+                return
+        self.precision, self.on_gpu = "int8", False
+        if not self._load_and_try():
+            self.precision = "fp32"
+            self._load_and_try()
+
+    def _load_and_try(self) -> bool:
+        self._folder, self._sessions = _built(self._name, self.precision), {}
+        # Unsigned bytes are as exact everywhere, and a little slower.
+        unsigned = self.precision == "int8" and runtime.saturates(self._folder)
+        self._graph = self._folder / f"{'uint8' if unsigned else self.precision}.onnx"
+        self._reader = runtime.Reader(self._folder, MODELS[self._name].window)
+        self.overruns = self._reader.overruns
+        expected, [got] = np.load(self._folder / "expected.npy"), self.outputs([runtime.TRIAL])
+        # Where CUDA fails to start, onnxruntime quietly takes the CPU.
+        placed = all(runtime.GPU in s.get_providers() for s in self._sessions.values())
+        agrees = np.linalg.norm(got - expected) <= _LARGEST_ERROR * np.linalg.norm(expected)
+        return bool(agrees and (placed or not self.on_gpu))
+
+    def after_fork(self) -> None:
+        """A session's threads are gone, so it can be neither used nor freed."""
+        for session in self._sessions.values():
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+        self._sessions = {}
+
+    def _session(self, threads: int) -> Any:
+        with self._lock.held:
+            if threads not in self._sessions:
+                self._sessions[threads] = runtime.session(self._graph, threads, self.on_gpu)
+            return self._sessions[threads]
+
+    def outputs(self, inputs: Sequence[tuple[str, ...]]) -> Array:
+        """A row for each text, or for each pair of a query and a text."""
+        alone = len(inputs) == 1 and not self.on_gpu
+        session = self._session(min(self._cores, _MOST_THREADS_FOR_ONE_TEXT) if alone else 1)
+
+        def run(texts: tuple[str, ...]) -> Any:
+            return session.run(None, self._reader.inputs(*texts))[0].ravel()
+
+        if len(inputs) == 1:
+            return np.array([run(inputs[0])])
+        # One single-threaded stream a core beats one stream spread over all of them.
+        with ThreadPoolExecutor(self._cores) as pool:
+            return np.array(list(pool.map(run, inputs)))
+
+    def embed(self, texts: Sequence[str]) -> Array:
+        return unit(self.outputs([(text,) for text in texts]))
+
+
+def _built(name: str, precision: str) -> Path:
+    """The folder of a built model. It appears whole or not at all."""
+    own = f"{name.replace('/', '--')}-{MODELS[name].revision[:12]}-{precision}-{_BUILD}"
+    folder = platformdirs.user_cache_path("hybrid-retriever") / "models" / own
+    if folder.is_dir():
+        return folder
+    from hybrid_retriever.models.building import build
+
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder.parent))
+    except OSError:  # a read-only home: it is built again at each start
+        draft = Path(tempfile.mkdtemp())
+    try:
+        build(name, draft, precision)
+        draft.chmod(0o755)
+    except BaseException:
+        shutil.rmtree(draft)
+        raise
+    try:
+        return draft.rename(folder)
+    except OSError:  # read-only, or another process was first
+        atexit.register(_remove, draft, os.getpid())
+        return draft
+
+
+def _remove(folder: Path, maker: int) -> None:
+    if maker == os.getpid():  # not a forked child
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@cache
+def load(name: str) -> Encoder:
+    return Encoder(name)
