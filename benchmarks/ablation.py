@@ -24,7 +24,6 @@ OFF = {
     "MOST_GUESSES": 0,
     "ABSENT_MASS": 1,
     "UNKNOWN_GRAM": 1,
-    "CONVINCING_WHEN_GUESSED": constants.CONVINCING_COVERAGE,
     "LEXICAL_NOISE": 0,
     "SMALL_MARGIN": constants.LARGE_MARGIN,
     "ONE_WORD_MARGIN": 1,
@@ -55,13 +54,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR")
     parser.add_argument("--queries", type=int, default=150)
+    parser.add_argument("--model")
     parser.add_argument("--only", nargs="+", default=list(OFF), choices=OFF)
     options = parser.parse_args()
     labels = {path.name: read_beir_labels(path).sample(options.queries) for path in options.sets}
     changes = {name: [] for name in options.only}
     for path in options.sets:
         documents, off_topic = read_beir_corpus(path), off_topic_queries(path.name, labels)[::4]
-        with build_index(documents, embedder_for(documents)) as index:
+        with build_index(documents, embedder_for(documents, options.model)) as index:
             usual = np.array(measure(index, labels[path.name], off_topic))
             for name, changed in changes.items():
                 kept = getattr(constants, name)

@@ -156,3 +156,9 @@ def test_a_multilingual_model_answers_other_languages():
         assert index.search("包裹什么时候送到")[0].id == "delivery"
         assert index.search("Fasse diesen Text zusammen")
         assert not index.search(OFF_TOPIC)
+
+
+def test_a_lone_word_needs_less_similarity_than_a_sentence():
+    with HybridIndex(embedder="all-MiniLM-L6-v2") as index:
+        index.add([*HELP.values(), *FILLER])
+        assert index.search("reimbursement")[0].text == HELP["returns"]

@@ -147,6 +147,11 @@ def test_foreign_queries_are_recognised():
     assert not is_foreign("best pizza in Naples", "en")
 
 
+def test_two_known_words_also_find_them_written_as_one():
+    texts = ["Bluefern tea", "blue cheese", "a potted fern"]
+    assert "Bluefern tea" in found(texts, "blue fern")
+
+
 def test_a_quoted_phrase_without_holders_falls_back_to_its_words():
     assert found(["use these terms", "parcel lost"], '"terms of use"') == ["use these terms"]
 

@@ -37,8 +37,6 @@ ABSENT_MASS = 2.0
 """An identifier that no document holds counts as this many unknown words against a match."""
 UNKNOWN_GRAM = 0.3
 """In text without spaces, an unknown group of characters mostly lies across two words."""
-CONVINCING_WHEN_GUESSED = 0.55
-"""A slip throws the model off too, so the words have to carry more of the case."""
 LEXICAL_NOISE = 0.2
 """Differences under this share of a full match are noise, so one stray word has little say."""
 

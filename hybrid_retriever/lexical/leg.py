@@ -39,21 +39,21 @@ def _rank(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Ran
     if query.languages and names and (fuller := guesses.with_full_codes(weighed, index)):
         weighed = WeighedQuery(fuller, index)
     weighed.search(depth)
-    convincing, least = constants.CONVINCING_COVERAGE, 0.0
+    least = 0.0
     # When the known words do not settle it, the rest may be in another language, or mistyped.
-    unsettled = weighed.best_mass < convincing * weighed.mass
+    unsettled = weighed.best_mass < constants.CONVINCING_COVERAGE * weighed.mass
     if unsettled and query.languages and not all(weighed.known):
         if is_foreign(query.text, query.languages[0]):
             least = constants.NEUTRAL_EVIDENCE
         # A word of another language is often one slip from ours, unless its script differs.
         guessable = not (least and any(word.typed.isascii() for word in query.words))
         if guessable and (guessed := guesses.with_guessed_words(weighed, index)):
-            weighed, convincing = WeighedQuery(guessed, index), constants.CONVINCING_WHEN_GUESSED
+            weighed = WeighedQuery(guessed, index)
             weighed.search(depth)
-    return _ranking(weighed, convincing, least)
+    return _ranking(weighed, least)
 
 
-def _ranking(weighed: WeighedQuery, convincing: float, least: float) -> Ranking:
+def _ranking(weighed: WeighedQuery, least: float) -> Ranking:
     query, (ids, scores, _) = weighed.query, weighed.matches
     mentions = weighed.mentions() if query.phrases or any(k.identifier for k in query.keys) else []
     if not ids:
@@ -75,7 +75,7 @@ def _ranking(weighed: WeighedQuery, convincing: float, least: float) -> Ranking:
         background=0.0 if scores[-1] > 0 else float(scores[-1]) - rarest,
         # Scores of long queries are sums of many terms, whose chance part grows as the root.
         noise=constants.LEXICAL_NOISE * math.sqrt(rarest * max(weighed.mass, rarest)),
-        evidence=1.0 if holds_a_code else max(coverage / convincing, least),
+        evidence=1.0 if holds_a_code else max(coverage / constants.CONVINCING_COVERAGE, least),
         coverage=max(coverage, constants.CONVINCING_COVERAGE) if holds_a_code else coverage,
         strength=min(coverage / constants.CONVINCING_COVERAGE, 1.0) if stray else 1.0,
         mentions=mentions,
