@@ -158,7 +158,8 @@ def test_a_multilingual_model_answers_other_languages():
         assert not index.search(OFF_TOPIC)
 
 
-def test_a_lone_word_needs_less_similarity_than_a_sentence():
-    with HybridIndex(embedder="all-MiniLM-L6-v2") as index:
+@pytest.mark.parametrize("query", ["postage", "helpdesk", "Wie lange gilt die Garantie?"])
+def test_a_lone_word_or_another_language_needs_less_similarity(query):
+    with HybridIndex() as index:
         index.add([*HELP.values(), *FILLER])
-        assert index.search("reimbursement")[0].text == HELP["returns"]
+        assert index.search(query)

@@ -43,7 +43,7 @@ def test_derived_ids_make_adding_twice_harmless(index):
 
 
 def test_equal_texts_with_their_own_ids_are_two_hits(tenant_index):
-    hits = tenant_index.search("refund", 2)
+    hits = tenant_index.search("refund", 2, mode="lexical")
     assert {(h.id, h.metadata["tenant"]) for h in hits} == {("a/returns", "a"), ("b/returns", "b")}
 
 

@@ -56,6 +56,12 @@ class Calibration:
     def trust(self) -> float:
         return min(1.0, max(self.recognition, 0.01) / constants.FULL_RECOGNITION) ** 2
 
+    @property
+    def earned(self) -> float:
+        """From 0 at full trust, to 1 when every snippet finds its source first."""
+        full = constants.FULL_RECOGNITION
+        return max(self.recognition - full, 0.0) / (1 - full)
+
     def suits(self, size: int, age: int) -> bool:
         return max(abs(size - self.size), abs(age - self.age)) <= _DRIFT * self.size
 

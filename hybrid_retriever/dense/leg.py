@@ -59,6 +59,7 @@ class DenseLeg:
             background=levels.chance,
             noise=constants.DENSE_NOISE * levels.spread,
             trust=trust,
+            earned=calibration.earned,
             strength=math.sqrt(max(lift, 0.01) / constants.FULL_MARGIN),
             evidence=max(lift / margin, constants.NEUTRAL_EVIDENCE * (1 - trust)),
             convincing=convincing,

@@ -41,11 +41,12 @@ def silence(ranking: Ranking, scores: Array | None, peers: Sequence[Ranking]) ->
 def leaning(ranking: Ranking, peers: Sequence[Ranking]) -> float:
     """How many times as much a calibrated model counts as this leg, if this one matches words.
 
-    Words lead where one document has them all. The fewer it has, the more the query is a
-    paraphrase, and the model takes over as far as it is trusted.
+    Words lead, unless the model has earned more on this corpus, or no document has most of them,
+    which marks a paraphrase.
     """
-    trusts = [peer.trust for peer in peers if peer.convincing is not None and len(peer)]
-    if ranking.coverage is None or not trusts:
+    models = [peer for peer in peers if peer.convincing is not None and len(peer)]
+    if ranking.coverage is None or not models:
         return 1.0
-    missing = 1 - max(ranking.coverage, constants.LEAST_COVERAGE)
-    return constants.LEAST_LEAN + constants.LEAN * max(trusts) * missing
+    missing = constants.PARAPHRASE_LEAN * (1 - ranking.coverage)
+    own = max(constants.EARNED_LEAN * model.earned + missing * model.trust for model in models)
+    return constants.LEAST_LEAN + own

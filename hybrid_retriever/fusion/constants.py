@@ -33,8 +33,6 @@ MOST_GUESSES = 4
 
 CONVINCING_COVERAGE = 0.7
 """A document that holds this share of the query's IDF shows alone that the query has an answer."""
-ABSENT_MASS = 2.0
-"""An identifier that no document holds counts as this many unknown words against a match."""
 UNKNOWN_GRAM = 0.3
 """In text without spaces, an unknown group of characters mostly lies across two words."""
 LEXICAL_NOISE = 0.2
@@ -66,12 +64,12 @@ DEPTH = 150
 """How many hits each leg offers. Their scores show how far the best ones stand out."""
 RANK_OFFSET = 120
 """RRF's k. The scores already say most of what the ranks do."""
-LEAST_LEAN = 0.6
-LEAN = 4.0
-LEAST_COVERAGE = 0.25
-"""The dense leg counts the first times as much as the lexical one when a document has all of the
-query's words, and the second times more for the share that it lacks, down to the third.
-"""
+LEAST_LEAN = 0.7
+"""How many times as much the dense leg counts as the lexical one, at the least."""
+EARNED_LEAN = 2.0
+"""That grows by up to this for a model that finds the source of every snippet first,"""
+PARAPHRASE_LEAN = 1.5
+"""and by up to this for the share of the query's words that no document holds."""
 DEFAULT_NOISE = 0.05
 """A leg that states no noise is taken to be good to this share of its top score."""
 FAIR_VOTE = 4.0

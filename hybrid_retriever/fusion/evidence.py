@@ -36,6 +36,7 @@ class EvidenceRRF:
         check_number(self.k, "EvidenceRRF's k")
 
     def votes(self, ranking: Ranking, scores: Array | None) -> Array:
+        """One for each hit of the ranking."""
         if scores is None:
             return constants.FAIR_VOTE * (self.k + 1) / (self.k + np.arange(1.0, len(ranking) + 1))
         # Holders of an identifier are listed first whatever they score.
@@ -63,4 +64,5 @@ class EvidenceRRF:
         return np.asarray(weight * scale / (self.k + ranks))
 
     def score(self, total: float, weight: float) -> float:
+        """A hit's summed vote, on a scale from 0 to 1."""
         return total / (total + constants.FAIR_VOTE)

@@ -24,6 +24,7 @@ class RRF:
         check_number(self.k, "RRF's k")
 
     def votes(self, ranking: Ranking, scores: Array | None) -> Array:
+        """One for each hit of the ranking."""
         return (self.k + 1) / (self.k + np.arange(1.0, len(ranking) + 1))
 
     def score(self, total: float, weight: float) -> float:

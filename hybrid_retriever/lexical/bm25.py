@@ -47,6 +47,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         self.add([list(tokenizer(str(text))) for text in corpus] if tokenizer else list(corpus))
 
     def restore(self, postings: Postings, lengths: Array, alive: Array) -> None:
+        """Take over stored arrays."""
         self.postings, self.lengths, self.alive = postings, Growable(lengths), Growable(alive)
         self._living = int(alive.sum())
         self._total_length = int(lengths[alive].sum(dtype=np.float64))
@@ -58,13 +59,16 @@ class PostingsBM25(BM25):  # type: ignore[misc]
 
     @property
     def avgdl(self) -> float:
+        """The average length of the rows that are not removed."""
         return self._total_length / max(self._living, 1)
 
     @property
     def doc_len(self) -> list[int]:
+        """The length of each row."""
         return list(map(int, self.lengths.values))
 
     def add(self, documents: Sequence[Sequence[str]]) -> None:
+        """Append documents, each given as its terms."""
         lengths = self.postings.add(documents)
         self.lengths.extend(lengths)
         self.alive.extend(np.ones(len(lengths), bool))
@@ -72,16 +76,19 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         self._total_length += int(lengths.sum())
 
     def remove(self, rows: Iterable[int]) -> None:
+        """Take rows out of all scores and statistics."""
         living = [row for row in set(rows) if self.alive.values[row]]
         self.alive.values[living] = False
         self._living -= len(living)
         self._total_length -= int(self.lengths.values[living].sum(dtype=np.float64))
 
     def compact(self) -> None:
+        """Drop the removed rows, and number the rest anew."""
         alive = self.alive.values
         self.restore(self.postings.compacted(alive), self.lengths.values[alive], alive[alive])
 
     def rows(self, mask: Array | None = None) -> Rows:
+        """The rows that a mask lets through, with their statistics."""
         if mask is None:
             whole = self._living == self.corpus_size
             return Rows(None if whole else self.alive.values, self._living, self.avgdl)
@@ -102,6 +109,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         return list(self.get_scores(query)[list(doc_ids)].tolist())
 
     def gather(self, terms: Sequence[str], rows: Rows) -> Gathered:
+        """The postings of these terms in these rows."""
         # Documents that hold nothing but stop words are not a corpus.
         mask = rows.mask if rows.average_length else np.zeros(self.corpus_size, bool)
         return self.postings.gather(hash_texts(terms), mask)
@@ -124,6 +132,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         scoring: Scoring,
         rows: Rows,
     ) -> Array:
+        """One score for each row, from the postings that `gather` found."""
         if not len(found.rows):
             return np.zeros(self.corpus_size)
         lengths = self.lengths.values.take(found.rows)

@@ -76,7 +76,8 @@ def _ranking(weighed: WeighedQuery, least: float) -> Ranking:
         # Scores of long queries are sums of many terms, whose chance part grows as the root.
         noise=constants.LEXICAL_NOISE * math.sqrt(rarest * max(weighed.mass, rarest)),
         evidence=1.0 if holds_a_code else max(coverage / constants.CONVINCING_COVERAGE, least),
-        coverage=max(coverage, constants.CONVINCING_COVERAGE) if holds_a_code else coverage,
+        # A name in passing lowers the coverage, but does not make the query a paraphrase.
+        coverage=1.0 if any(key.identifier for key in query.keys) else coverage,
         strength=min(coverage / constants.CONVINCING_COVERAGE, 1.0) if stray else 1.0,
         mentions=mentions,
     )

@@ -60,7 +60,7 @@ class WeighedQuery:
         if any(map(self.frequency.get, word.whole)):
             return self._of_spellings(word.whole)
         if word.identifiers:
-            return constants.ABSENT_MASS * self.rarest
+            return self.rarest
         return max(map(self._of_spellings, word.parts), default=self.rarest)
 
     def _of_spellings(self, spellings: Iterable[Term]) -> float:

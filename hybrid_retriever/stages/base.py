@@ -41,9 +41,11 @@ class Stage:
         return k
 
     def expand(self, query: str, corpus: Corpus) -> Sequence[Variant]:
+        """Other ways to ask the query, whose legs vote too."""
         return ()
 
     def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
+        """The hits in their new order, with any dropped or added."""
         return hits
 
     def describe(self) -> str | None:

@@ -36,6 +36,7 @@ class AsOf(Stage):
 
     @property
     def where(self) -> Any:  # type: ignore[override]
+        """The filter for the date."""
         when = self._when or datetime.now(UTC).replace(second=59, microsecond=0)
         # An end given as a date lasts through that day, so the end is compared by day.
         day = date.fromordinal(719_163 + _moment(when, "The date") // dates.DAY)
@@ -107,6 +108,7 @@ class _Weighting(Stage):
     field: str
 
     def factor(self, value: Any) -> float:
+        """What a hit with this value in the field is multiplied by."""
         raise NotImplementedError
 
     def candidates(self, k: int) -> int:

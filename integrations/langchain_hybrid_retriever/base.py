@@ -116,7 +116,8 @@ class SourceRetriever(Configured):
 
     @property
     @abstractmethod
-    def source(self) -> Source: ...
+    def source(self) -> Source:
+        """What is searched."""
 
     def search(self, query: str, **kwargs: Any) -> Result:
         """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
@@ -134,6 +135,7 @@ class SourceRetriever(Configured):
         return answer
 
     def documents(self, result: Result) -> list[Document]:
+        """A result's hits as LangChain's documents."""
         return [from_hit(hit) for hit in result]
 
     def _get_relevant_documents(

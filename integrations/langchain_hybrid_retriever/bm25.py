@@ -53,6 +53,7 @@ class BM25Retriever(SourceRetriever):
 
     @classmethod
     def from_documents(cls, documents: Iterable[Document], **kwargs: Any) -> Self:
+        """Over a copy of these documents."""
         return cls(docs=deepcopy(checks.check_list(documents, "documents")), **kwargs)
 
     @classmethod
@@ -65,6 +66,7 @@ class BM25Retriever(SourceRetriever):
         preprocess_func: Callable[[str], list[str]] | None = None,
         **kwargs: Any,
     ) -> Self:
+        """Over these texts. `preprocess_func` replaces the built-in analyzer."""
         documents = convert.from_texts(texts, metadatas, ids)
         return cls.from_documents(
             documents, bm25_params=bm25_params, preprocess_func=preprocess_func, **kwargs

@@ -25,10 +25,12 @@ class ScoredDocument(Document):
 
     @property
     def score(self) -> float:
+        """The fused score, from 0 to 1."""
         return float(self.hit.score)
 
     @property
     def votes(self) -> Mapping[str, Vote]:
+        """Each leg's rank, score and share, by its name."""
         return dict(self.hit.votes)
 
     def __eq__(self, other: object) -> bool:

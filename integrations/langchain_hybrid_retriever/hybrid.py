@@ -60,6 +60,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         persist_directory: str | os.PathLike[str] | None = None,
         **kwargs: Any,
     ) -> Self:
+        """Index these documents, in `persist_directory` or in memory, and search them."""
         index = HybridIndex(persist_directory, embedding, **_take(kwargs, *_INDEX_OPTIONS))
         retriever = cls(index=index, **kwargs)
         # These are the whole corpus, of which the retriever's filter may show only a part.
@@ -75,6 +76,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         ids: Iterable[str] | None = None,
         **kwargs: Any,
     ) -> Self:
+        """`from_documents` for plain texts."""
         return cls.from_documents(convert.from_texts(texts, metadatas, ids), embedding, **kwargs)
 
     @classmethod
@@ -108,11 +110,13 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         metadatas: Iterable[Mapping[str, Any] | None] | None = None,
         ids: Iterable[str] | None = None,
     ) -> list[str]:
+        """`add_documents` for plain texts."""
         return self.add_documents(convert.from_texts(texts, metadatas, ids))
 
     async def aadd_documents(
         self, documents: Iterable[Document], ids: Sequence[str] | None = None
     ) -> list[str]:
+        """`add_documents`, in a thread."""
         return await asyncio.to_thread(self.add_documents, documents, ids)
 
     def upsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:

@@ -71,6 +71,7 @@ class Configured(BaseRetriever):
         return Request()
 
     def request(self) -> Request:
+        """This retriever's settings, checked."""
         k = checks.check_count(self.similarity_top_k, "similarity_top_k")
         return self._defaults().but(
             k, to_filter(self.filters), None, self.abstain, self.weights, self.fusion, self.stages
@@ -94,7 +95,8 @@ class SourceRetriever(Configured):
 
     @property
     @abstractmethod
-    def source(self) -> Source: ...
+    def source(self) -> Source:
+        """What is searched."""
 
     def _vectors(self, bundle: QueryBundle) -> Array | None:
         return None if bundle.embedding is None else as_vectors([bundle.embedding], 1)
@@ -128,6 +130,7 @@ class SourceRetriever(Configured):
         return answer
 
     def nodes(self, result: Result) -> list[NodeWithScore]:
+        """A result's hits as LlamaIndex's nodes."""
         return [nodes.from_hit(hit) for hit in result]
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:

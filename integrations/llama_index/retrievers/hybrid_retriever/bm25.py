@@ -91,6 +91,7 @@ class BM25Retriever(SourceRetriever):
         docstore: Any = None,
         **kwargs: Any,
     ) -> Self:
+        """Over the nodes of one of `index`, `nodes` and `docstore`."""
         if sum(source is not None for source in (index, nodes, docstore)) != 1:
             raise ValueError("Pass exactly one of index, nodes and docstore.")
         store = getattr(index, "vector_store", None)
@@ -122,6 +123,7 @@ class BM25Retriever(SourceRetriever):
 
     @classmethod
     def from_persist_dir(cls, path: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """What `persist` saved. A stemmer or tokenizer of your own has to be given again."""
         saved = json.loads(Path(path, _FILE).read_text(encoding="ascii"))
         if saved["format"] > 1:
             raise ValueError(f"{path} has a newer format than this release reads. Upgrade.")

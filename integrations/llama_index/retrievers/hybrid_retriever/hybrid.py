@@ -130,6 +130,7 @@ class HybridRetriever(SourceRetriever):
         return self.index.delete(node_ids, self.request().where)
 
     def delete_ref_doc(self, ref_doc_id: str) -> int:
+        """Delete a source document's nodes, inside this retriever's filters."""
         return self.index.delete(where=self.request().but(where={"ref_doc_id": ref_doc_id}).where)
 
 

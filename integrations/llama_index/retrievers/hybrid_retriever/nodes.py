@@ -34,6 +34,7 @@ class ScoredNode(NodeWithScore):
 
     @property
     def votes(self) -> Mapping[str, Vote]:
+        """Each leg's rank, score and share, by its name."""
         return dict(self.hit.votes)
 
 
