@@ -121,3 +121,10 @@ def test_an_empty_collection_with_chromas_default_function_gets_its_model(chroma
     HybridIndex.from_chroma(collection).add(["refund"])
     [stored] = collection.get(include=["embeddings"])["embeddings"]
     assert np.dot(stored, Model(MINILM).documents(["refund"])[0]) == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.parametrize(("name", "understands"), [(MINILM, False), (MULTILINGUAL, True)])
+def test_a_model_earns_no_extra_weight_in_a_language_that_it_lacks(name, understands):
+    with HybridIndex(embedder=name) as index:
+        index.add(GERMAN)
+        assert bool(index.calibrate().earned) == understands

@@ -13,10 +13,11 @@ from unicodedata import east_asian_width
 import numpy as np
 from cachetools import LRUCache
 
-from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS, OFF_TOPIC
+from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS, OFF_TOPIC, TRANSLATED
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import constants
+from hybrid_retriever.models.catalogue import is_english
 from hybrid_retriever.support.arrays import Array, hash_text, hash_texts, unit
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Document
@@ -47,6 +48,8 @@ class Calibration:
     """mean(1 - log(1 + documents ranked ahead of a snippet's source) / log N)"""
     size: int
     age: int
+    understands: bool
+    """Whether the model is known to read the corpus's language."""
     scoped: LRUCache[Filter, tuple[int, Levels]] = field(
         default_factory=lambda: LRUCache(1024), compare=False
     )
@@ -57,10 +60,13 @@ class Calibration:
         return min(1.0, max(self.recognition, 0.01) / constants.FULL_RECOGNITION) ** 2
 
     @property
-    def earned(self) -> float:
-        """From 0 at full trust, to 1 when every snippet finds its source first."""
+    def earned(self) -> float | None:
+        """From 0 at full trust, to 1 when every snippet finds its source first.
+
+        A model can do that by the letters alone, so in a language that it lacks it earns nothing.
+        """
         full = constants.FULL_RECOGNITION
-        return max(self.recognition - full, 0.0) / (1 - full)
+        return max(self.recognition - full, 0.0) / (1 - full) if self.understands else None
 
     def suits(self, size: int, age: int) -> bool:
         return max(abs(size - self.size), abs(age - self.age)) <= _DRIFT * self.size
@@ -88,13 +94,24 @@ class Calibration:
 
     def to_arrays(self) -> dict[str, Array]:
         figures = np.array([*self.levels, self.recognition, self.size, self.age])
-        return {"keys": self.keys, "vectors": self.vectors, "figures": figures}
+        return {
+            "keys": self.keys,
+            "vectors": self.vectors,
+            "figures": figures,
+            "understands": np.array([self.understands]),
+        }
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Calibration:
         *levels, recognition, size, age = arrays["figures"].tolist()
         return cls(
-            arrays["keys"], arrays["vectors"], Levels(*levels), recognition, int(size), int(age)
+            arrays["keys"],
+            arrays["vectors"],
+            Levels(*levels),
+            recognition,
+            int(size),
+            int(age),
+            bool(arrays.get("understands", [False])[0]),
         )
 
 
@@ -107,18 +124,24 @@ def measure(
     """None for an empty index. `read` lends the whole index. No text is embedded twice."""
     sources = [source for source in read(partial(sample_of, size=SNIPPETS)) if source.text.strip()]
     snippets = [snippet(source.text) for source in sources]
-    texts = [*OFF_TOPIC, *ABOUT_THE_CORPUS, *snippets]
+    translated = {} if is_english([source.text for source in sources]) else TRANSLATED
+    texts = [*OFF_TOPIC, *ABOUT_THE_CORPUS, *translated.values(), *snippets]
     known = dict(zip(earlier.keys.tolist(), earlier.vectors, strict=True)) if earlier else {}
     if new := list(dict.fromkeys(text for text in texts if hash_text(text) not in known)):
         known.update(zip(map(hash_text, new), unit(embed(new)), strict=True))
     vectors = np.array([known[hash_text(text)] for text in texts])
+    probes = vectors[: len(OFF_TOPIC)]
+    placed = [(probes @ known[hash_text(text)]).argmax() == at for at, text in translated.items()]
+    understands = bool(sum(placed) >= 0.75 * len(placed))
 
     def judge(index: VectorIndex) -> Calibration | None:
         if not index.size:
             return None
-        levels = _levels(vectors[: len(OFF_TOPIC)], index)
+        levels = _levels(probes, index)
         recognition = _recognition(index, sources, vectors[len(texts) - len(snippets) :])
-        return Calibration(hash_texts(texts), vectors, levels, recognition, index.size, age)
+        return Calibration(
+            hash_texts(texts), vectors, levels, recognition, index.size, age, understands
+        )
 
     made: Calibration | None = read(judge)
     return made

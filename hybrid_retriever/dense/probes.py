@@ -45,3 +45,11 @@ ABOUT_THE_CORPUS = (
     "what topics do these documents cover?",
     "explain this text in simple terms",
 )
+
+# Four of the questions above in other languages, sharing no word with them, by their numbers there.
+TRANSLATED = {
+    12: "warum knabbert mein Welpe an den Möbeln",
+    20: "desatascar el desagüe del fregadero",
+    29: "Когда малышу пора перестать спать днём?",
+    23: "证明素数有无穷多个",
+}

@@ -48,5 +48,7 @@ def leaning(ranking: Ranking, peers: Sequence[Ranking]) -> float:
     if ranking.coverage is None or not models:
         return 1.0
     missing = constants.PARAPHRASE_LEAN * (1 - ranking.coverage)
-    own = max(constants.EARNED_LEAN * model.earned + missing * model.trust for model in models)
-    return constants.LEAST_LEAN + own
+    leans = (
+        constants.EARNED_LEAN * m.earned + missing * m.trust for m in models if m.earned is not None
+    )
+    return constants.LEAST_LEAN + max(leans, default=0.0)

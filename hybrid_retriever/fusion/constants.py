@@ -94,7 +94,7 @@ COPY_WEIGHT = 0.3
 
 # Reranking, as shares of the best fused vote.
 
-LOGIT_SAY = 0.03
+LOGIT_SAY = 0.025
 """For each unit of the default cross-encoder's logit."""
 AGREEING_SAY = 0.08
 SEPARATING_SAY = 0.3

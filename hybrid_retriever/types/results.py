@@ -29,8 +29,8 @@ class Ranking:
     """Score differences much smaller than this mean nothing."""
     trust: float = 1.0
     """From 0 to 1, how well the leg suits the corpus. It scales the leg's votes."""
-    earned: float = 0.0
-    """From 0 to 1, how far beyond full trust a model has proved itself on the corpus."""
+    earned: float | None = None
+    """For a model that reads the corpus: from 0 to 1, how far it has gone beyond full trust."""
     strength: float = 1.0
     """How good the best hit is in itself, whatever the others score. It scales them too."""
     evidence: float | None = None
