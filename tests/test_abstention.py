@@ -82,7 +82,8 @@ def test_a_silent_leg_casts_no_vote(help_index):
 
 @pytest.mark.parametrize("filler", [0, 50])
 def test_one_stray_word_does_not_beat_a_clear_paraphrase(filler):
-    with HybridIndex() as index:
+    # Granite itself takes "back up" for nearly as close, so to it the paraphrase is not clear.
+    with HybridIndex(embedder="all-MiniLM-L6-v2") as index:
         index.add(
             ["Refunds are issued within 30 days of purchase.", "Back up your photos weekly."],
             ["refund", "stray"],

@@ -66,8 +66,7 @@ class Calibration:
         A model can do that by the letters alone, so in a language that it lacks it earns nothing.
         """
         full = constants.FULL_RECOGNITION
-        proof = min(self.size / constants.PROVING_SIZE, 1.0)
-        return proof * max(self.recognition - full, 0.0) / (1 - full) if self.understands else None
+        return max(self.recognition - full, 0.0) / (1 - full) if self.understands else None
 
     def suits(self, size: int, age: int) -> bool:
         return max(abs(size - self.size), abs(age - self.age)) <= _DRIFT * self.size

@@ -43,6 +43,7 @@ class DenseLeg:
         margin = constants.SMALL_MARGIN + (constants.LARGE_MARGIN - constants.SMALL_MARGIN) * growth
         if len(text.split()) == 1 and len(text.encode()) <= 24:
             margin *= constants.ONE_WORD_MARGIN
+        proof = min(1.0, math.log(self.index.size + 1, constants.PROVING_SIZE))
         room = max(1 - levels.chance, 1e-6)
         best = float(scores[0])
         lift = max(best - levels.chance, 0.0) / room
@@ -59,7 +60,7 @@ class DenseLeg:
             background=levels.chance,
             noise=constants.DENSE_NOISE * levels.spread,
             trust=trust,
-            earned=calibration.earned,
+            earned=calibration.earned and calibration.earned * proof,
             strength=math.sqrt(max(lift, 0.01) / constants.FULL_MARGIN),
             evidence=max(lift / margin, constants.NEUTRAL_EVIDENCE * (1 - trust)),
             convincing=convincing,

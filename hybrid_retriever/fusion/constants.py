@@ -71,7 +71,7 @@ EARNED_LEAN = 2.0
 PARAPHRASE_LEAN = 1.5
 """and by up to this for the share of the query's words that no document holds."""
 PROVING_SIZE = 100
-"""Finding a source among fewer documents than this is easy, and earns only its share."""
+"""Finding a source among fewer documents than this is easy, and earns less."""
 DEFAULT_NOISE = 0.05
 """A leg that states no noise is taken to be good to this share of its top score."""
 FAIR_VOTE = 4.0

@@ -140,9 +140,11 @@ def _words(chunk: str, spoken_in: tuple[str, ...]) -> tuple[Word, ...]:
         return (Word.of(plain, (term,), "stop" if term[0] == STOP else "word"),)
     found: list[Word | None] = []
     for run, text in words.TOKEN.findall(chunk):
-        if run:
-            role: Role = "word" if words.is_unspaced(run) else "symbol"
-            found += [Word.of(gram, (gram,), role) for gram in words.grams(run)]
+        if words.is_unspaced(run):
+            found += [Word.of(gram, (gram,)) for gram in words.grams(run)]
+        elif run:  # to a model one emoji is much like another
+            named = (Identifier(run, run, "name"),)
+            found.append(Word.of(run, (run,), "symbol")._replace(identifiers=named))
         else:
             found.append(_word(words.compound(text), spoken_in))
     return tuple(word for word in found if word)
