@@ -144,11 +144,9 @@ class LoggedStore:
     # Writes.
 
     def put(self, rows: Sequence[Row], within: Filter | None) -> None:
-        ids = [row.document.id for row in rows]
+        ids, indexer = [row.document.id for row in rows], self._mirror.indexer
         # Analysis is the slow part, so searches go on while it runs.
         analysed = self._mirror.analysed(changed(rows, self.rows(ids)))
-
-        indexer = self._mirror.indexer
 
         def change() -> None:
             if indexer.stamp != self._mirror.indexer.stamp:
