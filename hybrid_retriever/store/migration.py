@@ -69,14 +69,9 @@ def migrate(folder: Path) -> Log:
     with closing(Projection(folder, made)) as chroma, suppress(StoreError):
         size = made.transaction(made.state).head
         chroma.follow(size) if doubtful else chroma.adopt(size)
-    for name in (
-        "mirror.npz",
-        "calibration.npz",
-        "journal.jsonl",
-        "vectors.jsonl",
-        f"../{_KILLED}",
-    ):
-        (folder / "cache" / name).resolve().unlink(missing_ok=True)
+    for name in ("mirror.npz", "calibration.npz", "journal.jsonl", "vectors.jsonl"):
+        (folder / "cache" / name).unlink(missing_ok=True)
+    (folder / _KILLED).unlink(missing_ok=True)
     shutil.rmtree(folder / _REPAIRING, ignore_errors=True)
     return made
 
