@@ -119,9 +119,10 @@ class AttachedStore:
         def change() -> list[str]:
             stored = self._chroma.page([row.document.id for row in rows])
             check_within((row.document for row in stored), within)
-            ids = [row.document.id for row in changed(rows, stored)]
+            new = changed(rows, stored)
+            ids = [row.document.id for row in new]
             self._suspects.update(ids)
-            self._chroma.upsert(changed(rows, stored), self.manifest.shadowed)
+            self._chroma.upsert(new, self.manifest.shadowed)
             return ids
 
         self._write(change)

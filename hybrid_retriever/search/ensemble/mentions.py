@@ -5,22 +5,27 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from hybrid_retriever.lexical.query import idf
+from hybrid_retriever.lexical.query import rarity
 from hybrid_retriever.text import identifiers
+from hybrid_retriever.text.fields import searched_text
 from hybrid_retriever.text.languages import detect_language
 from hybrid_retriever.text.queries import parse_query
 from hybrid_retriever.text.scripts import fold, normalize
+from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.mentions import Identifier, Mention
 
 _SEPARATORS = re.compile(r"[\W_]+")
 
 
-def mentions_among(query: str, texts: Mapping[str, str], known: Sequence[Mention]) -> list[Mention]:
+def mentions_among(
+    query: str, hits: Mapping[str, Document], known: Sequence[Mention]
+) -> list[Mention]:
     """`known` are those of our own children, whose shares of the query are by rarity. Without
     them, every word counts alike.
     """
     if not identifiers.asked(query):
         return []
+    texts = {key: searched_text(document) for key, document in hits.items()}
     parsed = parse_query(query, {detect_language(query) or "en": 1})
     counted = {at for at, word in enumerate(parsed.words) if word.role == "word"}
     places = {key.identifier: key.covers for key in parsed.keys if key.identifier}
@@ -39,7 +44,7 @@ def mentions_among(query: str, texts: Mapping[str, str], known: Sequence[Mention
             identifier,
             frozenset(covers),
             shares.get(identifier, len(counted.intersection(covers)) / max(len(counted), 1)),
-            idf([len(holders[identifier])], len(texts))[0],
+            rarity(len(holders[identifier]), len(texts)),
             frozenset(holders[identifier]),
             fitting.get(identifier, frozenset()),
         )

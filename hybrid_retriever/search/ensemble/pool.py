@@ -98,8 +98,9 @@ class Pool:
     def units(self, keys: Sequence[str]) -> dict[str, Array]:
         """From the first of our own children that found any of them and has vectors."""
         entries = {key: self.entries[key] for key in keys}
-        for answer in (answer for e in entries.values() for answer, _ in e.sources.values()):
-            ids = {key: entry.document.id for key, entry in entries.items()}
+        ids = {key: entry.document.id for key, entry in entries.items()}
+        answers = {id(a): a for entry in entries.values() for a, _ in entry.sources.values()}
+        for answer in answers.values():
             if answer.vectors and (stored := answer.vectors(list(ids.values()))):
                 return {key: stored[id_] for key, id_ in ids.items() if id_ in stored}
         return {}

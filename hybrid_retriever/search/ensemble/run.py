@@ -20,7 +20,6 @@ from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
-from hybrid_retriever.text.fields import searched_text
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
@@ -119,10 +118,8 @@ class EnsembleSearch:
         return answers
 
     def _with_mentions(self, query: str, rankings: list[Ranking]) -> list[Ranking]:
-        texts = {key: searched_text(entry.document) for key, entry in self.pool.entries.items()}
-        found = mentions_among(
-            query, texts, [m for r in rankings if not r.variant for m in r.mentions]
-        )
+        known = [m for r in rankings if not r.variant for m in r.mentions]
+        found = mentions_among(query, self.pool.fetch(self.pool.ids()), known)
         return [replace(ranking, mentions=found) for ranking in rankings] if found else rankings
 
     def original(self, hit: Hit) -> Any:
