@@ -38,8 +38,7 @@ def as_json(hit: Hit, explained: bool) -> str:
 
 def as_text(result: Result, analyzer: AnyAnalyzer, explained: bool) -> str:
     colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
-    asked = analyzer.parse(result.query, {}).words
-    terms = {form for word in asked for term in word.terms for form in term}
+    terms = analyzer.parse(result.query, {}).forms
 
     def matches(text: str) -> list[re.Match[str]]:
         return [m for m in words.TOKEN.finditer(text) if terms.intersection(analyzer(m[0]))]

@@ -12,7 +12,7 @@ from semantic_text_splitter import MarkdownSplitter, TextSplitter
 from hybrid_retriever.files import cells, tables
 from hybrid_retriever.types.explain import printable
 
-# About the 256 tokens that the default model reads.
+# About 256 tokens, which the built-in models read whole.
 CHUNK_CHARACTERS = 1000
 MAX_FILE_BYTES = 200 * 2**20
 _TEXT_KEYS = ("text", "content", "page_content", "body")

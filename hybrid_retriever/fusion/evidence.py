@@ -44,9 +44,8 @@ class EvidenceRRF:
         head = ordered[: constants.DEPTH]
         top, last = float(head[0]), float(head[-1])
         noise = constants.DEFAULT_NOISE * abs(top) if ranking.noise is None else ranking.noise
-        if (
-            len(head) < constants.DEPTH
-        ):  # fill a short list with what unrelated documents would score
+        # A short list is filled with what unrelated documents would score.
+        if len(head) < constants.DEPTH:
             if ranking.background is not None and ranking.background < top:
                 last = ranking.background
             else:

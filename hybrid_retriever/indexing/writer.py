@@ -126,7 +126,7 @@ def copy(
     count = 0
     for batch in batches(source.read(None, lambda view: view.ids())):
         if (rows := source.rows(batch)) and reembed:
-            write(target, model, [r.document for r in rows], None, list(map(text_read, rows)), None)
+            _embed_again(target, model, rows)
         elif rows:
             model.admit(rows, embedded_here=False)
             target.put(rows, None)
@@ -139,8 +139,12 @@ def embed_lost(store: Store, model: IndexModel) -> None:
     store.amend(lambda manifest: manifest)  # a read-only folder fails here, before any embedding
     for batch in batches(store.read(None, lambda view: view.ids())):
         if lost := [row for row in store.rows(batch) if not row.vectors.any()]:
-            write(store, model, [r.document for r in lost], None, list(map(text_read, lost)), None)
+            _embed_again(store, model, lost)
     store.amend(lambda manifest: replace(manifest, lost_vectors=False))
+
+
+def _embed_again(store: Store, model: IndexModel, rows: Sequence[Row]) -> None:
+    write(store, model, [row.document for row in rows], None, list(map(text_read, rows)), None)
 
 
 def text_read(row: Row) -> str:

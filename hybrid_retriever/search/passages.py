@@ -48,8 +48,7 @@ class PassageFinder:
     def _by_words(self, windows: list[str], text: str) -> Array:
         analyzer = Analyzer(detect_language(text) or "en")
         parsed = analyzer.parse(self.query, {})
-        asked = {form for word in parsed.words for term in word.terms for form in term}
-        asked.update(form for key in parsed.keys for form in key.term)
+        asked = parsed.forms | {form for key in parsed.keys for form in key.term}
         held = [asked.intersection(analyzer(window)) for window in windows]
         counts = Counter(term for terms in held for term in terms)
         rarity = {term: math.log1p(len(windows) / count) for term, count in counts.items()}

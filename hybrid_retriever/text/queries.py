@@ -68,6 +68,11 @@ class ParsedQuery(NamedTuple):
     languages: tuple[str, ...] = ()
     """Those of the documents, the query's own first. None with a user's own analyzer."""
 
+    @property
+    def forms(self) -> set[str]:
+        """Every term under which a document may hold one of the words."""
+        return {form for word in self.words for term in word.terms for form in term}
+
 
 def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
     query = normalize(query)

@@ -125,14 +125,12 @@ class SourceRetriever(Configured):
 
     def _search_many(self, queries: Sequence[str], kwargs: dict[str, Any]) -> list[Result]:
         texts = [checks.check_query(query) for query in queries]
-        return list(driver.run(self.source, texts, None, self.request(**kwargs)))
+        return driver.run(self.source, texts, None, self.request(**kwargs))
 
     def answer(self, query: str, outer: Request) -> Answer:
         """The rankings before fusion, for an ensemble."""
-        answer: Answer = driver.answer(
-            self.source, query, None, self.request(k=outer.depth, filter=outer.where)
-        )
-        return answer
+        request = self.request(k=outer.depth, filter=outer.where)
+        return driver.answer(self.source, query, None, request)
 
     def documents(self, result: Result) -> list[Document]:
         """A result's hits as LangChain's documents."""

@@ -124,10 +124,7 @@ class SourceRetriever(Configured):
     def answer(self, bundle: QueryBundle, outer: Request) -> Answer:
         """The rankings before fusion, for an ensemble."""
         request = self.request().but(outer.depth, outer.where)
-        answer: Answer = driver.answer(
-            self.source, bundle.query_str, self._vectors(bundle), request
-        )
-        return answer
+        return driver.answer(self.source, bundle.query_str, self._vectors(bundle), request)
 
     def nodes(self, result: Result) -> list[NodeWithScore]:
         """A result's hits as LlamaIndex's nodes."""
