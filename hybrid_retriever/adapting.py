@@ -10,14 +10,16 @@ from hybrid_retriever.indexing.writer import as_documents
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.search import driver, subclasses
 from hybrid_retriever.search.driver import Source
+from hybrid_retriever.search.ensemble import answers
 from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
-from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names, off_the_loop
+from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names
 from hybrid_retriever.search.keywords import KeywordSearch
 from hybrid_retriever.search.request import Mode, Request
 from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, from_row, plain, to_row
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.locks import Lock
+from hybrid_retriever.support.loops import either_way, off_the_loop
 from hybrid_retriever.text.languages import language_code, stop_words
 from hybrid_retriever.types.documents import Node
 from hybrid_retriever.types.errors import require
@@ -46,6 +48,7 @@ __all__ = [
     "Source",
     "Weights",
     "Where",
+    "answers",
     "as_documents",
     "as_vectors",
     "check_weights",
@@ -55,6 +58,7 @@ __all__ = [
     "deepened",
     "distinct_names",
     "driver",
+    "either_way",
     "from_listing",
     "from_row",
     "language_code",

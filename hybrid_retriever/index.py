@@ -48,11 +48,12 @@ class IndexOptions(TypedDict, total=False):
     windows: bool | None
     """Whether a long text is embedded in windows; by default, if the model runs here."""
     min_similarity: float | None
-    """A cosine floor for dense hits, in place of calibration."""
+    """Hits that are less similar to the query than this cosine are left out."""
     weights: Weights | None
     fusion: Fusion | None
     stages: Sequence[Stage] | None
-    """These three are the defaults of every search."""
+    min_score: float | None
+    """These four are the defaults of every search."""
 
 
 class SearchOptions(TypedDict, total=False):
@@ -66,6 +67,8 @@ class SearchOptions(TypedDict, total=False):
     """`EvidenceRRF()`, the default, or `RRF()`."""
     stages: Sequence[Stage] | None
     """Steps such as `Rerank()` and `MMR()`, in order."""
+    min_score: float | None
+    """From 0 to 1. Hits that score less are left out; nothing else changes."""
 
 
 def _check_names(given: Mapping[str, Any], known: Iterable[str]) -> None:
@@ -167,7 +170,7 @@ class HybridIndex:
         floor = options.get("min_similarity")
         self._floor = None if floor is None else checks.check_number(floor, "min_similarity", -1, 1)
         self._settings: dict[str, Any] = {
-            name: options.get(name) for name in ("weights", "fusion", "stages")
+            name: options.get(name) for name in ("weights", "fusion", "stages", "min_score")
         }
         check_weights(Request().but(**self._settings).weights, LEGS)
         self._defaults: tuple[object, Request] = (None, Request())

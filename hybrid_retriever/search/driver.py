@@ -73,7 +73,8 @@ def run(
     for query, variants in zip(queries, _asked(source, queries, vectors, request), strict=True):
         if variants:
             result = source.read(request.where, partial(_search, source, variants, request))
-            results.append(_staged(result, request, _Corpus(source, request, variants[0].vector)))
+            result = _staged(result, request, _Corpus(source, request, variants[0].vector))
+            results.append(selection.at_least(result, request.min_score))
         else:
             reasons = dict.fromkeys(source.legs(request), "the query is blank")
             results.append(Result(query, abstained=reasons))

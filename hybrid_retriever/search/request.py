@@ -9,7 +9,7 @@ from hybrid_retriever.filters import Filter, Where, narrow
 from hybrid_retriever.fusion import EvidenceRRF, Fusion, Weights, constants
 from hybrid_retriever.fusion.fuse import check_fusion
 from hybrid_retriever.stages.base import Stage, check_stages
-from hybrid_retriever.support.checks import check_count
+from hybrid_retriever.support.checks import check_count, check_number
 
 Mode = Literal["hybrid", "lexical", "dense"]
 
@@ -23,6 +23,7 @@ class Request:
     weights: Weights | None = None
     fusion: Fusion = field(default_factory=EvidenceRRF)
     stages: tuple[Stage, ...] = ()
+    min_score: float = 0.0
 
     def but(
         self,
@@ -33,6 +34,7 @@ class Request:
         weights: Weights | None = None,
         fusion: Fusion | None = None,
         stages: Any = None,
+        min_score: float | None = None,
     ) -> Request:
         """These settings with some replaced. A filter is never replaced, only narrowed."""
         if mode is not None and mode not in get_args(Mode):
@@ -47,6 +49,7 @@ class Request:
             self.weights if weights is None else weights,
             self.fusion if fusion is None else check_fusion(fusion),
             self.stages if stages is None else check_stages(stages),
+            self.min_score if min_score is None else check_number(min_score, "min_score", high=1),
         )
 
     def staged(self) -> Request:

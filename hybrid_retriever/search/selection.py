@@ -60,6 +60,15 @@ def padded(result: Result, spare: Sequence[str], request: Request, fetch: Fetch)
     return replace(result, hits=tuple(descending([*result, *padding][:wanted])))
 
 
+def at_least(result: Result, min_score: float) -> Result:
+    """The last step of a search, so that a stricter setting can only remove hits."""
+    kept = tuple(hit for hit in result if hit.score >= min_score)
+    if len(kept) == len(result):
+        return result
+    note = f"{len(result) - len(kept)} hit(s) scored under min_score={min_score:g}"
+    return replace(result, hits=kept, notes=(*result.notes, note))
+
+
 class _Reader:
     """Reads each document once. The legs may lag the record, so the filter is tested again."""
 

@@ -51,6 +51,11 @@ def remarks(result: Result) -> list[str]:
     return silent + list(result.notes)
 
 
+def refusal(result: Result) -> str:
+    why = "; ".join(dict.fromkeys([*result.abstained.values(), *result.notes]))
+    return printable(f"The documents do not cover that{f' ({why})' * bool(why)}.")
+
+
 def _indented(line: str) -> str:
     return " " * (len(line) - len(line.lstrip(" "))) + printable(line)
 

@@ -118,6 +118,11 @@ class Result(Sequence[Hit]):
     def __getitem__(self, index: int | slice) -> Hit | Sequence[Hit]:
         return self.hits[index]
 
+    @property
+    def refusal(self) -> str | None:
+        """For an empty result, a message that tells a person or an agent why. Otherwise None."""
+        return None if self.hits else explain.refusal(self)
+
     def explain(self) -> explain.Explanation:
         """Why each hit ranks where it does: text, which a notebook shows as a table."""
         return explain.explain(self)

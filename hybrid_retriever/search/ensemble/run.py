@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextvars
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -30,16 +29,6 @@ Child = Callable[[str, Request], Answer]
 @dataclass(frozen=True)
 class _RanksOnly(RRF):
     exact_first: ClassVar[bool] = True
-
-
-async def off_the_loop(work: Callable[[], T]) -> T:
-    """On a thread of its own, so that children who need the loop's executor cannot starve."""
-    executor = ThreadPoolExecutor(1)
-    try:
-        context = contextvars.copy_context()
-        return await asyncio.get_running_loop().run_in_executor(executor, context.run, work)
-    finally:
-        executor.shutdown(wait=False)
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
