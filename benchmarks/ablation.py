@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.abstention import off_topic_queries
 from benchmarks.common import Table, build_index, embedder_for, ids_of, ndcg
-from benchmarks.quality import off_topic_queries
 from hybrid_retriever import EvidenceRRF
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.fusion import constants

@@ -67,6 +67,7 @@ def build_index(documents, embedder, path=None):
     """With the windows that a model gets when it is given by name."""
     index = HybridIndex(path, embedder, windows=True)
     index.add_documents(documents)
+    index.calibrate()
     embedder.save()
     return index
 

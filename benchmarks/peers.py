@@ -122,6 +122,23 @@ def nodes_of(documents):
     ]
 
 
+def our_ensemble(framework, documents, embedder):
+    """Over that framework's stock BM25 and Chroma retrievers."""
+    from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
+    from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
+
+    embeddings = LangChainEmbeddings(embedder)
+    if framework == "langchain":
+        children = langchain_children(documents, embeddings, chroma_collection(documents, embedder))
+        ensemble = ForLangChain(retrievers=children, k=K)
+    else:
+        chroma = llamaindex_collection(documents, embedder)
+        model = LlamaEmbedding(inner=embeddings)
+        ensemble = ForLlamaIndex(llamaindex_children(documents, model, chroma), K)
+    ensemble.calibrate()
+    return ensemble
+
+
 def llamaindex_collection(documents, embedder, folder=None, name=None):
     """As LlamaIndex's own store lays it out."""
     from llama_index.vector_stores.chroma import ChromaVectorStore

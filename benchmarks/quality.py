@@ -1,7 +1,6 @@
 """nDCG@10 on BEIR folders: each leg, the hybrid, and with --peers the real peers."""
 
 import argparse
-import json
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +10,6 @@ from hybrid_retriever import RRF
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.models import catalogue
 
-SUBJECTS = json.loads(Path(__file__).with_name("subjects.json").read_text())
-SUBJECT_OF = {name: subject for subject, names in SUBJECTS.items() for name in names}
 PEERS = ["LangChain", "LlamaIndex", "LanceDB"]
 ENSEMBLES = ["ours over LangChain's", "ours over LlamaIndex's"]
 # What people say beside their question: products that manuals mention, and things that none has.
@@ -27,16 +24,6 @@ REMARKS = [
     "Case #20931877.",
 ]
 OURS = ["lexical", "dense", "plain RRF", "hybrid", "hybrid - better leg"]
-
-
-def off_topic_queries(name, labels):
-    """Fifty from each set on another subject. A general corpus takes queries and lends none."""
-    if name not in SUBJECT_OF:
-        return []
-    lenders = [
-        o for o in labels if SUBJECT_OF.get(o, "general") not in (SUBJECT_OF[name], "general")
-    ]
-    return [query for other in lenders for query in labels[other].sample(50).queries.values()]
 
 
 def peer_systems(documents, embedder, ensembles):
@@ -109,7 +96,7 @@ def main():
         for path in options.sets:
             remark_table(path, labels[path.name], options)
         return
-    table, silences = Table("set", *rival_names(options), *OURS), {}
+    table = Table("set", *rival_names(options), *OURS)
     for path in options.sets:
         own, documents = labels[path.name], read_beir_corpus(path)
         queries, embedder = list(own.queries.values()), embedder_for(documents, options.model)
@@ -122,19 +109,9 @@ def main():
             ]
             runs = [ids_of(index.search_many(queries, 10, **setting)) for setting in settings]
             lexical, dense, plain, hybrid = (ndcg(own, run).mean() for run in runs)
-            answerable = ndcg(own, ids_of(index.search_many(queries, 10, abstain=False))) > 0
-            lost = answerable & np.array([not ids for ids in runs[-1]])
-            refused = [not r for r in index.search_many(off_topic_queries(path.name, labels), 10)]
-        silences[path.name] = int(answerable.sum()), int(lost.sum()), len(refused), sum(refused)
         theirs = scores_of(rivals(documents, embedder, options), own)
         table.row(path.name, *theirs, lexical, dense, plain, hybrid, hybrid - max(lexical, dense))
     table.mean()
-
-    table = Table("set", "answerable", "of those, empty", "off-topic", "of those, empty")
-    silences["**all**"] = np.sum(list(silences.values()), axis=0).tolist()
-    for name, (answerable, lost, off_topic, refused) in silences.items():
-        share = f"{refused / off_topic:.1%}" if off_topic else ""
-        table.row(name, answerable, f"{lost / max(answerable, 1):.2%}", off_topic or "", share)
 
 
 if __name__ == "__main__":

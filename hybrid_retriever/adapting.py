@@ -10,14 +10,17 @@ from hybrid_retriever.indexing.writer import as_documents
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.search import driver, subclasses
 from hybrid_retriever.search.driver import Source
-from hybrid_retriever.search.ensemble import answers
 from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
 from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names
+from hybrid_retriever.search.ensemble.stock import stock_class
+from hybrid_retriever.search.ensemble.stores import StoreChild
+from hybrid_retriever.search.ensemble.witness import Witness
 from hybrid_retriever.search.keywords import KeywordSearch
 from hybrid_retriever.search.request import Mode, Request
 from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, from_row, plain, to_row
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.companions import companion
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.loops import either_way, off_the_loop
 from hybrid_retriever.text.languages import language_code, stop_words
@@ -46,13 +49,15 @@ __all__ = [
     "Request",
     "Satisfies",
     "Source",
+    "StoreChild",
     "Weights",
     "Where",
-    "answers",
+    "Witness",
     "as_documents",
     "as_vectors",
     "check_weights",
     "checks",
+    "companion",
     "conjuncts",
     "dates",
     "deepened",
@@ -68,6 +73,7 @@ __all__ = [
     "plain",
     "require",
     "scalar",
+    "stock_class",
     "stop_words",
     "subclasses",
     "to_chroma",

@@ -48,7 +48,7 @@ class IndexOptions(TypedDict, total=False):
     windows: bool | None
     """Whether a long text is embedded in windows; by default, if the model runs here."""
     min_similarity: float | None
-    """Hits that are less similar to the query than this cosine are left out."""
+    """A hit that only the dense leg found is left out if its cosine is under this."""
     weights: Weights | None
     fusion: Fusion | None
     stages: Sequence[Stage] | None
@@ -184,7 +184,7 @@ class HybridIndex:
     def _open(self, store: Store, default_model: str | None = None) -> None:
         try:
             self.store, self.model = store, IndexModel(store, self._given, default_model)
-            self.source = IndexSource(store, self.model, self._floor)
+            self.source = IndexSource(store, self.model)
             if store.manifest.lost_vectors and self.model.embedder:
                 with suppress(StoreError):  # a folder that cannot be written is searched as it is
                     writer.embed_lost(store, self.model)
@@ -275,7 +275,8 @@ class HybridIndex:
         tuned = self.store.manifest.tuned
         if self._defaults[0] is not tuned:
             fusion = FUSIONS[tuned["fusion"]](tuned["k"]) if tuned else None
-            base = Request().but(weights=tuned.get("weights"), fusion=fusion)
+            base = Request(min_similarity=self._floor)
+            base = base.but(weights=tuned.get("weights"), fusion=fusion)
             self._defaults = tuned, base.but(**self._settings)
         return self._defaults[1].but(checks.check_count(k), where, **options)
 

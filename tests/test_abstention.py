@@ -4,7 +4,6 @@ import pytest
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.dense.calibration import SNIPPETS
-from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS
 from hybrid_retriever.dense.probes import OFF_TOPIC as PROBES
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 from unicodedata import east_asian_width
@@ -13,15 +13,18 @@ from unicodedata import east_asian_width
 import numpy as np
 from cachetools import LRUCache
 
-from hybrid_retriever.dense.probes import ABOUT_THE_CORPUS, OFF_TOPIC, TRANSLATED
+from hybrid_retriever.dense.probes import FIXED, OFF_TOPIC, TRANSLATED, UNRELATED
+from hybrid_retriever.dense.turns import Turns
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.models.catalogue import is_english
-from hybrid_retriever.support.arrays import Array, hash_text, hash_texts, unit
+from hybrid_retriever.support.arrays import Array, hash_text
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Document
 
+# Stored figures hold only for these probes and this way of measuring.
+STAMP = f"{hash_text(repr((2, FIXED))):x}"
 SNIPPETS = 48
 _SNIPPET_LETTERS = 60
 _SNIPPET_DEPTH = 256
@@ -36,13 +39,35 @@ class Levels(NamedTuple):
     """Their standard deviation."""
     chance: float
     """With their best document. A low quantile, as the corpus may be about some of the probes."""
+    pull: Array
+    """From the middle of the unrelated queries to the middle of the documents."""
+    usual_pull: float
+    """How far along that an unrelated query lies."""
+    focus: float
+    """The square of its length, less what a small sample adds to that."""
+
+    @classmethod
+    def of(cls, probes: Array, sample: Array, best: Array | None = None) -> Levels:
+        """From the vectors of the fixed probes and of some documents. `best` is each off-topic
+        probe's best similarity, if that is known better than the sample can tell.
+        """
+        unrelated, asked = probes[: len(UNRELATED)], probes[: len(OFF_TOPIC)]
+        # Small products stay on one thread, and leave no BLAS workers spinning.
+        similarities = np.concatenate([part @ asked.T for part in np.array_split(sample, 32)])
+        best = similarities.max(axis=0) if best is None else best
+        chance = max(float(np.sort(best)[len(best) // 4]), float(similarities.mean()))
+        middle, count = unrelated.mean(axis=0), len(unrelated)
+        pull = sample.mean(axis=0) - middle
+        # A probe is part of the middle that it is measured from, and a new query is not.
+        usual = float(middle @ pull) + (1 - float(middle @ middle)) / (count - 1)
+        focus = float(pull @ pull - sample.var(axis=0).sum() / len(sample))
+        return cls(float(similarities.std()), chance, pull, usual, focus)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    keys: Array
-    """The hash of each text in `vectors`: the probes, then the snippets."""
-    vectors: Array
+    probes: Array
+    """The vectors of `probes.FIXED`."""
     levels: Levels
     recognition: float
     """mean(1 - log(1 + documents ranked ahead of a snippet's source) / log N)"""
@@ -71,14 +96,13 @@ class Calibration:
     def suits(self, size: int, age: int) -> bool:
         return max(abs(size - self.size), abs(age - self.age)) <= _DRIFT * self.size
 
-    def asks_about_the_corpus(self, query: Array) -> bool:
-        """Whether the query is much nearer to "summarize this" than to unrelated questions."""
-        requests = self.vectors[len(OFF_TOPIC) : len(OFF_TOPIC) + len(ABOUT_THE_CORPUS)]
-        return bool((requests @ query).max() > (1 + self.unrelated(query)) / 2)
+    @cached_property
+    def turns(self) -> Turns:
+        return Turns(self.probes)
 
     def unrelated(self, query: Array) -> float:
         """The query's similarity to a question on another subject."""
-        return float((self.vectors[: len(OFF_TOPIC)] @ query).sum()) / len(OFF_TOPIC)
+        return float((self.probes[: len(OFF_TOPIC)] @ query).sum()) / len(OFF_TOPIC)
 
     def levels_in(self, index: VectorIndex) -> Levels:
         """Judged by the documents inside the filter alone."""
@@ -87,64 +111,50 @@ class Calibration:
         with self.lock.held:
             size, levels = self.scoped.get(index.where, (0, self.levels))
         if abs(size - index.size) > _DRIFT * size:
-            levels = _levels(self.vectors[: len(OFF_TOPIC)], index)
+            levels = _levels(self.probes, index)
             with self.lock.held:
                 self.scoped[index.where] = index.size, levels
         return levels
 
     def to_arrays(self) -> dict[str, Array]:
-        figures = np.array([*self.levels, self.recognition, self.size, self.age])
-        return {
-            "keys": self.keys,
-            "vectors": self.vectors,
-            "figures": figures,
-            "understands": np.array([self.understands]),
-        }
+        spread, chance, pull, usual, focus = self.levels
+        own = [self.recognition, self.size, self.age, self.understands]
+        figures = np.array([spread, chance, usual, focus, *own])
+        return {"probes": self.probes, "pull": pull, "figures": figures}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Calibration:
-        *levels, recognition, size, age = arrays["figures"].tolist()
-        return cls(
-            arrays["keys"],
-            arrays["vectors"],
-            Levels(*levels),
-            recognition,
-            int(size),
-            int(age),
-            bool(arrays.get("understands", [False])[0]),
-        )
+        spread, chance, usual, focus, recognition, size, age, reads = arrays["figures"].tolist()
+        levels = Levels(spread, chance, arrays["pull"], usual, focus)
+        return cls(arrays["probes"], levels, recognition, int(size), int(age), bool(reads))
 
 
 def measure(
     read: Callable[[Callable[[VectorIndex], Any]], Any],
     embed: Callable[[Sequence[str]], Array],
     age: int,
-    earlier: Calibration | None,
 ) -> Calibration | None:
-    """None for an empty index. `read` lends the whole index. No text is embedded twice."""
+    """None for an empty index. `read` lends the whole index, and `embed` gives unit vectors."""
     sources = [source for source in read(partial(sample_of, size=SNIPPETS)) if source.text.strip()]
-    snippets = [snippet(source.text) for source in sources]
-    translated = {} if is_english([source.text for source in sources]) else TRANSLATED
-    texts = [*OFF_TOPIC, *ABOUT_THE_CORPUS, *translated.values(), *snippets]
-    known = dict(zip(earlier.keys.tolist(), earlier.vectors, strict=True)) if earlier else {}
-    if new := list(dict.fromkeys(text for text in texts if hash_text(text) not in known)):
-        known.update(zip(map(hash_text, new), unit(embed(new)), strict=True))
-    vectors = np.array([known[hash_text(text)] for text in texts])
-    probes = vectors[: len(OFF_TOPIC)]
-    placed = [(probes @ known[hash_text(text)]).argmax() == at for at, text in translated.items()]
-    understands = bool(sum(placed) >= 0.75 * len(placed))
+    translated = [] if is_english([source.text for source in sources]) else TRANSLATED.values()
+    vectors = embed([*FIXED, *translated, *(snippet(source.text) for source in sources)])
+    probes, foreign, snippets = np.split(vectors, [len(FIXED), len(FIXED) + len(translated)])
 
     def judge(index: VectorIndex) -> Calibration | None:
         if not index.size:
             return None
-        levels = _levels(probes, index)
-        recognition = _recognition(index, sources, vectors[len(texts) - len(snippets) :])
-        return Calibration(
-            hash_texts(texts), vectors, levels, recognition, index.size, age, understands
-        )
+        levels, recognition = _levels(probes, index), _recognition(index, sources, snippets)
+        return Calibration(probes, levels, recognition, index.size, age, reads(probes, foreign))
 
     made: Calibration | None = read(judge)
     return made
+
+
+def reads(probes: Array, translations: Array) -> bool:
+    """Whether the model puts most of the translated probes next to their originals."""
+    nearest = (probes[: len(OFF_TOPIC)] @ translations.T).argmax(axis=0)
+    placed = sum(at == original for at, original in zip(nearest, TRANSLATED, strict=False))
+    return bool(placed >= 0.75 * len(translations))
 
 
 def sample_of(index: VectorIndex, size: int) -> list[Document]:
@@ -164,17 +174,14 @@ def snippet(text: str) -> str:
 def _levels(probes: Array, index: VectorIndex) -> Levels:
     sample = np.array(list(index.units(index.ids(_SAMPLED_VECTORS)).values()))
     if not len(sample):
-        return Levels(0.0, 0.0)
-    # Small products stay on one thread, and leave no BLAS workers spinning.
-    similarities = np.concatenate([part @ probes.T for part in np.array_split(sample, 32)])
-    best = similarities.max(axis=0)
+        return Levels(0.0, 0.0, np.zeros_like(probes[0]), 0.0, 0.0)
     # A sample's best is too low for a larger corpus, and a whole text's for its windows.
     if (index.where is None and index.size > len(sample)) or (
         index.has_windows and index.size <= len(sample)
     ):
-        best = np.concatenate([index.nearest(probe, 1)[1] for probe in probes])
-    chance = max(float(np.sort(best)[len(best) // 4]), float(similarities.mean()))
-    return Levels(float(similarities.std()), chance)
+        best = [index.nearest(probe, 1)[1] for probe in probes[: len(OFF_TOPIC)]]
+        return Levels.of(probes, sample, np.concatenate(best))
+    return Levels.of(probes, sample)
 
 
 def _recognition(index: VectorIndex, sources: Sequence[Document], queries: Array) -> float:

@@ -36,17 +36,95 @@ OFF_TOPIC = (
     "dovetail joints for an oak drawer",
 )
 
-# Requests about the corpus itself. With a multilingual model they stand for their translations.
-ABOUT_THE_CORPUS = (
-    "summarize this",
-    "what is this about?",
-    "give me an overview of the document",
-    "what are the main points?",
-    "what topics do these documents cover?",
-    "explain this text in simple terms",
+# What people say to an assistant that has nothing to do with its documents.
+EVERYDAY = (
+    "good morning, how are you feeling today",
+    "thanks a lot, that was kind of you",
+    "is it going to snow this weekend",
+    "wake me up at half past six",
+    "text my sister that I am running late",
+    "I can't decide what to cook tonight",
+    "who are you and who made you",
+    "could you put on some quiet music",
+    "how much money is left in my savings",
+    "my neighbour's dog kept me awake all night",
+    "find me a hotel near the beach for next Friday",
+    "what should I get my dad for his birthday",
+    "say something funny",
+    "how do I get to the train station from here",
+    "remind me to water the plants",
+    "bye for now, talk to you later",
+    "when is my dentist appointment",
+    "I lost my keys again",
+    "which film should we watch",
+    "my parcel still hasn't come",
+    "can I take next Monday off work",
+    "is the supermarket open on Sundays",
+    "what's the score in the match",
+    "dim the lights in the bedroom",
 )
 
-# Four of the questions above in other languages, sharing no word with them, by their numbers there.
+# Follow-ups, and requests about the corpus itself. To a multilingual model they stand for their
+# translations too.
+SUBJECTLESS = (
+    "tell me more",
+    "continue",
+    "go on, keep going",
+    "elaborate",
+    "could you expand on that in more detail?",
+    "why?",
+    "what do you mean?",
+    "I don't understand, explain it again",
+    "clarify",
+    "simpler words please",
+    "make it shorter",
+    "briefly, in one sentence",
+    "give me an example",
+    "as a table or a list of bullet points",
+    "step by step",
+    "translate that into Spanish",
+    "in German please",
+    "now in Chinese",
+    "are you sure?",
+    "what else?",
+    "what about the second one?",
+    "which is best, and how do they compare?",
+    "where does it say that? cite the source",
+    "rephrase",
+    "rewrite your last answer more formally",
+    "and what do I do next?",
+    "summarize this",
+    "tl;dr",
+    "recap",
+    "what is this about?",
+    "give me an overview of the document",
+    "what are the main points and key takeaways?",
+    "what topics do these files cover?",
+    "what does the paper conclude?",
+)
+
+# These look like them, and do name a subject.
+LOOK_ALIKES = (
+    "document",
+    "report",
+    "article",
+    "topic",
+    "textbook",
+    "spreadsheet",
+    "copy folder",
+    "docx",
+    "tell me more about the Aztecs",
+    "summarize the plot of Hamlet",
+    "explain tides in simple words",
+    "what is cricket about?",
+    "what does frugal mean",
+    "say hello in Dutch",
+)
+
+UNRELATED = (*OFF_TOPIC, *EVERYDAY)
+FIXED = (*UNRELATED, *SUBJECTLESS, *LOOK_ALIKES)
+
+# Four of the OFF_TOPIC questions in other languages, sharing no word with them, by number.
 TRANSLATED = {
     12: "warum knabbert mein Welpe an den Möbeln",
     20: "desatascar el desagüe del fregadero",

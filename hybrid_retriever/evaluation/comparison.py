@@ -17,7 +17,7 @@ from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.text import identifiers
-from hybrid_retriever.text.questions import content_words
+from hybrid_retriever.text.queries import parse_query
 from hybrid_retriever.types.errors import require
 
 # The baselines ignore the index's own weights, fusion and stages.
@@ -83,4 +83,4 @@ def query_type(query: str) -> str:
         return "identifier"
     if query.rstrip().endswith(("?", "\uff1f")):
         return "question"
-    return "keywords" if len(content_words(query)) <= 4 else "description"
+    return "keywords" if len(parse_query(query, {}).words) <= 4 else "description"

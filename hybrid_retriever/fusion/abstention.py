@@ -19,12 +19,21 @@ def signal_count(ranking: Ranking, scores: Array | None) -> int:
     return int(above[-1]) + 1 if len(above) else 0
 
 
-def silence(ranking: Ranking, scores: Array | None, peers: Sequence[Ranking]) -> str | None:
-    """Why this leg casts no vote, or None. `peers` are the legs that were asked the same query."""
+def silence(
+    ranking: Ranking, scores: Array | None, peers: Sequence[Ranking], odds: float | None
+) -> str | None:
+    """Why this leg casts no vote, or None.
+
+    `peers` are the legs that were asked the same query, and `odds` those of its having an answer.
+    """
     if not signal_count(ranking, scores):
         return ranking.reason or ("no hit has any signal" if len(ranking) else "it found nothing")
-    evidence = [peer.evidence for peer in peers]
-    if len(peers) > 1 and None not in evidence and sum(e or 0.0 for e in evidence) < 1:
+    if odds is None:
+        evidence = [peer.evidence for peer in peers]
+        weak = len(peers) > 1 and None not in evidence and sum(e or 0.0 for e in evidence) < 1
+    else:  # it binds only the legs whose hits it has looked at
+        weak = odds < 0 and bool(ranking.wording or ranking.nearness)
+    if weak:
         return ranking.reason or "its best hit is too weak"
     others = [peer for peer in peers if peer is not ranking]
     if ranking.trust < constants.LEAST_TRUST and any(

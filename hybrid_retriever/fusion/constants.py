@@ -42,8 +42,9 @@ LEXICAL_NOISE = 0.2
 
 SMALL_MARGIN = 0.12
 LARGE_MARGIN = 0.27
+LARGE_SIZE = 1000
 """A similarity convinces alone when it is this far from chance towards 1. A larger corpus holds
-more near misses, so the margin grows from one document to a thousand.
+more near misses, so the margin grows from one document to the large size.
 """
 ONE_WORD_MARGIN = 0.5
 """A lone word is a weaker query, not a less relevant one, so it needs this part of the margin."""
@@ -57,6 +58,32 @@ FULL_RECOGNITION = 0.85
 """Models that suit a corpus find their snippets' sources at least this well."""
 LEAST_KINSHIP = 0.25
 """A paraphrase must be this far from an unrelated question towards the query itself."""
+
+# Whether a query has an answer at all.
+
+ANSWER_WEIGHTS = (15.2, 7.5, -7.1, 15.7, 4.1, 2.5, -1.2, -5.0)
+"""One for each field of `answerable.Case`. The last is chosen, not fitted: a corpus that is itself
+near everyday talk would otherwise lose several times as many answers as the others.
+"""
+ANSWER_BIAS = -3.4
+"""A query with odds under zero is refused."""
+FOREIGN_COVERAGE = 0.4
+UNASKED_COVERAGE = 0.8
+"""These stand in for a query in another language, and where no leg has matched its words."""
+TELLING_MASS = 0.8
+"""A word with this share of the rarest word's rarity singles a document out."""
+SURE_ODDS = 5.0
+"""The least that a query gets when a document holds just what it asks for. At these odds half of
+the votes count towards a hit's score, and at zero a thirteenth.
+"""
+JUDGING_TRUST = 0.5
+"""A model that is trusted less than this does not judge; the legs' evidence is summed instead."""
+TURN_SHARPNESS = 1.5
+"""How fast a probe's say on a turn falls with its distance."""
+TURN_LIKENESS = 0.3
+"""From 0 to 1, how like the subjectless probes a turn has to be to count as one,"""
+TURN_DOUBT = 0.11
+"""and how much more for each word of it that may be a subject."""
 
 # Fusion.
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from hybrid_retriever.fusion import answerable
 from hybrid_retriever.fusion.abstention import leaning, signal_count, silence
 from hybrid_retriever.fusion.evidence import EvidenceRRF
 from hybrid_retriever.support.arrays import Array
@@ -114,15 +115,20 @@ class Tally:
         self._exact: dict[str, float] = {}
         self._weight = 0.0
         asked = [ranking for ranking, weight in zip(rankings, weights, strict=True) if weight]
+        alike = {r.variant: [peer for peer in asked if peer.variant == r.variant] for r in rankings}
+        odds = {variant: answerable.odds(peers) for variant, peers in alike.items()}
+        self._confidence = answerable.confidence(
+            odds.get("") if type(fusion) is EvidenceRRF else None
+        )
         for ranking, weight in zip(rankings, weights, strict=True):
             scores = None if ranking.scores is None else np.asarray(ranking.scores, np.float64)
             count = len(ranking)
             reason = None if count else ranking.reason or "it found nothing"
-            peers = [peer for peer in asked if peer.variant == ranking.variant]
+            peers = alike[ranking.variant]
             if not weight:
                 reason = "its weight is zero"
             elif abstain and fusion.abstain:
-                reason = silence(ranking, scores, peers)
+                reason = silence(ranking, scores, peers, odds[ranking.variant])
                 count = signal_count(ranking, scores)
             if reason:
                 self.abstained[ranking.name] = reason
@@ -155,18 +161,21 @@ class Tally:
 
     def hits(self, first: Mapping[str, float]) -> Iterator[Hit]:
         """Best first, but led by the ids in `first`, from its highest value down."""
-        totals, order = self._totals, self.order
+        order = self.order
         exact = self._exact | {id_: round(rarity, 6) for id_, rarity in first.items()}
         if exact and order:
-            best = self._fusion.score(totals[order[0]], self._weight)
+            best = self._score(order[0])
             order = sorted(order, key=lambda id_: -exact.get(id_, 0.0))
         ceiling = 1.0
         for id_ in order:
-            score = self._fusion.score(totals[id_], self._weight)
+            score = self._score(id_)
             if id_ in exact:  # above every hit without the identifier, and above one half
                 score = 1 - (1 - score) * min(1 - best, 0.5)
             ceiling = max(min(ceiling, score), _LEAST_SCORE)
             yield Hit(id_, score=ceiling, votes=self._votes(id_), exact=exact.get(id_, 0.0))
+
+    def _score(self, id_: str) -> float:
+        return self._fusion.score(self._totals[id_] * self._confidence, self._weight)
 
     def _votes(self, id_: str) -> dict[str, Vote]:
         votes = {}

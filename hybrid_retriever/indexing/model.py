@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -10,15 +11,17 @@ import numpy as np
 
 from hybrid_retriever.dense import calibration
 from hybrid_retriever.dense.calibration import Calibration, sample_of
+from hybrid_retriever.dense.prober import Prober
 from hybrid_retriever.models import catalogue, identity
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.errands import Allowance, Errand
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Document, Row
-from hybrid_retriever.types.errors import MismatchError
+from hybrid_retriever.types.errors import MismatchError, ServerError
 
 _VERIFIED_ROWS = 5
 
@@ -39,7 +42,9 @@ class IndexModel:
             None if given is False else given if isinstance(given, Model) else Model(default)
         )
         self.calibration: Calibration | None = None
-        """As `calibrate` last left it."""
+        """The last that was completed."""
+        self._errand = Errand()
+        self._prober: Prober | None = None
         self._bind()
 
     @property
@@ -174,21 +179,42 @@ class IndexModel:
         return self.checked(self._needed("vector= or mode='lexical'").queries(texts))
 
     def calibrate(self) -> Calibration | None:
-        """The calibration, made again if the corpus has drifted. None without a model."""
-        if (model := self.embedder) is None:
-            return None
-        store = self._store
-        with self._lock.held:
-            if self.calibration is None:
-                stored = store.shelf.load("calibration", str(store.manifest.model))
-                self.calibration = Calibration.from_arrays(stored) if stored else None
-            size, age = store.extent
-            if size and not (self.calibration and self.calibration.suits(size, age)):
-                read = partial(store.read, None)
-                if made := calibration.measure(read, model.queries, age, self.calibration):
-                    self.calibration = made
-                    store.shelf.save("calibration", str(store.manifest.model), made.to_arrays())
-            return self.calibration
+        """The calibration, made now if it is missing or the corpus has drifted."""
+        if self.embedder is not None:
+            self._errand.finish(self._measure)
+        return self.calibration
+
+    def keep_calibrated(self) -> None:
+        """Before a search. A model that we do not run gets a few calls, and may fail them."""
+        if (model := self.embedder) is None or self._is_calibrated():
+            return
+        if model.is_local:
+            with suppress(ServerError):  # the legs meet that error too, and may go on with one
+                self.calibrate()
+        else:
+            self._errand.push(self._measure)
+
+    def _is_calibrated(self) -> bool:
+        size, age = self._store.extent
+        return not size or bool(self.calibration and self.calibration.suits(size, age))
+
+    def _measure(self, allowance: Allowance) -> None:
+        store, made_by = self._store, str(self._store.manifest.model)
+        stamp = f"{made_by} {calibration.STAMP}"
+        if self.calibration is None and (stored := store.shelf.load("calibration", stamp)):
+            self.calibration = Calibration.from_arrays(stored)
+        if self._model is None or self._is_calibrated():
+            return
+        prober = self._prober or Prober(self._model, store.shelf.load("probes", made_by))
+        self._prober, embed = prober, partial(prober.vectors, allowance=allowance)
+        try:
+            made = calibration.measure(partial(store.read, None), embed, store.extent[1])
+        finally:
+            if prober.has_news:
+                store.shelf.save("probes", made_by, prober.to_arrays())
+        if made:
+            self.calibration = made
+            store.shelf.save("calibration", stamp, made.to_arrays())
 
 
 def _apart(rows: Sequence[Row]) -> tuple[list[Document], Array]:

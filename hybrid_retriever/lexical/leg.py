@@ -16,6 +16,7 @@ from hybrid_retriever.text.analyzer import AnyAnalyzer
 from hybrid_retriever.text.languages import is_foreign
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
+from hybrid_retriever.types.signs import Wording
 
 
 @dataclass
@@ -33,7 +34,8 @@ class LexicalLeg:
 def _rank(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Ranking:
     query = analyzer.parse(text, index.languages)
     if not query.words:
-        return Ranking(LexicalLeg.NAME, reason="the query has no words", evidence=0.0)
+        reason = "the query has no words"
+        return Ranking(LexicalLeg.NAME, reason=reason, evidence=0.0, wording=Wording(0, 0.0))
     weighed = WeighedQuery(query, index)
     names = any(key.identifier for key in query.keys)
     if query.languages and names and (fuller := guesses.with_full_codes(weighed, index)):
@@ -56,15 +58,25 @@ def _rank(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Ran
 def _ranking(weighed: WeighedQuery, least: float) -> Ranking:
     query, (ids, scores, _) = weighed.query, weighed.matches
     mentions = weighed.mentions() if query.phrases or any(k.identifier for k in query.keys) else []
+    words = sum(word.role in ("word", "minor", "guess") for word in query.words)
     if not ids:
-        reason = "no document holds a word of the query"
-        return Ranking(LexicalLeg.NAME, reason=reason, evidence=least, mentions=mentions)
+        return Ranking(
+            LexicalLeg.NAME,
+            reason="no document holds a word of the query",
+            evidence=least,
+            mentions=mentions,
+            wording=Wording(words, 0.0, foreign=bool(least)),
+        )
     coverage = weighed.best_mass / weighed.mass if weighed.mass else 1.0
     holds_a_code = any(m.holders and m.identifier.kind == "code" for m in mentions)
     # One word of several is as likely to be a coincidence as a match.
     known = compress(weighed.masses, weighed.known)
     stray = not holds_a_code and weighed.best_mass <= max(known, default=0.0) + 1e-9
     rarest = weighed.rarest
+    # Bare keywords, or one word that singles a document out, ask for just what holds them.
+    keywords = len(query.words) >= len(query.text.split())
+    telling = words == 1 and weighed.mass >= constants.TELLING_MASS * rarest
+    settles = coverage > 0.999 and (keywords or telling)
     return Ranking(
         LexicalLeg.NAME,
         ids,
@@ -80,4 +92,5 @@ def _ranking(weighed: WeighedQuery, least: float) -> Ranking:
         coverage=1.0 if any(key.identifier for key in query.keys) else coverage,
         strength=min(coverage / constants.CONVINCING_COVERAGE, 1.0) if stray else 1.0,
         mentions=mentions,
+        wording=Wording(words, coverage, holds_a_code or settles, bool(least)),
     )

@@ -49,7 +49,8 @@ class Poll(NamedTuple):
     rankings: list[Ranking]
     weights: list[float]
     request: Request
-    notes: tuple[str, ...] = ()
+    subjectless: bool = False
+    """Whether the query is a follow-up or about the whole corpus, and so cannot be refused."""
 
 
 class Source(Protocol):
@@ -72,9 +73,9 @@ def run(
     request, results = request.staged(), []
     for query, variants in zip(queries, _asked(source, queries, vectors, request), strict=True):
         if variants:
-            result = source.read(request.where, partial(_search, source, variants, request))
-            result = _staged(result, request, _Corpus(source, request, variants[0].vector))
-            results.append(selection.at_least(result, request.min_score))
+            result, k = source.read(request.where, partial(_search, source, variants, request))
+            result = _staged(result, request, k, _Corpus(source, request, variants[0].vector))
+            results.append(selection.cut_off(result, request))
         else:
             reasons = dict.fromkeys(source.legs(request), "the query is blank")
             results.append(Result(query, abstained=reasons))
@@ -87,12 +88,19 @@ def answer(source: Source, query: str, vectors: Array | None, request: Request) 
     corpus = _Corpus(source, request, None)
 
     def work(documents: Documents) -> Answer:
-        rankings, weights, counted, _ = source.poll(documents, variants, request)
-        if request.abstain and not counted.abstain:
-            rankings = [replace(ranking, floor=None, evidence=1.0) for ranking in rankings]
-        found = documents.fetch(list({id_ for ranking in rankings for id_ in ranking.ids}))
-        passing = {id_: d for id_, d in found.items() if d.passes(request.where)}
-        return Answer(rankings, weights, passing, vectors=corpus.units)
+        poll = source.poll(documents, variants, request)
+        ids = {id_: None for ranking in poll.rankings for id_ in ranking.ids}
+        if not request.abstain and len(ids) < request.k:
+            ids |= dict.fromkeys(documents.ids(request.k))
+        found = documents.fetch(list(ids))
+        return Answer(
+            poll.rankings,
+            poll.weights,
+            {id_: found[id_] for id_ in ids if id_ in found and found[id_].passes(request.where)},
+            vectors=corpus.units,
+            space=source,
+            subjectless=poll.subjectless,
+        )
 
     if not variants:
         return Answer([Ranking("", reason="the query is blank", evidence=0.0)], [1.0], {})
@@ -144,8 +152,13 @@ def for_variant(ranking: Ranking, query: str, variant: Variant) -> Ranking:
 
 def _search(
     source: Source, variants: list[Variant], asked: Request, documents: Documents
-) -> Result:
-    rankings, weights, request, notes = source.poll(documents, variants, asked)
+) -> tuple[Result, int]:
+    """The fused hits, and how many are wanted in the end."""
+    rankings, weights, request, subjectless = source.poll(documents, variants, asked)
+    notes = []
+    if subjectless:
+        request = replace(request, abstain=False)
+        notes.append("the query names no subject of its own, so nothing is refused")
     result = selection.select(
         variants[0].text, rankings, weights, request, documents.fetch, documents.indexer.text_of
     )
@@ -153,7 +166,7 @@ def _search(
         spare = documents.ids(2 * request.wanted)
         result = selection.padded(result, spare, request, documents.fetch)
     hits = _with_passages(result.hits, variants[0], documents)
-    return Result(result.query, hits, result.abstained, (*result.notes, *notes))
+    return Result(result.query, hits, result.abstained, (*result.notes, *notes)), request.k
 
 
 def _with_passages(hits: tuple[Hit, ...], query: Variant, documents: Documents) -> tuple[Hit, ...]:
@@ -171,9 +184,10 @@ def _with_passages(hits: tuple[Hit, ...], query: Variant, documents: Documents) 
     )
 
 
-def _staged(result: Result, request: Request, corpus: _Corpus) -> Result:
+def _staged(result: Result, request: Request, k: int, corpus: _Corpus) -> Result:
     if not request.stages:
         return result
+    request = replace(request, k=k)
     hits: Sequence[Hit] = result.hits
     notes = list(result.notes)
     for stage in request.stages:
@@ -213,5 +227,6 @@ class _Corpus:
         self, query: str, k: int, where: Where | None = None, abstain: bool = True
     ) -> list[Hit]:
         request = self.request.but(k, where, abstain=abstain, stages=())
+        request = replace(request, min_score=0.0, min_similarity=None)  # those come last
         vectors = None if self.vector is None else np.array([self.vector])
         return list(run(self.source, [query], vectors, request)[0])

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from hybrid_retriever.dense.calibration import Calibration
-from hybrid_retriever.dense.leg import DenseLeg
+from hybrid_retriever.dense.leg import DenseLeg, names_no_subject
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.fuse import check_weights
@@ -18,8 +16,6 @@ from hybrid_retriever.search.driver import Poll, T, for_variant
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.support.arrays import unit
-from hybrid_retriever.text import questions
-from hybrid_retriever.types.errors import ServerError
 from hybrid_retriever.types.legs import Leg, Variant
 from hybrid_retriever.types.results import Ranking
 
@@ -27,8 +23,8 @@ LEGS = (LexicalLeg.NAME, DenseLeg.NAME)
 
 
 class IndexSource:
-    def __init__(self, store: Store, model: IndexModel, min_similarity: float | None) -> None:
-        self._store, self._model, self._min_similarity = store, model, min_similarity
+    def __init__(self, store: Store, model: IndexModel) -> None:
+        self._store, self._model = store, model
 
     def legs(self, request: Request) -> Sequence[str]:
         return LEGS if request.mode == "hybrid" else (request.mode,)
@@ -51,9 +47,7 @@ class IndexSource:
         vectors = {}
         if texts and not (given and self._model.embedder is None):
             vectors = dict(zip(texts, self._model.queries(texts), strict=True))
-        if self._min_similarity is None:
-            with suppress(ServerError):  # the legs meet that error too, and may go on with one
-                self._model.calibrate()
+        self._model.keep_calibrated()
 
         def placed(variant: Variant) -> Variant:
             vector = vectors.get(variant.text) if variant.vector is None else variant.vector
@@ -66,11 +60,10 @@ class IndexSource:
 
     def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> Poll:
         weight_of, own = self._weights(request), variants[0]
-        calibrated = self._min_similarity is None and weight_of.get(DenseLeg.NAME)
-        calibration = self._model.calibration if calibrated else None
+        calibration = self._model.calibration if weight_of.get(DenseLeg.NAME) else None
         legs: dict[str, Leg] = {
             LexicalLeg.NAME: LexicalLeg(lambda: documents.terms, documents.indexer.analyzer),
-            DenseLeg.NAME: DenseLeg(documents, calibration, self._min_similarity),
+            DenseLeg.NAME: DenseLeg(documents, calibration),
         }
         rankings, weights = [], []
         for variant in variants:
@@ -82,10 +75,7 @@ class IndexSource:
                 ranking = answers[name] if name in answers else Ranking(name, reason=reason)
                 rankings.append(for_variant(ranking, own.text, variant))
                 weights.append(weight * variant.weight)
-        if request.mode != "lexical" and _is_about_the_corpus(own, calibration):
-            note = "the query is about the corpus as a whole"
-            return Poll(rankings, weights, replace(request, abstain=False), (note,))
-        return Poll(rankings, weights, request)
+        return Poll(rankings, weights, request, names_no_subject(own, calibration))
 
     def _objection(
         self, documents: View, own: Variant, variant: Variant, calibration: Calibration | None
@@ -102,10 +92,3 @@ class IndexSource:
         kinship = float(own.vector @ variant.vector) - unrelated
         related = kinship >= constants.LEAST_KINSHIP * (1 - unrelated)
         return None if related else "it is not about the same thing as the query"
-
-
-def _is_about_the_corpus(query: Variant, calibration: Calibration | None) -> bool:
-    if questions.is_about_the_corpus(query.text):
-        return True
-    vector = query.vector
-    return bool(calibration and vector is not None and calibration.asks_about_the_corpus(vector))

@@ -24,6 +24,7 @@ class Request:
     fusion: Fusion = field(default_factory=EvidenceRRF)
     stages: tuple[Stage, ...] = ()
     min_score: float = 0.0
+    min_similarity: float | None = None
 
     def but(
         self,
@@ -50,12 +51,18 @@ class Request:
             self.fusion if fusion is None else check_fusion(fusion),
             self.stages if stages is None else check_stages(stages),
             self.min_score if min_score is None else check_number(min_score, "min_score", high=1),
+            self.min_similarity,
         )
 
     def staged(self) -> Request:
         """With the stages' own filters in force."""
         wheres = [where for stage in self.stages if (where := stage.where) is not None]
         return replace(self, where=narrow(self.where, *wheres)) if wheres else self
+
+    @property
+    def goes_beyond_fusion(self) -> bool:
+        """Whether anything is done to the fused hits, which reading the legs would leave out."""
+        return bool(self.stages or self.min_score or self.min_similarity is not None)
 
     @property
     def wanted(self) -> int:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
+from hybrid_retriever.dense.leg import DenseLeg
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, deciding
 from hybrid_retriever.fusion.fuse import Tally
@@ -60,12 +62,25 @@ def padded(result: Result, spare: Sequence[str], request: Request, fetch: Fetch)
     return replace(result, hits=tuple(descending([*result, *padding][:wanted])))
 
 
-def at_least(result: Result, min_score: float) -> Result:
+def cut_off(result: Result, request: Request) -> Result:
     """The last step of a search, so that a stricter setting can only remove hits."""
-    kept = tuple(hit for hit in result if hit.score >= min_score)
+    if least := request.min_score:
+        result = _without(result, lambda hit: hit.score < least, f"min_score={least:g}")
+    if (floor := request.min_similarity) is not None and request.abstain:
+        result = _without(result, partial(_is_only_near, floor), f"min_similarity={floor:g}")
+    return result
+
+
+def _is_only_near(floor: float, hit: Hit) -> bool:
+    votes = hit.votes.items()
+    return all(leg.startswith(DenseLeg.NAME) and (vote.score or 0) < floor for leg, vote in votes)
+
+
+def _without(result: Result, fails: Callable[[Hit], bool], setting: str) -> Result:
+    kept = tuple(hit for hit in result if not fails(hit))
     if len(kept) == len(result):
         return result
-    note = f"{len(result) - len(kept)} hit(s) scored under min_score={min_score:g}"
+    note = f"{len(result) - len(kept)} hit(s) were under {setting}"
     return replace(result, hits=kept, notes=(*result.notes, note))
 
 

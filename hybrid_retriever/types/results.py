@@ -10,6 +10,7 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types import explain
 from hybrid_retriever.types.documents import Node
 from hybrid_retriever.types.mentions import Mention
+from hybrid_retriever.types.signs import Nearness, Wording
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,6 +46,9 @@ class Ranking:
     """The query's identifiers and quoted phrases, with the documents that hold them."""
     variant: str = ""
     """The rewritten query that was asked, if it was not the user's own."""
+    wording: Wording | None = None
+    nearness: Nearness | None = None
+    """From our own legs. Where a model gives the second, these judge in place of `evidence`."""
 
     def __post_init__(self) -> None:
         if isinstance(self.ids, str):

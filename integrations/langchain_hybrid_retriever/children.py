@@ -1,15 +1,13 @@
-"""Reads a deep list with real scores from a LangChain retriever, where it has one to give."""
+"""Reads a deep list with real scores from a LangChain retriever, where that is known to be safe."""
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.documents import Document
-from langchain_core.retrievers import BaseRetriever
 from langchain_core.vectorstores import VectorStoreRetriever
 from rank_bm25 import BM25L, BM25Okapi, BM25Plus
 
@@ -18,18 +16,37 @@ from hybrid_retriever.adapting import (
     KeywordSearch,
     Listing,
     Request,
+    StoreChild,
+    Witness,
     checks,
-    deepened,
+    companion,
     driver,
+    either_way,
+    stock_class,
     to_chroma,
 )
 from langchain_hybrid_retriever.base import SourceRetriever
 from langchain_hybrid_retriever.documents import ScoredDocument, to_ours
 
-Reader = Callable[[str, Request], Answer]
+_BY_VECTOR = "similarity_search_with_score_by_vector"
+_CHROMA = "similarity_search_by_vector_with_relevance_scores"
+# The stores whose search is "embed the query, and call this method", for any k.
+_STORES = {
+    "langchain_chroma.Chroma": _CHROMA,
+    "langchain_community.Chroma": _CHROMA,
+    "langchain_community.FAISS": _BY_VECTOR,
+    "langchain_core.InMemoryVectorStore": _BY_VECTOR,
+    "langchain_pinecone.PineconeVectorStore": "similarity_search_by_vector_with_score",
+    "langchain_postgres.PGVector": _BY_VECTOR,
+    "langchain_qdrant.QdrantVectorStore": _BY_VECTOR,
+}
+_NARROWING = ("k", "fetch_k", "filter", "where_document", "score_threshold")
+_RETRIEVING = ("invoke", "relevant_documents")
 
-# Postings for each stock BM25Retriever, by its identity, for as long as it lives.
-_wrapped: dict[int, tuple[object, KeywordSearch]] = {}
+
+class Reader(NamedTuple):
+    answer: Callable[[str, Request], Answer]
+    calibrate: Callable[[], object]
 
 
 def reader_for(child: Any) -> Reader | None:
@@ -37,71 +54,76 @@ def reader_for(child: Any) -> Reader | None:
     that search may enforce rules that we cannot see.
     """
     if isinstance(child, SourceRetriever):
-        return None if child.overridden or child.request().stages else child.answer
-    if not isinstance(child, BaseRetriever) or type(child).invoke is not BaseRetriever.invoke:
-        return None
-    search = type(child)._get_relevant_documents
-    if search.__module__ == "langchain_community.retrievers.bm25":
-        known = isinstance(getattr(child, "vectorizer", None), BM25Okapi | BM25L | BM25Plus)
-        return partial(_stock_bm25, child) if known else None
-    stock = search is VectorStoreRetriever._get_relevant_documents
-    if stock and isinstance(child, VectorStoreRetriever) and _scores_its_search(child):
-        return partial(_vector_store, child)
+        whole = child.overridden or child.request().goes_beyond_fusion
+        return None if whole else Reader(child.answer, partial(calibrate, child))
+    if stock_class(child, ["langchain_community.BM25Retriever"], _RETRIEVING):
+        return _bm25(child) if isinstance(child.vectorizer, BM25Okapi | BM25L | BM25Plus) else None
+    if stock_class(child, ["langchain_core.VectorStoreRetriever"], _RETRIEVING):
+        return _vector_store(child)
     return None
 
 
-def listing(documents: Sequence[Document]) -> Listing:
+def calibrate(child: Any) -> None:
+    if isinstance(child, SourceRetriever) and child.request().mode != "lexical":
+        child.index.calibrate()  # type: ignore[attr-defined]
+
+
+def listing(found: Sequence[Document | str]) -> Listing:
+    documents = [Document(item) if isinstance(item, str) else item for item in found]
     return [(to_ours(d), d.score if isinstance(d, ScoredDocument) else None, d) for d in documents]
 
 
 def own_k(child: Any) -> int:
-    k = getattr(child, "search_kwargs", {}).get("k") or getattr(child, "k", None)
+    k = (getattr(child, "search_kwargs", None) or {}).get("k") or getattr(child, "k", None)
     return min(k, checks.MAX_K) if isinstance(k, int) and k > 0 else 4
 
 
-def _stock_bm25(child: Any, query: str, request: Request) -> Answer:
-    state = (child.vectorizer, id(child.docs), len(child.docs), child.preprocess_func)
-    known = _wrapped.get(id(child))
-    if known is None or known[0] != state:
-        documents = [to_ours(document) for document in child.docs]
-        keywords = KeywordSearch(documents, child.preprocess_func, bm25=child.vectorizer)
-        known = _wrapped[id(child)] = state, keywords
-        weakref.finalize(child, _wrapped.pop, id(child), None)
-    return driver.answer(known[1], query, None, request).placed(child.docs, to_ours)
+class _Postings:
+    """Of a stock BM25Retriever, made when they are first needed."""
+
+    def __init__(self, docs: list[Document], analyzer: Any, bm25: Any) -> None:
+        self._docs, self._analyzer, self._bm25 = docs, analyzer, bm25
+        self._keywords: KeywordSearch | None = None
+        self.witness = Witness(lambda: list(map(to_ours, docs)))
+
+    def answer(self, query: str, request: Request) -> Answer:
+        if self._keywords is None:
+            ours = list(map(to_ours, self._docs))
+            self._keywords = KeywordSearch(ours, self._analyzer, bm25=self._bm25)
+        answer = driver.answer(self._keywords, query, None, request).placed(self._docs, to_ours)
+        return replace(answer, wording=partial(self.witness.wording, query, request))
 
 
-def _scores_its_search(child: VectorStoreRetriever) -> bool:
-    """Whether the class that wrote the store's search also wrote the scored form of it."""
-    if child.search_type == "similarity_score_threshold":
-        return True
-    owner = next(c for c in type(child.vectorstore).__mro__ if "similarity_search" in vars(c))
-    return child.search_type == "similarity" and "similarity_search_with_score" in vars(owner)
+def _bm25(child: Any) -> Reader:
+    parts = (child.docs, child.preprocess_func, child.vectorizer)
+    postings = companion(child, (len(child.docs), *map(id, parts)), partial(_Postings, *parts), 1)
+    return Reader(postings.answer, postings.witness.calibrate)
 
 
-def _vector_store(child: VectorStoreRetriever, query: str, request: Request) -> Answer:
-    store, options = child.vectorstore, dict(child.search_kwargs)
-    space = None
-    with suppress(AttributeError, KeyError, TypeError):
-        space = store._collection.configuration_json["hnsw"]["space"]  # type: ignore[attr-defined]
-    if space and (pushed := to_chroma(request.where, times=False)):
-        own = options.get("filter")
-        options["filter"] = {"$and": [own, pushed]} if own else pushed
+def _vector_store(child: VectorStoreRetriever) -> Reader | None:
+    store: Any = child.vectorstore
+    kind = stock_class(store, _STORES, ("search", "embed", "query"))
+    dense = getattr(store, "retrieval_mode", "dense") == "dense"  # Qdrant has others
+    if not (kind and dense and child.search_type == "similarity" and store.embeddings):
+        return None
+    name, embeddings, own = _STORES[kind], store.embeddings, child.search_kwargs
+    search = getattr(store, name)
+    if hasattr(store, f"a{name}") and getattr(store, "async_mode", True):
+        search = either_way(search, getattr(store, f"a{name}"))
+    whole = {key: value for key, value in own.items() if key not in _NARROWING}
 
-    def listing_at(depth: int) -> Listing:
-        if child.search_type == "similarity":
-            pairs = store.similarity_search_with_score(query, **options | {"k": depth})
-            scores = _similarities([float(score) for _, score in pairs], space)
-        else:
-            pairs = store.similarity_search_with_relevance_scores(query, **options | {"k": depth})
-            scores = [score for _, score in pairs]
-        return [(to_ours(d), score, d) for (d, _), score in zip(pairs, scores, strict=True)]
+    def probe(vector: list[float], depth: int) -> list[tuple[str, float]]:
+        return [(d.page_content, float(score)) for d, score in search(vector, k=depth, **whole)]
 
-    return deepened(listing_at, request.where, request.depth, request.wanted)
+    def listing_at(options: dict[str, Any], vector: list[float], depth: int) -> Listing:
+        return [(to_ours(d), float(s), d) for d, s in search(vector, **options | {"k": depth})]
 
+    def answer(query: str, request: Request) -> Answer:
+        options = dict(own)
+        if name == _CHROMA and (pushed := to_chroma(request.where, times=False)):
+            options["filter"] = {"$and": [own["filter"], pushed]} if own.get("filter") else pushed
+        vector = either_way(embeddings.embed_query, embeddings.aembed_query)(query)
+        return reading.answer(query, vector, partial(listing_at, options), request)
 
-def _similarities(scores: list[float], space: str | None) -> list[float]:
-    """Stores return the best hit first, but some score by distance and some by similarity."""
-    if space:  # Chroma's l2 is squared, which for unit vectors is twice the cosine distance
-        return [1 - score / (2 if space == "l2" else 1) for score in scores]
-    rising = len(scores) > 1 and scores[0] < scores[-1]
-    return [-score - 1e-9 for score in scores] if rising else scores
+    reading = StoreChild(store, (id(embeddings), repr(whole)), embeddings, probe)
+    return Reader(answer, reading.calibrate)

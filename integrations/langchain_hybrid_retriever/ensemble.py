@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -26,14 +24,13 @@ from hybrid_retriever.adapting import (
     check_weights,
     checks,
     distinct_names,
+    either_way,
     from_listing,
     off_the_loop,
 )
 from langchain_hybrid_retriever import children
 from langchain_hybrid_retriever.base import Configured
 from langchain_hybrid_retriever.documents import from_hit
-
-Invoke = Callable[..., list[Document]]
 
 
 class AbstainingEnsembleRetriever(Configured):
@@ -48,6 +45,8 @@ class AbstainingEnsembleRetriever(Configured):
     """By default the sum of the children's, which is the most that the stock class returns."""
     skip_failures: bool = False
     """Go on without a child that raises. It then shows as an abstention."""
+    concurrent: bool = False
+    """Ask the children on threads, all at once. Async calls always ask them at once."""
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
@@ -62,8 +61,14 @@ class AbstainingEnsembleRetriever(Configured):
 
     def search(self, query: str, config: RunnableConfig | None = None, **kwargs: Any) -> Result:
         """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
-        search = self._start(ensure_config(config), kwargs, _invoke)
+        search = self._start(ensure_config(config), kwargs, self.concurrent)
         return self._obeying(partial(search.run, query), query, config=config, **kwargs)
+
+    def calibrate(self) -> None:
+        """Do now what the first searches would: learn what the children's scores mean."""
+        for child in self.retrievers:
+            reader = children.reader_for(child)
+            reader.calibrate() if reader else children.calibrate(child)
 
     def invoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
@@ -79,70 +84,60 @@ class AbstainingEnsembleRetriever(Configured):
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any
     ) -> list[Document]:
-        return self._retrieve(query, run_manager, kwargs, _invoke)
+        return self._retrieve(query, run_manager, kwargs, self.concurrent)
 
     async def _aretrieve(
         self, query: str, manager: AsyncCallbackManagerForRetrieverRun, kwargs: dict[str, Any]
     ) -> list[Document]:
-        loop = asyncio.get_running_loop()
-
-        def invoke(child: Any, *arguments: Any, **options: Any) -> list[Document]:
-            call = child.ainvoke(*arguments, **options)
-            return list(asyncio.run_coroutine_threadsafe(call, loop).result())
-
-        return await off_the_loop(
-            partial(self._retrieve, query, manager.get_sync(), kwargs, invoke)
-        )
+        return await off_the_loop(self._retrieve, query, manager.get_sync(), kwargs, True)
 
     def _retrieve(
         self,
         query: str,
         manager: CallbackManagerForRetrieverRun,
         kwargs: dict[str, Any],
-        invoke: Invoke,
+        concurrent: bool,
     ) -> list[Document]:
         config = patch_config(kwargs.pop("_config", None), callbacks=manager.get_child())
         if "search" in self.overridden:
             return [from_hit(hit) for hit in self.search(query, config, **kwargs)]
-        search = self._start(config, kwargs, invoke)
-        return [from_hit(hit, search.original(hit)) for hit in search.run(query)]
+        result, originals = self._start(config, kwargs, concurrent).with_originals(query)
+        return list(map(from_hit, result, originals))
 
     def _start(
-        self, config: RunnableConfig, kwargs: dict[str, Any], invoke: Invoke
+        self, config: RunnableConfig, kwargs: dict[str, Any], concurrent: bool
     ) -> EnsembleSearch:
         kwargs = {name: value for name, value in kwargs.items() if name != "_config"}
         resolved = [
             child.prepare(config)[0] if isinstance(child, DynamicRunnable) else child
             for child in self.retrievers
         ]
+        sizes = None
         if self.k is None and kwargs.get("k") is None:
-            kwargs = kwargs | {"k": min(sum(map(children.own_k, resolved)), checks.MAX_K)}
+            sizes = list(map(children.own_k, resolved))
+            kwargs["k"] = min(sum(sizes), checks.MAX_K)
         names = distinct_names([child.get_name() for child in resolved])
-        asking = [partial(_ask, child, at, config, invoke) for at, child in enumerate(resolved, 1)]
+        asking = [partial(_ask, child, at, config) for at, child in enumerate(resolved, 1)]
         return EnsembleSearch(
             dict(zip(names, asking, strict=True)),
             self.request(**kwargs),
             self.id_key,
             self.skip_failures,
+            concurrent,
+            sizes,
         )
 
 
-def _invoke(child: Any, *arguments: Any, **options: Any) -> list[Document]:
-    return list(child.invoke(*arguments, **options))
-
-
-def _ask(
-    child: Any, number: int, config: RunnableConfig, invoke: Invoke, query: str, request: Request
-) -> Answer:
+def _ask(child: Any, number: int, config: RunnableConfig, query: str, request: Request) -> Answer:
     tag = f"retriever_{number}"
-    read = children.reader_for(child)
-    if read is None:
-        ours = isinstance(child, Configured) and not child.overridden
-        options = {"filter": request.where} if ours else {}
-        documents = invoke(
-            child, query, {**config, "tags": [*config.get("tags", []), tag]}, **options
-        )
-        return from_listing(children.listing(documents), request.where, deep=False)
+    reader = children.reader_for(child)
+    if reader is None:
+        options = {}
+        if isinstance(child, Configured) and not child.overridden:
+            options = {"filter": request.where, "abstain": child.abstain and request.abstain}
+        tagged = {**config, "tags": [*config.get("tags", []), tag]}
+        found = either_way(child.invoke, child.ainvoke)(query, tagged, **options)
+        return from_listing(children.listing(found), request.where, deep=False)
     # The child is read, not invoked, so its run is reported on its behalf.
     manager = CallbackManager.configure(
         config.get("callbacks"),
@@ -151,13 +146,10 @@ def _ask(
     )
     run = manager.on_retriever_start(None, query, name=child.get_name())
     try:
-        answer = read(query, request)
+        answer = reader.answer(query, request)
     except Exception as error:
         run.on_retriever_error(error)
         raise
-    shown = [answer.documents[id_] for id_ in answer.listed() if id_ in answer.documents]
-    limit = children.own_k(child)
-    run.on_retriever_end(
-        [Document(d.text, id=d.id or None, metadata=d.metadata) for d in shown[:limit]]
-    )
+    shown = [answer.documents[id_] for id_ in answer.listed()[: children.own_k(child)]]
+    run.on_retriever_end([Document(d.text, id=d.id or None, metadata=d.metadata) for d in shown])
     return answer

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from hybrid_retriever.filters import Filter
+from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Ranking
+from hybrid_retriever.types.signs import Wording
 
 # How far down a child's list to look for hits that pass a filter which it cannot apply.
 DEEPEST = 2000
@@ -23,20 +26,28 @@ class Answer:
     rankings: Sequence[Ranking]
     weights: Sequence[float]
     documents: Mapping[str, Document]
-    """By the ids in the rankings. A document's own id is "" if it has none."""
+    """By the ids in the rankings, with any spare ones. One without an id of its own has ""."""
     original: Callable[[str], Any] | None = None
     """The framework's own object for one of those ids."""
     vectors: Callable[[Sequence[str]], Mapping[str, Array]] | None = None
+    space: object = None
+    """The same for answers whose vectors can be compared."""
     deep: bool = True
     """Whether the list is long enough, or complete, for its scores to show their spread."""
+    subjectless: bool = False
+    """Whether the child has found that the query names no subject."""
+    wording: Callable[[], Wording | None] | None = None
+    """For a keyword search that is not ours: what ours sees in the same documents."""
 
     def placed(self, originals: Sequence[Any], convert: Callable[[Any], Document]) -> Answer:
         """For rankings whose ids are positions among a framework's objects."""
-        documents = {id_: convert(originals[int(id_)]) for id_ in self.listed()}
+        documents = {id_: convert(originals[int(id_)]) for id_ in self.documents}
         return replace(self, documents=documents, original=lambda id_: originals[int(id_)])
 
     def listed(self) -> list[str]:
-        return list(dict.fromkeys(id_ for ranking in self.rankings for id_ in ranking.ids))
+        """The documents' ids, the ranked ones first."""
+        ranked = (id_ for ranking in self.rankings for id_ in ranking.ids if id_ in self.documents)
+        return list(dict.fromkeys([*ranked, *self.documents]))
 
 
 Listing = Sequence[tuple[Document, float | None, Any]]
@@ -50,9 +61,8 @@ def from_listing(listing: Listing, where: Filter | None, deep: bool) -> Answer:
     known = [score for score in scores if score is not None and np.isfinite(score)]
     falling = all(a >= b for a, b in pairwise(known))
     usable = falling and len(known) == len(scores)
-    if falling and not usable:
-        kept = [hit for hit in kept if hit[1] != 0]
-    ids = [str(at) for at in range(len(kept))]
+    documents = {str(at): hit[0] for at, hit in enumerate(kept)}
+    ids = [id_ for id_ in documents if usable or not falling or scores[int(id_)] != 0]
     ranking = Ranking(
         "",
         ids,
@@ -60,16 +70,14 @@ def from_listing(listing: Listing, where: Filter | None, deep: bool) -> Answer:
         reason="every hit scores zero" if kept else None,
         floor=0.0 if min(known, default=0.0) >= 0 else None,
     )
-    documents = {id_: hit[0] for id_, hit in zip(ids, kept, strict=True)}
     return Answer([ranking], [1.0], documents, lambda id_: kept[int(id_)][2], deep=deep)
 
 
-def deepened(
-    listing_at: Callable[[int], Listing], where: Filter | None, depth: int, k: int
-) -> Answer:
-    """Ask for `depth` hits, and for many more if the filter leaves too few of them."""
-    listing = listing_at(depth)
-    answer = from_listing(listing, where, deep=True)
-    if len(answer.documents) < k and depth <= len(listing) < DEEPEST:
-        return from_listing(listing_at(DEEPEST), where, deep=True)
-    return answer
+def deepened(listing_at: Callable[[int], Listing], request: Request) -> Listing:
+    """Ask for a leg's usual depth, and for many more if the filter leaves too few of them."""
+    listing = listing_at(request.depth)
+    passing = sum(document.passes(request.where) for document, _, _ in listing)
+    if passing < request.wanted and request.depth <= len(listing) < DEEPEST:
+        with suppress(Exception):  # a hosted store may not allow so many
+            return listing_at(DEEPEST)
+    return listing

@@ -7,16 +7,22 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from hybrid_retriever.search.ensemble.answers import Answer
-from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.arrays import Array, hash_texts, unit
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Ranking
 
+_WORD_BUCKETS = 4096
+
 
 @dataclass
 class Entry:
+    key: str
+    """The document's id, made distinct if it has none or another child's hit has it too."""
     document: Document
     sources: dict[int, tuple[Answer, str]] = field(default_factory=dict)
     """Child -> its answer, and the id that the document has there."""
@@ -35,7 +41,7 @@ class Pool:
 
     def add(self, child: int, answer: Answer) -> list[Ranking]:
         """The answer's rankings, with the pool's keys for ids."""
-        listed = {id_: answer.documents[id_] for id_ in answer.listed() if id_ in answer.documents}
+        listed = {id_: answer.documents[id_] for id_ in answer.listed()}
         self._ids[child].update(document.id for document in listed.values() if document.id)
         kin = {other for other, ids in self._ids.items() if ids & self._ids[child]}
         found: dict[str, Entry] = {}
@@ -51,11 +57,8 @@ class Pool:
                 found[id_] = self._by_text(document, kin, taken) or self._enter(document)
                 taken.add(id(found[id_]))
             found[id_].sources.setdefault(child, (answer, id_))
-        return [_rekeyed(ranking, self._keys(found)) for ranking in answer.rankings]
-
-    def _keys(self, found: dict[str, Entry]) -> dict[str, str]:
-        key_of = {id(entry): key for key, entry in self.entries.items()}
-        return {id_: key_of[id(entry)] for id_, entry in found.items()}
+        keys = {id_: entry.key for id_, entry in found.items()}
+        return [_rekeyed(ranking, keys) for ranking in answer.rankings]
 
     def _content(self, document: Document) -> Hashable:
         if self._id_key is None:
@@ -82,7 +85,7 @@ class Pool:
         key = document.id
         while not key or key in self.entries:
             key += f"#{len(self.entries) + 1}"
-        entry = self.entries[key] = Entry(document)
+        entry = self.entries[key] = Entry(key, document)
         self._by_content[self._content(document)].append(entry)
         return entry
 
@@ -96,14 +99,19 @@ class Pool:
         return {}
 
     def units(self, keys: Sequence[str]) -> dict[str, Array]:
-        """From the first of our own children that found any of them and has vectors."""
-        entries = {key: self.entries[key] for key in keys}
-        ids = {key: entry.document.id for key, entry in entries.items()}
-        answers = {id(a): a for entry in entries.values() for a, _ in entry.sources.values()}
-        for answer in answers.values():
-            if answer.vectors and (stored := answer.vectors(list(ids.values()))):
-                return {key: stored[id_] for key, id_ in ids.items() if id_ in stored}
-        return {}
+        """The vectors of one index of ours, if it found them all. Otherwise, of their words."""
+        spaces: defaultdict[int, dict[str, tuple[Answer, str]]] = defaultdict(dict)
+        for key in keys:
+            for answer, id_ in self.entries[key].sources.values():
+                spaces[id(answer.space)][key] = answer, id_
+        for held in spaces.values():
+            [(answer, _), *_], ids = held.values(), [id_ for _, id_ in held.values()]
+            if answer.vectors and len(held) == len(keys) and (stored := answer.vectors(ids)):
+                return {key: stored[id_] for key, (_, id_) in held.items() if id_ in stored}
+        counts = np.zeros((len(keys), _WORD_BUCKETS), np.float32)
+        for row, key in zip(counts, keys, strict=True):
+            row[hash_texts(self.indexer.analyzer(self.entries[key].document.text)) % len(row)] = 1
+        return dict(zip(keys, unit(counts), strict=True))
 
     def original(self, key: str) -> Any:
         """The framework's object for a key, or None if only an index of ours found it."""

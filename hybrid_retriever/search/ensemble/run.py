@@ -20,7 +20,7 @@ from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
 from hybrid_retriever.types.legs import Variant
-from hybrid_retriever.types.results import Hit, Ranking, Result
+from hybrid_retriever.types.results import Ranking, Result
 
 T = TypeVar("T")
 Child = Callable[[str, Request], Answer]
@@ -38,20 +38,29 @@ def distinct_names(names: Sequence[str]) -> list[str]:
 
 @dataclass
 class EnsembleSearch:
-    """One search. Afterwards `pool` holds the children's own objects for the hits."""
+    """One search. Unless `concurrent`, the children are asked in turn, on the caller's thread."""
 
     children: dict[str, Child]
     request: Request
     id_key: str | None = None
     skip_failures: bool = False
-    concurrent: bool = True
+    concurrent: bool = False
+    own_sizes: Sequence[int] | None = None
+    """If k is to be the sum of the children's: what each is set to return, as far as is known."""
     pool: Pool = field(init=False)
 
     def __post_init__(self) -> None:
         self.pool = Pool(self.id_key)
 
     def run(self, query: str) -> Result:
-        return driver.run(self, [checks.check_query(query)], None, self.request)[0]
+        return self.with_originals(query)[0]
+
+    def with_originals(self, query: str) -> tuple[Result, list[Any]]:
+        """With the framework's own object for each hit, or None if an index of ours found it."""
+        [result] = driver.run(self, [checks.check_query(query)], None, self.request)
+        entries = self.pool.entries
+        hits = tuple(replace(hit, id=entries[hit.id].document.id or hit.id) for hit in result)
+        return replace(result, hits=hits), [self.pool.original(hit.id) for hit in result]
 
     def legs(self, request: Request) -> Sequence[str]:
         return list(self.children)
@@ -66,10 +75,13 @@ class EnsembleSearch:
     def poll(self, documents: Pool, variants: Sequence[Variant], request: Request) -> driver.Poll:
         weights, query = check_weights(request.weights, list(self.children)), variants[0].text
         rankings, shares, graded = [], [], True
-        for variant in variants:
-            answers = self._ask(variant.text, request, weights)
+        asked = [self._ask(variant.text, request, weights) for variant in variants]
+        for variant, answers in zip(variants, asked, strict=True):
+            judged = any(r.nearness for answer in answers for r in answer.rankings)
             for at, (name, answer) in enumerate(zip(self.children, answers, strict=True)):
                 for ranking, share in zip(self.pool.add(at, answer), answer.weights, strict=True):
+                    if answer.wording:
+                        ranking = replace(ranking, wording=answer.wording() if judged else None)
                     own = f"{name} {ranking.name}" if len(answer.rankings) > 1 else name
                     rankings.append(driver.for_variant(replace(ranking, name=own), query, variant))
                     shares.append(weights[at] * share * variant.weight)
@@ -77,7 +89,12 @@ class EnsembleSearch:
         if not graded and not isinstance(request.fusion, RRF):
             # Graded votes and bare ranks have no common scale.
             request = replace(request, fusion=_RanksOnly(getattr(request.fusion, "k", 60)))
-        return driver.Poll(self._with_mentions(query, rankings), shares, request)
+        if self.own_sizes is not None:
+            sizes = zip(self.own_sizes, asked[0], strict=True)
+            total = sum(size if a.deep else max(size, len(a.documents)) for size, a in sizes)
+            request = replace(request, k=total)
+        subjectless = any(answer.subjectless for answer in asked[0])
+        return driver.Poll(self._with_mentions(query, rankings), shares, request, subjectless)
 
     def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[Answer]:
         failures: list[Exception] = []
@@ -110,6 +127,3 @@ class EnsembleSearch:
         known = [m for r in rankings if not r.variant for m in r.mentions]
         found = mentions_among(query, self.pool.fetch(self.pool.ids()), known)
         return [replace(ranking, mentions=found) for ranking in rankings] if found else rankings
-
-    def original(self, hit: Hit) -> Any:
-        return self.pool.original(hit.id)

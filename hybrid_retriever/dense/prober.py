@@ -1,0 +1,69 @@
+"""Embeds calibration's texts, each once, in as few calls as the model allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from hybrid_retriever.dense.probes import OFF_TOPIC
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.support.arrays import Array, batches, hash_text, unit
+from hybrid_retriever.support.errands import Allowance
+
+_TRIAL = OFF_TOPIC[0]
+_AS_A_DOCUMENT = hash_text(f"\0{_TRIAL}")
+# Two calls for one text agree better than this. A query's and a passage's vectors do not.
+_SAME = 0.998
+
+
+class Prober:
+    """`kept` is what `to_arrays` gave in an earlier process."""
+
+    def __init__(self, model: Model, kept: Mapping[str, Array] | None = None) -> None:
+        self._model = model
+        self._known = dict(zip(kept["keys"].tolist(), kept["vectors"], strict=True)) if kept else {}
+        self.has_news = False
+
+    def to_arrays(self) -> dict[str, Array]:
+        self.has_news = False
+        keys = np.array(list(self._known), np.uint64)
+        return {"keys": keys, "vectors": np.array(list(self._known.values()))}
+
+    def vectors(self, texts: Sequence[str], allowance: Allowance) -> Array:
+        """Unit vectors of these texts as queries. Those of any others are forgotten."""
+        if self._lacking(texts):
+            embed, size = self._cheapest(len(texts), allowance)
+            for batch in batches(self._lacking(texts), size):
+                self._learn(list(map(hash_text, batch)), embed, batch, allowance)
+        wanted = {_AS_A_DOCUMENT, *map(hash_text, texts)}
+        self._known = {key: vector for key, vector in self._known.items() if key in wanted}
+        return np.array([self._known[hash_text(text)] for text in texts])
+
+    def _lacking(self, texts: Sequence[str]) -> list[str]:
+        return [text for text in dict.fromkeys(texts) if hash_text(text) not in self._known]
+
+    def _cheapest(
+        self, count: int, allowance: Allowance
+    ) -> tuple[Callable[[Sequence[str]], Array], int]:
+        """Most embedders take one query a call but many documents, and embed both alike."""
+        model = self._model
+        if model.is_local:
+            return model.queries, count
+        ways = {hash_text(_TRIAL): model.queries, _AS_A_DOCUMENT: model.documents}
+        for key, embed in ways.items():
+            if key not in self._known:
+                self._learn([key], embed, [_TRIAL], allowance)
+        as_query, as_document = (self._known[key] for key in ways)
+        return (model.documents, 32) if as_query @ as_document > _SAME else (model.queries, 1)
+
+    def _learn(
+        self,
+        keys: list[int],
+        embed: Callable[[Sequence[str]], Array],
+        texts: Sequence[str],
+        allowance: Allowance,
+    ) -> None:
+        allowance.spend()
+        self._known.update(zip(keys, unit(embed(texts)), strict=True))
+        self.has_news = True

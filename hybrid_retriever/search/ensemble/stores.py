@@ -1,0 +1,147 @@
+"""Reads another library's vector store as a dense leg, calibrated by what it says to the probes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_retriever.dense import calibration, leg, probes
+from hybrid_retriever.dense.calibration import Calibration, Levels
+from hybrid_retriever.dense.prober import Prober
+from hybrid_retriever.dense.scales import Scale, scale_of
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.models.catalogue import is_english
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
+from hybrid_retriever.search.request import Request
+from hybrid_retriever.support.arrays import Array, batches, unit
+from hybrid_retriever.support.companions import companion
+from hybrid_retriever.support.errands import Allowance, Errand
+from hybrid_retriever.types.legs import Variant
+
+Sample = Sequence[tuple[str, float]]
+"""Hits, best first: the text that was embedded for each, and its score."""
+Probe = Callable[[list[float], int], Sample]
+Search = Callable[[list[float], int], Listing]
+
+_PROBED_DEPTH = 8
+# We cannot see writes to the store, so what was measured is good for only so long.
+_FRESH_SECONDS = 3600
+_MOST_PARTS = 256
+
+
+class _Measured(NamedTuple):
+    scale: Scale
+    calibration: Calibration
+
+
+class _Survey:
+    """One store's calibration, and the progress towards the next."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.errand, self._prober = model, Errand(), Prober(model)
+        self.measured: _Measured | None = None
+        self._size, self._expiry = 0, 0.0
+        self._samples: list[Sample] = []
+        self._documents: dict[str, Array] = {}
+
+    def is_due(self, listed: int) -> bool:
+        """`listed` is the length of a search's list, which shows when a small store has grown."""
+        grown = 0 < 1.1 * self._size < min(listed, constants.DEPTH)
+        return grown or time.monotonic() > self._expiry
+
+    def measure(self, probe: Probe, allowance: Allowance) -> None:
+        vectors = self._prober.vectors([*probes.FIXED, *probes.TRANSLATED.values()], allowance)
+        for vector in vectors[len(self._samples) : len(probes.OFF_TOPIC)]:
+            allowance.check_waiting()
+            self._samples.append(probe(vector.tolist(), _PROBED_DEPTH))
+        # A probe's last hit is near enough to being any document.
+        drawn = {at: hits[-1] for at, hits in enumerate(self._samples) if hits}
+        echo: Sample = []
+        if drawn:
+            documents = self._embedded([text for text, _ in drawn.values()], allowance)
+            allowance.check_waiting()
+            echo = probe(documents[0].tolist(), constants.DEPTH)
+        self.measured = self._concluded(vectors, drawn, unit(documents), echo) if echo else None
+        self._samples, self._size = [], len(echo)
+        self._expiry = time.monotonic() + _FRESH_SECONDS
+
+    def _concluded(
+        self, vectors: Array, drawn: dict[int, tuple[str, float]], sample: Array, echo: Sample
+    ) -> _Measured | None:
+        """`echo` answers the first drawn document's own vector, so it begins with a cosine of 1."""
+        scores = np.array([*(score for _, score in drawn.values()), echo[0][1]], float)
+        cosines = np.append((vectors[list(drawn)] * sample).sum(axis=1), 1.0)
+        if (scale := scale_of(scores, cosines)) is None:
+            return None
+        fixed, translated = np.split(vectors, [len(probes.FIXED)])
+        best = scale(np.array([self._samples[at][0][1] for at in drawn], float))
+        reads = is_english([text for text, _ in echo]) or calibration.reads(fixed, translated)
+        levels, trusted = Levels.of(fixed, sample, best), constants.FULL_RECOGNITION
+        return _Measured(scale, Calibration(fixed, levels, trusted, len(echo), 0, reads))
+
+    def _embedded(self, texts: list[str], allowance: Allowance) -> Array:
+        known = self._documents = {t: v for t, v in self._documents.items() if t in texts}
+        for batch in batches([text for text in dict.fromkeys(texts) if text not in known], 32):
+            allowance.spend()
+            known.update(zip(batch, self.model.documents(batch), strict=True))
+        return np.array([known[text] for text in texts])
+
+
+@dataclass
+class StoreChild:
+    """A retriever over a store that is known to take a vector and any depth, and to give scores."""
+
+    store: object
+    part: Hashable
+    """Which part of the store is searched, and with which model."""
+    embedder: object
+    probe: Probe
+    """Its search without the retriever's filter, so that one calibration serves every filter."""
+
+    def _survey(self) -> _Survey:
+        return companion(self.store, self.part, lambda: _Survey(Model(self.embedder)), _MOST_PARTS)
+
+    def calibrate(self) -> None:
+        survey = self._survey()
+        survey.errand.finish(partial(survey.measure, self.probe))
+
+    def answer(self, text: str, vector: list[float], search: Search, request: Request) -> Answer:
+        survey, listing = self._survey(), deepened(partial(search, vector), request)
+        if request.abstain and listing and survey.is_due(len(listing)):
+            survey.errand.push(partial(survey.measure, self.probe))
+        if (measured := survey.measured) is None:
+            return from_listing(_falling(listing), request.where, deep=True)
+        query = Variant(text, vector=unit(np.array([vector], np.float32))[0])
+        return _judged(listing, query, request, *measured)
+
+
+def _rescored(listing: Listing, scores: Sequence[float | None]) -> Listing:
+    return [(ours, score, theirs) for (ours, _, theirs), score in zip(listing, scores, strict=True)]
+
+
+def _falling(listing: Listing) -> Listing:
+    """The best hit is first, so scores that rise are distances. Equal ones could be either."""
+    scores = [score or 0.0 for _, score, _ in listing]
+    if not scores or scores[0] > scores[-1]:
+        return listing
+    rising = scores[0] < scores[-1]
+    return _rescored(listing, [-score - 1e-9 if rising else None for score in scores])
+
+
+def _judged(
+    listing: Listing, query: Variant, request: Request, scale: Scale, known: Calibration
+) -> Answer:
+    cosines = np.minimum.accumulate(scale(np.array([score for _, score, _ in listing], float)))
+    answer = from_listing(_rescored(listing, cosines.tolist()), request.where, deep=True)
+    [found] = answer.rankings
+    if found.scores is None or not found.ids:
+        return answer
+    size = len(found) if len(found) < constants.DEPTH else constants.LARGE_SIZE
+    ranking = leg.calibrated(query, found.ids, np.array(found.scores), known, known.levels, size)
+    return replace(answer, rankings=[ranking], subjectless=leg.names_no_subject(query, known))
