@@ -1,11 +1,14 @@
 """What the frameworks' adapters need beyond the public API. It may change in any release."""
 
+from typing import Any
+
 from hybrid_retriever.filters import Filter, Where, dates, narrow, parse
 from hybrid_retriever.filters.chroma import to_chroma
 from hybrid_retriever.filters.tree import And, HasId, Not, OneOf, Or, Satisfies, conjuncts, scalar
 from hybrid_retriever.fusion import Fusion, Weights
 from hybrid_retriever.fusion.constants import DEPTH
 from hybrid_retriever.fusion.fuse import check_weights
+from hybrid_retriever.index import IndexOptions, SearchOptions
 from hybrid_retriever.indexing.writer import as_documents
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.search import driver, subclasses
@@ -76,6 +79,16 @@ __all__ = [
     "stock_class",
     "stop_words",
     "subclasses",
+    "take_index_options",
     "to_chroma",
     "to_row",
 ]
+
+
+def take_index_options(given: dict[str, Any], *more: str) -> dict[str, Any]:
+    """Removes from a factory's arguments, and returns, those that are for the index.
+
+    Those that a single search takes too, such as `min_score`, are left for the retriever.
+    """
+    names = (IndexOptions.__annotations__.keys() - SearchOptions.__annotations__.keys()) | {*more}
+    return {name: given.pop(name) for name in names & given.keys()}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from langchain_core.callbacks import (
@@ -13,7 +12,7 @@ from langchain_core.callbacks import (
 )
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from langchain_core.runnables.config import get_config_list
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
@@ -25,13 +24,24 @@ from hybrid_retriever.adapting import (
     checks,
     driver,
     narrow,
+    off_the_loop,
     subclasses,
 )
 from langchain_hybrid_retriever.documents import from_hit, to_hit
 
 _SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
 _RETRIEVAL = ("invoke", "ainvoke", _SYNC_HOOK, _ASYNC_HOOK, "search", "documents")
-_PER_CALL = ("k", "filter", "abstain", "weights", "fusion", "stages")
+_PER_CALL = ("k", "filter", "abstain", "weights", "fusion", "stages", "min_score")
+
+
+def with_min_score(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The same arguments, with LangChain's `score_threshold` under our name for it."""
+    named = dict(given)
+    if (threshold := named.pop("score_threshold", None)) is not None:
+        if named.get("min_score") is not None:
+            raise ValueError("min_score and score_threshold are the same thing; give one.")
+        named["min_score"] = threshold
+    return named
 
 
 class Configured(BaseRetriever):
@@ -42,6 +52,8 @@ class Configured(BaseRetriever):
     abstain: bool = True
     fusion: Any = None
     stages: Any = None
+    min_score: Any = None
+    """From 0 to 1: hits that score less are left out. `score_threshold` is another name for it."""
     scope: Any = Field(default=None, exclude=True, repr=False)
     """The first filter, kept as a field because `configurable_fields` rebuilds from fields."""
 
@@ -51,6 +63,22 @@ class Configured(BaseRetriever):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         cls.overridden = subclasses.adopt(cls, _RETRIEVAL)
         super().__init_subclass__(**kwargs)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_stock_arguments(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Those of a vector store's `as_retriever`."""
+        fields = dict(fields)
+        given = dict(fields.pop("search_kwargs", None) or {})
+        kind = fields.pop("search_type", "similarity")
+        if kind not in ("similarity", "similarity_score_threshold"):
+            raise ValueError(f"search_type={kind!r} is not supported. For MMR use stages=[MMR()].")
+        if twice := given.keys() & fields.keys():
+            raise ValueError(f"{min(twice)} is given both directly and in search_kwargs.")
+        fields = with_min_score(fields | given)
+        if kind != "similarity" and fields.get("min_score") is None:
+            raise ValueError(f"search_type={kind!r} needs a score_threshold.")
+        return fields
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -64,17 +92,21 @@ class Configured(BaseRetriever):
             self.scope = (narrow(value),)
         super().__setattr__(name, value)
 
+    def configurable_fields(self, **kwargs: Any) -> RunnableSerializable[str, list[Document]]:
+        return super().configurable_fields(**with_min_score(kwargs))
+
     @abstractmethod
     def _defaults(self) -> Request: ...
 
     def request(self, **call: Any) -> Request:
         """This retriever's settings, with one call's arguments over them."""
+        call = with_min_score(call)
         call.pop("verbose", None)  # LangChain's own, forwarded with the rest
         if unknown := call.keys() - _PER_CALL:
             raise TypeError(
                 f"Unexpected keyword argument {min(unknown)!r}. Use {', '.join(_PER_CALL)}."
             )
-        own = {"abstain": self.abstain, "fusion": self.fusion, "stages": self.stages}
+        own = {name: getattr(self, name) for name in ("abstain", "fusion", "stages", "min_score")}
         given = {name: value for name, value in call.items() if value is not None}
         first, current = self.scope[0], narrow(self.filter)
         where = narrow(first, None if current == first else current, given.pop("filter", None))
@@ -90,7 +122,7 @@ class Configured(BaseRetriever):
     ) -> list[Document]:
         """If a subclass has replaced only `invoke`, that runs in a thread."""
         if self.overridden & {"invoke", "ainvoke"} == {"invoke"}:
-            return await asyncio.to_thread(self.invoke, input, config, **kwargs)
+            return await off_the_loop(self.invoke, input, config, **kwargs)
         return await super().ainvoke(input, config, **kwargs)
 
     async def _aget_relevant_documents(
@@ -98,7 +130,7 @@ class Configured(BaseRetriever):
     ) -> list[Document]:
         if self.overridden & {_SYNC_HOOK, _ASYNC_HOOK} == {_SYNC_HOOK}:
             manager = run_manager.get_sync()
-            return await asyncio.to_thread(
+            return await off_the_loop(
                 self._get_relevant_documents, query, run_manager=manager, **kwargs
             )
         return await self._aretrieve(query, run_manager, kwargs)
@@ -147,7 +179,7 @@ class SourceRetriever(Configured):
     ) -> list[Document]:
         result = kwargs.pop("_result", None)
         if result is None:
-            result = await asyncio.to_thread(self.search, query, **kwargs)
+            result = await off_the_loop(self.search, query, **kwargs)
         return self.documents(result)
 
     def _prefetch(self, inputs: list[str], kwargs: dict[str, Any]) -> list[Result] | None:
@@ -180,7 +212,7 @@ class SourceRetriever(Configured):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[list[Document]]:
-        if (results := await asyncio.to_thread(self._prefetch, inputs, kwargs)) is None:
+        if (results := await off_the_loop(self._prefetch, inputs, kwargs)) is None:
             return await super().abatch(
                 inputs, config, return_exceptions=return_exceptions, **kwargs
             )

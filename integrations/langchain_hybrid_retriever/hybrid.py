@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -11,18 +10,21 @@ from typing import Any, Self
 from langchain_core.documents import Document
 from langchain_core.indexing import DeleteResponse, DocumentIndex, UpsertResponse
 from langchain_core.retrievers import BaseRetriever
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.adapting import Mode, Request, Source, Where, checks, narrow
+from hybrid_retriever.adapting import (
+    Mode,
+    Request,
+    Source,
+    Where,
+    checks,
+    narrow,
+    off_the_loop,
+    take_index_options,
+)
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
-
-_INDEX_OPTIONS = ("analyzer", "language", "min_similarity", "fields", "windows")
-
-
-def _take(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: kwargs.pop(name) for name in names if name in kwargs}
 
 
 class HybridRetriever(SourceRetriever, DocumentIndex):
@@ -38,18 +40,6 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         # Past DocumentIndex, whose constructor would give every user a beta warning.
         BaseRetriever.__init__(self, **fields)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _read_search_kwargs(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """`as_retriever` takes k and filter this way."""
-        fields = dict(fields)
-        given = dict(fields.pop("search_kwargs", None) or {})
-        if fields.pop("search_type", "similarity") != "similarity":
-            raise ValueError("For MMR use stages=[MMR()]; for a threshold, min_similarity=.")
-        if twice := given.keys() & fields.keys():
-            raise ValueError(f"{min(twice)} is given both directly and in search_kwargs.")
-        return fields | given
-
     @classmethod
     def from_documents(
         cls,
@@ -61,7 +51,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         **kwargs: Any,
     ) -> Self:
         """Index these documents, in `persist_directory` or in memory, and search them."""
-        index = HybridIndex(persist_directory, embedding, **_take(kwargs, *_INDEX_OPTIONS))
+        index = HybridIndex(persist_directory, embedding, **take_index_options(kwargs))
         retriever = cls(index=index, **kwargs)
         # These are the whole corpus, of which the retriever's filter may show only a part.
         index.add_documents(_ours(documents, ids))
@@ -87,7 +77,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
                 f"from_vectorstore needs a Chroma store, not {type(vectorstore).__name__}. Put "
                 "any other store's retriever in an AbstainingEnsembleRetriever."
             )
-        options = _take(kwargs, *_INDEX_OPTIONS, "refresh_seconds")
+        options = take_index_options(kwargs, "refresh_seconds")
         index = HybridIndex.from_chroma(vectorstore._collection, vectorstore.embeddings, **options)
         return cls(index=index, **kwargs)
 
@@ -117,7 +107,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         self, documents: Iterable[Document], ids: Sequence[str] | None = None
     ) -> list[str]:
         """`add_documents`, in a thread."""
-        return await asyncio.to_thread(self.add_documents, documents, ids)
+        return await off_the_loop(self.add_documents, documents, ids)
 
     def upsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
         _refuse(kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -23,6 +22,7 @@ from hybrid_retriever.adapting import (
     as_vectors,
     checks,
     driver,
+    off_the_loop,
     subclasses,
 )
 from llama_index.retrievers.hybrid_retriever import nodes
@@ -55,6 +55,7 @@ class Configured(BaseRetriever):
         weights: Weights | None = None,
         fusion: Fusion | None = None,
         stages: Sequence[Stage] | None = None,
+        min_score: float | None = None,
         callback_manager: CallbackManager | None = None,
         objects: list[IndexNode] | None = None,
         object_map: dict[str, Any] | None = None,
@@ -65,6 +66,7 @@ class Configured(BaseRetriever):
         )
         self.similarity_top_k, self.filters = similarity_top_k, filters
         self.abstain, self.weights, self.fusion, self.stages = abstain, weights, fusion, stages
+        self.min_score = min_score
         self.request()
 
     def _defaults(self) -> Request:
@@ -73,9 +75,9 @@ class Configured(BaseRetriever):
     def request(self) -> Request:
         """This retriever's settings, checked."""
         k = checks.check_count(self.similarity_top_k, "similarity_top_k")
-        return self._defaults().but(
-            k, to_filter(self.filters), None, self.abstain, self.weights, self.fusion, self.stages
-        )
+        names = ("abstain", "weights", "fusion", "stages", "min_score")
+        own = {name: getattr(self, name) for name in names}
+        return self._defaults().but(k, to_filter(self.filters), **own)
 
     def _obeying(self, search: Callable[[], Result], bundle: QueryBundle) -> Result:
         if self.overridden.isdisjoint(_SYNC):
@@ -85,7 +87,7 @@ class Configured(BaseRetriever):
     async def aretrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
         """If a subclass has replaced only `retrieve`, that runs in a thread."""
         if self.overridden & {"retrieve", "aretrieve"} == {"retrieve"}:
-            return await asyncio.to_thread(self.retrieve, str_or_query_bundle)
+            return await off_the_loop(self.retrieve, str_or_query_bundle)
         found: list[NodeWithScore] = await super().aretrieve(str_or_query_bundle)
         return found
 
@@ -134,4 +136,4 @@ class SourceRetriever(Configured):
         return self.nodes(self.search(query_bundle))
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        return await asyncio.to_thread(self._retrieve, query_bundle)
+        return await off_the_loop(self._retrieve, query_bundle)

@@ -95,8 +95,11 @@ class BM25Retriever(SourceRetriever):
         if sum(source is not None for source in (index, nodes, docstore)) != 1:
             raise ValueError("Pass exactly one of index, nodes and docstore.")
         store = getattr(index, "vector_store", None)
-        if isinstance(index, HybridIndex) or isinstance(store, HybridVectorStore):
-            return cls(index if store is None else store.client, **kwargs)
+        if isinstance(index, HybridIndex):
+            return cls(index, **kwargs)
+        if isinstance(store, HybridVectorStore):
+            kwargs.setdefault("min_score", store.min_score)
+            return cls(store.client, **kwargs)
         if store is not None and store.stores_text:  # then the docstore is empty
             nodes = store.get_nodes(None)
         elif store is not None:  # other indexes may share its docstore

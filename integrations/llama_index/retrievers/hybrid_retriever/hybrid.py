@@ -12,12 +12,10 @@ from llama_index.core.schema import BaseNode, QueryBundle
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.adapting import Array, Lock, Mode, Request, Source
+from hybrid_retriever.adapting import Array, Lock, Mode, Request, Source, take_index_options
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
-
-_INDEX_OPTIONS = ("analyzer", "language", "min_similarity", "fields", "windows")
 
 
 class _Follower:
@@ -63,7 +61,7 @@ class HybridRetriever(SourceRetriever):
         if isinstance(index, VectorStoreIndex):
             source, model = index, kwargs.pop("embed_model", None) or index._embed_model
             if isinstance(source.vector_store, SimpleVectorStore):
-                index = HybridIndex(None, convert.embedder(model), **_index_options(kwargs))
+                index = HybridIndex(None, convert.embedder(model), **take_index_options(kwargs))
                 self._follower = _Follower(source, index)
             else:
                 index = _attach(source.vector_store, model, kwargs)
@@ -100,7 +98,7 @@ class HybridRetriever(SourceRetriever):
             )
         if vector_store is not None:
             return cls(_attach(vector_store, embed_model, kwargs), **kwargs)
-        own = HybridIndex(persist_dir, convert.embedder(embed_model), **_index_options(kwargs))
+        own = HybridIndex(persist_dir, convert.embedder(embed_model), **take_index_options(kwargs))
         retriever = cls(own, **kwargs)
         # These are the whole corpus, of which the retriever's filters may show only a part.
         convert.add(own, list(docstore.docs.values()) if docstore is not None else nodes or [])
@@ -140,13 +138,10 @@ class ChromaRetriever(HybridRetriever):
     mode: ClassVar[Mode] = "dense"
 
 
-def _index_options(kwargs: dict[str, Any], *more: str) -> dict[str, Any]:
-    return {name: kwargs.pop(name) for name in (*_INDEX_OPTIONS, *more) if name in kwargs}
-
-
 def _attach(store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex:
     if isinstance(store, HybridVectorStore):
         index = store.client
+        kwargs.setdefault("min_score", store.min_score)
         if embed_model is not None or index.model.embedder is None:
             index.model.offer(convert.embedder(embed_model))
         return index
@@ -155,5 +150,5 @@ def _attach(store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex
             f"Expected a ChromaVectorStore or a HybridVectorStore, not {type(store).__name__}. "
             "Put any other store's retriever in an AbstainingEnsembleRetriever."
         )
-    options = _index_options(kwargs, "refresh_seconds")
+    options = take_index_options(kwargs, "refresh_seconds")
     return HybridIndex.from_chroma(store.client, convert.embedder(embed_model), **options)

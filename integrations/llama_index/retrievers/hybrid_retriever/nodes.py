@@ -20,6 +20,7 @@ from hybrid_retriever.adapting import (
     Filter,
     Node,
     checks,
+    off_the_loop,
     plain,
 )
 
@@ -47,6 +48,16 @@ class Embedder:
 
     def embed_query(self, text: str) -> Any:
         return self._model.get_query_embedding(text)
+
+    async def aembed_documents(self, texts: list[str]) -> Any:
+        own, hooks = type(self._model), ("_aget_text_embedding", "_aget_text_embeddings")
+        if all(getattr(own, hook) is getattr(BaseEmbedding, hook) for hook in hooks):
+            # The inherited ones would embed on the event loop, one text at a time.
+            return await off_the_loop(self.embed_documents, texts)
+        return await self._model.aget_text_embedding_batch(texts)
+
+    async def aembed_query(self, text: str) -> Any:
+        return await self._model.aget_query_embedding(text)
 
 
 def embedder(embed_model: Any) -> Any:

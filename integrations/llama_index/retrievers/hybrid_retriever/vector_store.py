@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -18,7 +17,7 @@ from llama_index.core.vector_stores.types import (
 from pydantic import PrivateAttr
 
 from hybrid_retriever import MMR, Hit, HybridIndex
-from hybrid_retriever.adapting import DEPTH, And, HasId, Mode, checks, narrow
+from hybrid_retriever.adapting import DEPTH, And, HasId, Mode, checks, narrow, off_the_loop
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 
@@ -37,15 +36,21 @@ class HybridVectorStore(BasePydanticVectorStore):
     """
 
     stores_text: bool = True
+    min_score: float | None = None
+    """From 0 to 1: hits that score less are left out. By default, the index's own."""
     _index: HybridIndex = PrivateAttr()
 
     def __init__(
         self,
         index: HybridIndex | str | os.PathLike[str] | None = None,
         embed_model: Any = None,
+        *,
+        min_score: float | None = None,
         **options: Any,
     ) -> None:
         super().__init__(stores_text=True)
+        if min_score is not None:
+            self.min_score = checks.check_number(min_score, "min_score", high=1)
         if isinstance(index, HybridIndex):
             if options or embed_model is not None:
                 raise ValueError("Give the model and the options to the HybridIndex itself.")
@@ -108,6 +113,7 @@ class HybridVectorStore(BasePydanticVectorStore):
                 *kwargs.get("stages", ()),
                 MMR(0.5 if relevance is None else 1 - relevance),
             ]
+        kwargs.setdefault("min_score", self.min_score)
         # An empty list arrives by default, and means no restriction.
         where = narrow(
             to_filter(query.filters),
@@ -127,10 +133,10 @@ class HybridVectorStore(BasePydanticVectorStore):
     # The inherited async methods would run the sync ones on the event loop.
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
-        return await asyncio.to_thread(self.add, nodes)
+        return await off_the_loop(self.add, nodes)
 
     async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
-        await asyncio.to_thread(self.delete, ref_doc_id)
+        await off_the_loop(self.delete, ref_doc_id)
 
     async def adelete_nodes(
         self,
@@ -138,18 +144,18 @@ class HybridVectorStore(BasePydanticVectorStore):
         filters: MetadataFilters | None = None,
         **kwargs: Any,
     ) -> None:
-        await asyncio.to_thread(self.delete_nodes, node_ids, filters)
+        await off_the_loop(self.delete_nodes, node_ids, filters)
 
     async def aclear(self) -> None:
-        await asyncio.to_thread(self.clear)
+        await off_the_loop(self.clear)
 
     async def aget_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
-        return await asyncio.to_thread(self.get_nodes, node_ids, filters)
+        return await off_the_loop(self.get_nodes, node_ids, filters)
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        return await asyncio.to_thread(self.query, query, **kwargs)
+        return await off_the_loop(self.query, query, **kwargs)
 
 
 def _with_votes(hit: Hit) -> BaseNode:
