@@ -9,9 +9,10 @@ from hybrid_retriever.fusion import Fusion, Weights
 from hybrid_retriever.fusion.constants import DEPTH
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.index import IndexOptions, SearchOptions
+from hybrid_retriever.indexing.renaming import copy_vectors
 from hybrid_retriever.indexing.writer import as_documents
 from hybrid_retriever.models.embedders import as_vectors
-from hybrid_retriever.search import driver, subclasses
+from hybrid_retriever.search import driver, refusals, subclasses
 from hybrid_retriever.search.driver import Source
 from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
 from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names
@@ -29,6 +30,7 @@ from hybrid_retriever.support.loops import either_way, off_the_loop
 from hybrid_retriever.text.languages import language_code, stop_words
 from hybrid_retriever.types.documents import Node
 from hybrid_retriever.types.errors import require
+from hybrid_retriever.types.results import Result
 
 __all__ = [
     "DEPTH",
@@ -62,6 +64,7 @@ __all__ = [
     "checks",
     "companion",
     "conjuncts",
+    "copy_vectors",
     "dates",
     "deepened",
     "distinct_names",
@@ -74,6 +77,7 @@ __all__ = [
     "off_the_loop",
     "parse",
     "plain",
+    "refusals",
     "require",
     "scalar",
     "stock_class",
@@ -83,6 +87,13 @@ __all__ = [
     "to_chroma",
     "to_row",
 ]
+
+
+class EnsembleSearch(run.EnsembleSearch):
+    """One search of an ensemble, whose refusal a tool can hear."""
+
+    def run(self, query: str) -> Result:
+        return refusals.announced(super().run(query))
 
 
 def take_index_options(given: dict[str, Any], *more: str) -> dict[str, Any]:

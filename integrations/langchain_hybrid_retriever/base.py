@@ -14,6 +14,7 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from langchain_core.runnables.config import get_config_list
+from langchain_core.tools import BaseTool
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from hybrid_retriever import Result
@@ -25,9 +26,11 @@ from hybrid_retriever.adapting import (
     driver,
     narrow,
     off_the_loop,
+    refusals,
     subclasses,
 )
 from langchain_hybrid_retriever.documents import from_hit, to_hit
+from langchain_hybrid_retriever.explaining import as_tool
 
 _SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
 _RETRIEVAL = ("invoke", "ainvoke", _SYNC_HOOK, _ASYNC_HOOK, "search", "documents")
@@ -95,6 +98,10 @@ class Configured(BaseRetriever):
     def configurable_fields(self, **kwargs: Any) -> RunnableSerializable[str, list[Document]]:
         return super().configurable_fields(**with_min_score(kwargs))
 
+    def as_tool(self, *args: Any, **kwargs: Any) -> BaseTool:
+        """LangChain's tool, which tells an agent why a query was refused."""
+        return as_tool(self, *args, **kwargs)
+
     @abstractmethod
     def _defaults(self) -> Request: ...
 
@@ -153,7 +160,8 @@ class SourceRetriever(Configured):
 
     def search(self, query: str, **kwargs: Any) -> Result:
         """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
-        return self._obeying(lambda: self._search_many([query], kwargs)[0], query, **kwargs)
+        result = self._obeying(lambda: self._search_many([query], kwargs)[0], query, **kwargs)
+        return refusals.announced(result)
 
     def _search_many(self, queries: Sequence[str], kwargs: dict[str, Any]) -> list[Result]:
         texts = [checks.check_query(query) for query in queries]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,7 @@ class ScoredDocument(Document):
     """A `Document` that knows why it was retrieved.
 
     It prints, compares and serialises as a plain one, so no score reaches a prompt or an embedding.
+    A LangGraph checkpoint gives it back as a plain one.
     """
 
     hit: Any = Field(default=None, exclude=True, repr=False)
@@ -40,8 +41,14 @@ class ScoredDocument(Document):
 
     __hash__ = None  # type: ignore[assignment]
 
-    def __repr_name__(self) -> str:
-        return "Document"
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Document]:  # type: ignore[override]
+        """LangGraph stores an object under this class's name, and revives only those it knows."""
+        return Document
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle would refuse an object whose `__class__` is not its type."""
+        return type(self), (self.page_content,), self.__getstate__()
 
     @classmethod
     def lc_id(cls) -> list[str]:
@@ -59,7 +66,7 @@ def from_hit(hit: Hit, original: Document | None = None) -> Document:
 
 def to_hit(document: Document) -> Hit:
     """A document as a user's own code has left it."""
-    hit = document.hit if isinstance(document, ScoredDocument) else Hit(document.id or "")
+    hit = getattr(document, "hit", None) or Hit(document.id or "")
     return replace(hit, text=document.page_content, metadata=document.metadata)
 
 
@@ -67,6 +74,18 @@ def to_ours(document: Document) -> hybrid_retriever.Document:
     if not isinstance(document, Document):
         raise TypeError(f"Expected a LangChain Document, not {type(document).__name__}.")
     return hybrid_retriever.Document(document.id or "", document.page_content, document.metadata)
+
+
+def to_ours_with_ids(
+    documents: Iterable[Document], ids: Sequence[str | None] | None
+) -> list[hybrid_retriever.Document]:
+    """An id that is given replaces the document's own."""
+    ours = [to_ours(document) for document in checks.check_list(documents, "documents")]
+    if ids is None:
+        return ours
+    given = checks.check_same_length(len(ours), "ids", checks.check_list(ids, "ids"), "document")
+    checks.check_ids([id_ for id_ in given if id_ is not None])
+    return [replace(d, id=id_ or d.id) for d, id_ in zip(ours, given, strict=True)]
 
 
 def from_texts(

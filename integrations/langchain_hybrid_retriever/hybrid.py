@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 from langchain_core.documents import Document
@@ -27,8 +26,26 @@ from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
 
 
+def opened(arguments: Mapping[str, Any], create: bool) -> dict[str, Any]:
+    """A retriever's arguments, with an index in place of the folder, the model and its options."""
+    rest = dict(arguments)
+    folder, embedding = rest.pop("persist_directory", None), rest.pop("embedding", None)
+    options = take_index_options(rest, "create")
+    if rest.get("index") is not None:
+        if folder is not None or embedding is not None or options:
+            raise ValueError("With index=, give the folder, model and options to the index itself.")
+        return rest
+    if folder is None and not create:
+        raise ValueError("Give index= or persist_directory=, or start with from_documents.")
+    options.setdefault("create", create)
+    return rest | {"index": HybridIndex(folder, embedding, **options)}
+
+
 class HybridRetriever(SourceRetriever, DocumentIndex):
-    """Keyword and embedding search, fused. It is also a `DocumentIndex` for the indexing API."""
+    """Keyword and embedding search, fused. It is also a `DocumentIndex` for the indexing API.
+
+    Give it an `index`, or the `persist_directory` and `embedding` that `from_documents` was given.
+    """
 
     model_config = ConfigDict(extra="forbid")  # DocumentIndex would bring back "ignore"
 
@@ -37,6 +54,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
     weights: Any = None
 
     def __init__(self, **fields: Any) -> None:
+        fields = fields if "index" in fields else opened(fields, create=False)
         # Past DocumentIndex, whose constructor would give every user a beta warning.
         BaseRetriever.__init__(self, **fields)
 
@@ -46,15 +64,16 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         documents: Iterable[Document],
         embedding: Any = None,
         *,
-        ids: Sequence[str] | None = None,
+        ids: Sequence[str | None] | None = None,
         persist_directory: str | os.PathLike[str] | None = None,
         **kwargs: Any,
     ) -> Self:
         """Index these documents, in `persist_directory` or in memory, and search them."""
-        index = HybridIndex(persist_directory, embedding, **take_index_options(kwargs))
-        retriever = cls(index=index, **kwargs)
+        ours = convert.to_ours_with_ids(documents, ids)
+        place = {"embedding": embedding, "persist_directory": persist_directory}
+        retriever = cls(**opened(place | kwargs, create=True))
         # These are the whole corpus, of which the retriever's filter may show only a part.
-        index.add_documents(_ours(documents, ids))
+        retriever.index.add_documents(ours)
         return retriever
 
     @classmethod
@@ -77,7 +96,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
                 f"from_vectorstore needs a Chroma store, not {type(vectorstore).__name__}. Put "
                 "any other store's retriever in an AbstainingEnsembleRetriever."
             )
-        options = take_index_options(kwargs, "refresh_seconds")
+        options = take_index_options(kwargs, "refresh_seconds", "quotas")
         index = HybridIndex.from_chroma(vectorstore._collection, vectorstore.embeddings, **options)
         return cls(index=index, **kwargs)
 
@@ -89,10 +108,11 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         return self.index.request(self.k, mode=self.mode, weights=self.weights)
 
     def add_documents(
-        self, documents: Iterable[Document], ids: Sequence[str] | None = None
+        self, documents: Iterable[Document], ids: Sequence[str | None] | None = None
     ) -> list[str]:
         """Add or replace. A retriever with a filter writes only inside it."""
-        return self.index.add_documents(_ours(documents, ids), within=self.request().where)
+        ours = convert.to_ours_with_ids(documents, ids)
+        return self.index.add_documents(ours, within=self.request().where)
 
     def add_texts(
         self,
@@ -104,14 +124,17 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         return self.add_documents(convert.from_texts(texts, metadatas, ids))
 
     async def aadd_documents(
-        self, documents: Iterable[Document], ids: Sequence[str] | None = None
+        self, documents: Iterable[Document], ids: Sequence[str | None] | None = None
     ) -> list[str]:
-        """`add_documents`, in a thread."""
+        """`add_documents`, off the event loop."""
         return await off_the_loop(self.add_documents, documents, ids)
 
     def upsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
         _refuse(kwargs)
         return {"succeeded": self.add_documents(items), "failed": []}
+
+    async def aupsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
+        return await off_the_loop(self.upsert, items, **kwargs)
 
     def delete(
         self, ids: list[str] | None = None, filter: Where | None = None, **kwargs: Any
@@ -134,14 +157,6 @@ class ChromaRetriever(HybridRetriever):
     """The dense leg alone. Hits no better than chance are left out."""
 
     mode: Mode = "dense"
-
-
-def _ours(documents: Iterable[Document], ids: Sequence[str] | None) -> list[Any]:
-    ours = [convert.to_ours(document) for document in checks.check_list(documents, "documents")]
-    if ids is None:
-        return ours
-    named = checks.check_same_length(len(ours), "ids", checks.check_ids(ids), "document")
-    return [replace(document, id=id_) for document, id_ in zip(ours, named, strict=True)]
 
 
 def _refuse(kwargs: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ require("llama_index.core", "llamaindex")
 
 from llama_index.retrievers.hybrid_retriever.bm25 import BM25Retriever
 from llama_index.retrievers.hybrid_retriever.ensemble import AbstainingEnsembleRetriever
+from llama_index.retrievers.hybrid_retriever.explaining import ExplainingRetriever
 from llama_index.retrievers.hybrid_retriever.hybrid import ChromaRetriever, HybridRetriever
 from llama_index.retrievers.hybrid_retriever.nodes import ScoredNode
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
@@ -14,6 +15,7 @@ __all__ = [
     "AbstainingEnsembleRetriever",
     "BM25Retriever",
     "ChromaRetriever",
+    "ExplainingRetriever",
     "HybridRetriever",
     "HybridVectorStore",
     "ScoredNode",

@@ -8,8 +8,12 @@ from typing import Any, ClassVar
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
+from llama_index.core.chat_engine import ContextChatEngine
+from llama_index.core.llms import LLM
+from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
+from llama_index.core.tools import RetrieverTool
 
 from hybrid_retriever import Result, Stage
 from hybrid_retriever.adapting import (
@@ -23,9 +27,10 @@ from hybrid_retriever.adapting import (
     checks,
     driver,
     off_the_loop,
+    refusals,
     subclasses,
 )
-from llama_index.retrievers.hybrid_retriever import nodes
+from llama_index.retrievers.hybrid_retriever import explaining, nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 
 _SYNC = ("retrieve", "_retrieve")
@@ -79,6 +84,23 @@ class Configured(BaseRetriever):
         own = {name: getattr(self, name) for name in names}
         return self._defaults().but(k, to_filter(self.filters), **own)
 
+    def as_tool(self, name: str | None = None, description: str | None = None) -> RetrieverTool:
+        """A `RetrieverTool` that tells an agent why a query was refused."""
+        retriever = explaining.ExplainingRetriever(self)
+        return explaining.Tool.from_defaults(retriever, name=name, description=description)
+
+    def as_query_engine(self, llm: LLM, **kwargs: Any) -> RetrieverQueryEngine:
+        """`RetrieverQueryEngine.from_args`, but a refused query gets "The documents do not cover
+        that.", without a call to the LLM.
+        """
+        engine = RetrieverQueryEngine.from_args(self, llm, **kwargs)
+        explaining.refusing_in_words(engine._response_synthesizer)
+        return engine
+
+    def as_chat_engine(self, llm: LLM, **kwargs: Any) -> ContextChatEngine:
+        """`ContextChatEngine.from_defaults`, which refuses as `as_query_engine` does."""
+        return explaining.ChatEngine.from_defaults(self, llm=llm, **kwargs)
+
     def _obeying(self, search: Callable[[], Result], bundle: QueryBundle) -> Result:
         if self.overridden.isdisjoint(_SYNC):
             return search()
@@ -106,12 +128,12 @@ class SourceRetriever(Configured):
     def search(self, query: str | QueryBundle) -> Result:
         """What `retrieve` finds, with the reasons: `retriever.search(query).explain()`."""
         bundle = bundle_of(query)
-        return self._obeying(
-            lambda: driver.run(
-                self.source, [bundle.query_str], self._vectors(bundle), self.request()
-            )[0],
-            bundle,
-        )
+
+        def run() -> Result:
+            vectors = self._vectors(bundle)
+            return driver.run(self.source, [bundle.query_str], vectors, self.request())[0]
+
+        return refusals.announced(self._obeying(run, bundle))
 
     def retrieve_many(self, queries: Sequence[str]) -> list[list[NodeWithScore]]:
         """Several queries, embedded together. It sends no callback events."""

@@ -11,14 +11,17 @@ from typing import Any, Self
 
 from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
+from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
 from hybrid_retriever import HybridIndex, Result
 from hybrid_retriever.adapting import (
     Answer,
+    HasId,
     KeywordSearch,
     Lock,
     Request,
     Source,
+    checks,
     from_row,
     language_code,
     stop_words,
@@ -29,20 +32,24 @@ from llama_index.retrievers.hybrid_retriever.base import SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 _FILE = "bm25_nodes.json"
+_STOCK_SETTINGS, _STOCK_NODES = "retriever.json", "corpus.jsonl"
+# The stock class's names for languages, where we know them by another.
+_LANGUAGES = {"chinese": "zh", "korean": "ko", "english_plus": "en", "en_plus": "en"}
 
 
 class BM25Retriever(SourceRetriever):
     """Over a fixed list of nodes, or over a `HybridIndex` that may change.
 
     A node without a word of the query is never returned. `existing_bm25` is your own BM25Okapi,
-    BM25L or BM25Plus, built over the nodes with `tokenizer`; its scores are kept.
+    BM25L or BM25Plus, built over the nodes with `tokenizer`; its scores are kept. `language` may be
+    a list of stop words. `corpus_weight_mask` has a 0 for each node to hide and a 1 for the others.
     """
 
     def __init__(
         self,
         nodes: Sequence[BaseNode] | HybridIndex,
         stemmer: Any = None,
-        language: str | None = None,
+        language: str | list[str] | None = None,
         existing_bm25: Any = None,
         similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
         *,
@@ -51,10 +58,13 @@ class BM25Retriever(SourceRetriever):
         tokenizer: Callable[[str], list[str]] | None = None,
         bm25_params: dict[str, float] | None = None,
         filters: Any = None,
+        corpus_weight_mask: Sequence[int] | None = None,
         **kwargs: Any,
     ) -> None:
         self.index = nodes if isinstance(nodes, HybridIndex) else None
-        by_hand = stemmer or skip_stemming or token_pattern
+        self.corpus_weight_mask: Any = corpus_weight_mask
+        language = _LANGUAGES.get(language, language) if isinstance(language, str) else language
+        by_hand = stemmer or skip_stemming or token_pattern or isinstance(language, list)
         self._settings = {
             "language": language,
             "skip_stemming": skip_stemming,
@@ -69,14 +79,14 @@ class BM25Retriever(SourceRetriever):
             if by_hand and tokenizer:
                 raise ValueError("A tokenizer replaces stemmer, skip_stemming and token_pattern.")
             if by_hand:
-                tokenizer = _tokenizer(stemmer, language or "en", skip_stemming, token_pattern)
+                tokenizer = _tokenizer(stemmer, language, skip_stemming, token_pattern)
             if existing_bm25 is not None and tokenizer is None:
                 raise ValueError("existing_bm25 needs the tokenizer= that it was built with.")
             self._nodes = convert.checked(nodes)
             self._keywords = KeywordSearch(
                 [convert.view(node) for node in self._nodes],
                 tokenizer,
-                None if by_hand else language,
+                language if isinstance(language, str) and not by_hand else None,
                 existing_bm25,
                 bm25_params,
                 [node.get_content(MetadataMode.EMBED) for node in self._nodes],
@@ -108,15 +118,17 @@ class BM25Retriever(SourceRetriever):
             nodes = list((docstore if index is None else index.docstore).docs.values())
         return cls(nodes, **kwargs)
 
-    def persist(self, path: str | os.PathLike[str]) -> None:
-        """Save the nodes and settings as JSON. Filters are not saved."""
+    def persist(self, path: str | os.PathLike[str], encoding: str = "utf-8") -> None:
+        """Save the nodes and settings as JSON, in ASCII whatever the `encoding`, less filters."""
         if self.index is not None:
             raise ValueError("This retriever's HybridIndex stores itself; give it a folder.")
         documents = map(convert.to_document, self._nodes)
+        mask = None if self._shown() is None else list(map(int, self.corpus_weight_mask))
+        changing = {"similarity_top_k": self.similarity_top_k, "corpus_weight_mask": mask}
         saved = {
             "format": 1,
             "needs": self._needs,
-            "settings": self._settings | {"similarity_top_k": self.similarity_top_k},
+            "settings": self._settings | changing,
             "rows": [[d.id, d.text, to_row(d, times=False)] for d in documents],
         }
         Path(path).mkdir(parents=True, exist_ok=True)
@@ -125,8 +137,19 @@ class BM25Retriever(SourceRetriever):
         draft.replace(Path(path, _FILE))
 
     @classmethod
-    def from_persist_dir(cls, path: str | os.PathLike[str], **kwargs: Any) -> Self:
-        """What `persist` saved. A stemmer or tokenizer of your own has to be given again."""
+    def from_persist_dir(
+        cls, path: str | os.PathLike[str], encoding: str = "utf-8", **kwargs: Any
+    ) -> Self:
+        """What `persist` saved, ours or the stock class's. A stemmer or tokenizer of your own has
+        to be given again.
+        """
+        if not Path(path, _FILE).exists():
+            if not Path(path, _STOCK_SETTINGS).exists():
+                raise FileNotFoundError(f"There is no saved BM25Retriever in {path}.")
+            settings = json.loads(Path(path, _STOCK_SETTINGS).read_text(encoding))
+            lines = Path(path, _STOCK_NODES).read_bytes().splitlines()
+            nodes = [metadata_dict_to_node(json.loads(line)) for line in lines]
+            return cls(nodes, **settings | kwargs)
         saved = json.loads(Path(path, _FILE).read_text(encoding="ascii"))
         if saved["format"] > 1:
             raise ValueError(f"{path} has a newer format than this release reads. Upgrade.")
@@ -140,7 +163,20 @@ class BM25Retriever(SourceRetriever):
         return self._keywords if self.index is None else self.index.source
 
     def _defaults(self) -> Request:
-        return (Request() if self.index is None else self.index.request()).but(mode="lexical")
+        base = Request() if self.index is None else self.index.request()
+        return base.but(where=self._shown(), mode="lexical")
+
+    def _shown(self) -> HasId | None:
+        """The mask as a filter. It is read for each search, as its owner may change it."""
+        if self.corpus_weight_mask is None:
+            return None
+        if self.index is not None:
+            raise ValueError("corpus_weight_mask goes with a list of nodes. Here, use filters.")
+        mask = checks.check_list(self.corpus_weight_mask, "corpus_weight_mask")
+        checks.check_same_length(len(self._nodes), "weights", mask, "node")
+        if not set(mask) <= {0, 1}:
+            raise ValueError("corpus_weight_mask takes 0 and 1. To weigh nodes, use a Boost stage.")
+        return HasId(frozenset(str(at) for at, shown in enumerate(mask) if shown))
 
     def nodes(self, result: Result) -> list[NodeWithScore]:
         if self.index is not None:
@@ -153,14 +189,14 @@ class BM25Retriever(SourceRetriever):
 
 
 def _tokenizer(
-    stemmer: Any, language: str, skip: bool, pattern: str | None
+    stemmer: Any, language: str | list[str] | None, skip: bool, pattern: str | None
 ) -> Callable[[str], list[str]]:
     """The stock class's analysis, for those who tune its parts."""
     import Stemmer
 
-    find, stop = (
-        re.compile(pattern or r"(?u)\b\w\w+\b").findall,
-        stop_words(language_code(language)),
+    find = re.compile(pattern or r"(?u)\b\w\w+\b").findall
+    stop = (
+        {*language} if isinstance(language, list) else stop_words(language_code(language or "en"))
     )
     stem = (stemmer or Stemmer.Stemmer("english")).stemWords
     lock = Lock()

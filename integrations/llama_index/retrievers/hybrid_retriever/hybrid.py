@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.indices.vector_store import VectorStoreIndex
-from llama_index.core.schema import BaseNode, QueryBundle
+from llama_index.core.schema import BaseNode, IndexNode, QueryBundle
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from hybrid_retriever import HybridIndex
@@ -39,9 +39,8 @@ class _Follower:
             changed = [id_ for id_, vector in now.items() if self._seen.get(id_) is not vector]
             found = self._source.docstore.get_nodes(changed)
             self._copy.delete(list(self._seen.keys() - now.keys()))
-            convert.add(
-                self._copy, [n.model_copy(update={"embedding": now[n.node_id]}) for n in found]
-            )
+            nodes = [node.model_copy(update={"embedding": now[node.node_id]}) for node in found]
+            convert.write(self._copy, nodes, [convert.to_document(node) for node in nodes])
             self._seen, self._state = now, state
 
 
@@ -57,9 +56,10 @@ class HybridRetriever(SourceRetriever):
         filters: Any = None,
         **kwargs: Any,
     ) -> None:
-        self._follower = None
+        self._follower, linked = None, {}
         if isinstance(index, VectorStoreIndex):
             source, model = index, kwargs.pop("embed_model", None) or index._embed_model
+            linked = source._object_map
             if isinstance(source.vector_store, SimpleVectorStore):
                 index = HybridIndex(None, convert.embedder(model), **take_index_options(kwargs))
                 self._follower = _Follower(source, index)
@@ -72,6 +72,7 @@ class HybridRetriever(SourceRetriever):
             )
         self.index = index
         super().__init__(similarity_top_k, filters, **kwargs)
+        self.object_map = linked | self.object_map
 
     @classmethod
     def from_defaults(
@@ -84,7 +85,11 @@ class HybridRetriever(SourceRetriever):
         persist_dir: str | os.PathLike[str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """From one of `index`, `nodes`, `vector_store` and `docstore`, or from `persist_dir`."""
+        """From one of `index`, `nodes`, `vector_store` and `docstore`, or from `persist_dir`.
+
+        Alone, `persist_dir` reopens an index, which has to be there. Nodes that it holds already
+        are not added or embedded again, even if a splitter has given them new random ids.
+        """
         given = sum(source is not None for source in (index, nodes, vector_store, docstore))
         attaching = index is not None or vector_store is not None
         if given > 1 or (attaching and persist_dir) or not (given or persist_dir):
@@ -98,10 +103,12 @@ class HybridRetriever(SourceRetriever):
             )
         if vector_store is not None:
             return cls(_attach(vector_store, embed_model, kwargs), **kwargs)
-        own = HybridIndex(persist_dir, convert.embedder(embed_model), **take_index_options(kwargs))
+        options = take_index_options(kwargs)
+        own = HybridIndex(persist_dir, convert.embedder(embed_model), create=bool(given), **options)
+        corpus = list(docstore.docs.values()) if docstore is not None else nodes or []
         retriever = cls(own, **kwargs)
         # These are the whole corpus, of which the retriever's filters may show only a part.
-        convert.add(own, list(docstore.docs.values()) if docstore is not None else nodes or [])
+        convert.add(own, retriever._unlinked(corpus), any_source=True)
         return retriever
 
     @property
@@ -121,7 +128,16 @@ class HybridRetriever(SourceRetriever):
 
     def insert_nodes(self, nodes: Sequence[BaseNode]) -> list[str]:
         """Add or replace nodes. A retriever with filters writes only inside them."""
-        return convert.add(self.index, nodes, self.request().where)
+        return convert.add(self.index, self._unlinked(nodes), self.request().where)
+
+    def _unlinked(self, nodes: Sequence[BaseNode]) -> list[BaseNode]:
+        """A retriever or engine in an `IndexNode` cannot be stored, so `object_map` takes it."""
+        nodes = convert.checked(nodes)
+        for at, node in enumerate(nodes):
+            if isinstance(node, IndexNode) and not isinstance(node.obj, BaseNode | None):
+                self.object_map[node.index_id] = node.obj
+                nodes[at] = node.model_copy(update={"obj": None})
+        return nodes
 
     def delete_nodes(self, node_ids: Sequence[str]) -> int:
         """Only nodes inside this retriever's filters are deleted."""
@@ -150,5 +166,5 @@ def _attach(store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex
             f"Expected a ChromaVectorStore or a HybridVectorStore, not {type(store).__name__}. "
             "Put any other store's retriever in an AbstainingEnsembleRetriever."
         )
-    options = take_index_options(kwargs, "refresh_seconds")
+    options = take_index_options(kwargs, "refresh_seconds", "quotas")
     return HybridIndex.from_chroma(store.client, convert.embedder(embed_model), **options)

@@ -23,6 +23,7 @@ from hybrid_retriever.adapting import (
     off_the_loop,
     plain,
 )
+from llama_index.retrievers.hybrid_retriever import reruns
 
 # Where a vector store, which can return only plain nodes, puts a hit's votes.
 VOTES = "hybrid_votes"
@@ -114,10 +115,28 @@ def _related(info: Any) -> Any:
     return info.model_copy(update={"metadata": _for_json(info.metadata)})
 
 
-def add(index: HybridIndex, nodes: Sequence[BaseNode], within: Filter | None = None) -> list[str]:
-    """Nodes that have an embedding keep it; the rest are embedded as LlamaIndex would."""
+def add(
+    index: HybridIndex,
+    nodes: Sequence[BaseNode],
+    within: Filter | None = None,
+    *,
+    any_source: bool = False,
+) -> list[str]:
+    """`write`, in place of what an earlier run of the same code has stored."""
     nodes = checked(nodes)
     documents = [to_document(node) for node in nodes]
+    if outdated := reruns.take_over(index, documents, within, any_source):
+        index.delete(outdated, within)
+    return write(index, nodes, documents, within)
+
+
+def write(
+    index: HybridIndex,
+    nodes: Sequence[BaseNode],
+    documents: Sequence[Document],
+    within: Filter | None = None,
+) -> list[str]:
+    """Nodes that have an embedding keep it; the rest are embedded as LlamaIndex would."""
     texts = [node.get_content(MetadataMode.EMBED) for node in nodes]
     vectors = [node.embedding for node in nodes]
     bare = [at for at, vector in enumerate(vectors) if vector is None]

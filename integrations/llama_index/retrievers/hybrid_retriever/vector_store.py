@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from llama_index.core.schema import BaseNode
+from llama_index.core.schema import BaseNode, ImageNode, IndexNode
 from llama_index.core.vector_stores.types import (
     BasePydanticVectorStore,
     MetadataFilters,
@@ -17,7 +17,16 @@ from llama_index.core.vector_stores.types import (
 from pydantic import PrivateAttr
 
 from hybrid_retriever import MMR, Hit, HybridIndex
-from hybrid_retriever.adapting import DEPTH, And, HasId, Mode, checks, narrow, off_the_loop
+from hybrid_retriever.adapting import (
+    DEPTH,
+    And,
+    HasId,
+    Mode,
+    checks,
+    narrow,
+    off_the_loop,
+    refusals,
+)
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 
@@ -39,6 +48,8 @@ class HybridVectorStore(BasePydanticVectorStore):
     min_score: float | None = None
     """From 0 to 1: hits that score less are left out. By default, the index's own."""
     _index: HybridIndex = PrivateAttr()
+    _tracked: set[str] = PrivateAttr(default_factory=set)
+    """The ids of nodes that a `VectorStoreIndex` lists, and goes on listing once deleted."""
 
     def __init__(
         self,
@@ -68,7 +79,23 @@ class HybridVectorStore(BasePydanticVectorStore):
         return self._index
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        nodes = convert.checked(nodes)
+        self._track(nodes)
         return convert.add(self._index, nodes)
+
+    def _track(self, nodes: Sequence[BaseNode]) -> None:
+        self._tracked |= {n.node_id for n in nodes if isinstance(n, IndexNode | ImageNode)}
+
+    def _restriction(self, node_ids: Sequence[str] | None) -> HasId | None:
+        """`as_retriever` sends the ids that its index lists, and means the whole store by them.
+        They are those of its index nodes and images, so usually none.
+        """
+        ids = frozenset(node_ids or ())
+        if unknown := sorted(ids - self._tracked):
+            self._track(self.get_nodes(unknown[:1]))
+            if unknown[0] in self._tracked:  # the index was saved, and this store is newly opened
+                self._track(self.get_nodes(unknown))
+        return None if ids <= self._tracked else HasId(ids)
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         self._index.delete(where={"ref_doc_id": ref_doc_id})
@@ -114,16 +141,16 @@ class HybridVectorStore(BasePydanticVectorStore):
                 MMR(0.5 if relevance is None else 1 - relevance),
             ]
         kwargs.setdefault("min_score", self.min_score)
-        # An empty list arrives by default, and means no restriction.
         where = narrow(
             to_filter(query.filters),
             kwargs.pop("where", None),
-            HasId(frozenset(query.node_ids)) if query.node_ids else None,
+            self._restriction(query.node_ids),
             {"ref_doc_id": {"$in": query.doc_ids}} if query.doc_ids else None,
         )
         result = self._index.search(
             query.query_str or "", k, where, vector=query.query_embedding, mode=mode, **kwargs
         )
+        refusals.announced(result)
         return VectorStoreQueryResult(
             [_with_votes(hit) for hit in result],
             [hit.score for hit in result],

@@ -1,0 +1,60 @@
+"""A refusal as a document, for tools and prompts that would otherwise get nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from langchain_core.callbacks import CallbackManagerForRetrieverRun
+from langchain_core.documents import Document
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.utils import ConfigurableFieldSpec
+from langchain_core.tools import BaseTool
+from pydantic import ConfigDict, Field
+
+from hybrid_retriever.adapting import refusals
+
+
+class ExplainingRetriever(BaseRetriever):
+    """What `retriever` finds or, in place of nothing, one document that says why.
+
+    `retriever` is one of ours, or anything that searches through one or through our vector store.
+    The document's id is "refusal". Callbacks see the wrapped retriever's run, without it.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    retriever: Runnable[str, list[Document]]
+    refusal_metadata: dict[str, Any] = Field(default_factory=dict)
+    """That document's metadata, for a `document_prompt` that needs certain keys."""
+
+    @property
+    def config_specs(self) -> list[ConfigurableFieldSpec]:
+        return self.retriever.config_specs
+
+    # The base class's hooks are not given the config, which a configurable retriever needs.
+
+    def invoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        with refusals.listening() as reason:
+            return self.retriever.invoke(input, config, **kwargs) or self._refusal(reason())
+
+    async def ainvoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        with refusals.listening() as reason:
+            return await self.retriever.ainvoke(input, config, **kwargs) or self._refusal(reason())
+
+    def _get_relevant_documents(
+        self, query: str, *, run_manager: CallbackManagerForRetrieverRun
+    ) -> list[Document]:
+        return self.invoke(query, {"callbacks": run_manager.get_child()})
+
+    def _refusal(self, text: str) -> list[Document]:
+        return [Document(text, id="refusal", metadata=dict(self.refusal_metadata))]
+
+
+def as_tool(retriever: BaseRetriever, *args: Any, **kwargs: Any) -> BaseTool:
+    explaining = ExplainingRetriever(retriever=retriever, name=retriever.get_name())
+    return explaining.as_tool(*args, **kwargs)

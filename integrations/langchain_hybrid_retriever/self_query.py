@@ -1,0 +1,61 @@
+"""The filter that a `SelfQueryRetriever`'s LLM writes, in our filter language."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from langchain_core.structured_query import (
+    Comparator,
+    Comparison,
+    Operation,
+    Operator,
+    StructuredQuery,
+    Visitor,
+)
+
+from hybrid_retriever.adapting import And, Filter, Not, Or, Satisfies, parse, scalar
+
+
+class HybridTranslator(Visitor):
+    """The `structured_query_translator` for a `HybridVectorStore`.
+
+    The LLM's filter narrows a `filter` in `search_kwargs`, and never takes its place.
+    """
+
+    allowed_operators = tuple(Operator)
+    allowed_comparators = tuple(c for c in Comparator if c != Comparator.LIKE)
+
+    def visit_operation(self, operation: Operation) -> Filter:
+        parts = tuple(argument.accept(self) for argument in operation.arguments)
+        if operation.operator == Operator.NOT:
+            return Not(Or(parts))
+        return And(parts) if operation.operator == Operator.AND else Or(parts)
+
+    def visit_comparison(self, comparison: Comparison) -> Filter | None:
+        self._validate_func(kind := comparison.comparator)
+        key, value = comparison.attribute, _operand(comparison.value)
+        if kind == Comparator.CONTAIN:
+            listed = parse({key: {"$contains": value}})
+            return listed and Or((listed, Satisfies(key, _holds_text, scalar(value))))
+        if kind in (Comparator.IN, Comparator.NIN) and not isinstance(value, list):
+            value = [value]
+        return parse({key: {f"${kind.value}": value}})
+
+    def visit_structured_query(
+        self, structured_query: StructuredQuery
+    ) -> tuple[str, dict[str, Any]]:
+        # Under a name of its own, as these arguments are laid over the retriever's.
+        asked = structured_query.filter
+        return structured_query.query, {} if asked is None else {"query_filter": asked.accept(self)}
+
+
+def _operand(value: Any) -> Any:
+    """LangChain's parser gives a date as `{"type": "date", "date": "2024-06-30"}`."""
+    if isinstance(value, list | tuple):
+        return [_operand(item) for item in value]
+    is_date = isinstance(value, dict) and value.get("type") in ("date", "datetime")
+    return value[value["type"]] if is_date else value
+
+
+def _holds_text(value: Any, part: Any) -> bool:
+    return isinstance(value, str) and str(part).casefold() in value.casefold()

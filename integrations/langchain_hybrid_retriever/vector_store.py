@@ -1,0 +1,267 @@
+"""A `HybridRetriever` in the shape of a LangChain vector store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_core.tools import BaseTool
+from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
+from pydantic import ConfigDict, Field, model_validator
+
+from hybrid_retriever import MMR, Hit, HybridIndex, Result
+from hybrid_retriever.adapting import (
+    Where,
+    as_vectors,
+    checks,
+    driver,
+    narrow,
+    off_the_loop,
+    refusals,
+)
+from langchain_hybrid_retriever import documents as convert
+from langchain_hybrid_retriever.explaining import as_tool
+from langchain_hybrid_retriever.hybrid import HybridRetriever, opened
+
+
+def _awaitable(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+    """A method's async form. The inherited ones would not use the embedder's async methods."""
+
+    async def method(self: object, *arguments: Any, **options: Any) -> Any:
+        return await off_the_loop(getattr(self, name), *arguments, **options)
+
+    method.__name__, method.__doc__ = f"a{name}", f"`{name}`, off the event loop."
+    return method
+
+
+class HybridVectorStore(VectorStore):
+    """A vector store whose similarity search is the hybrid of keywords and embeddings.
+
+    embedding: any model that a `HybridIndex` takes; by default, our local one.
+    persist_directory: the folder, made if need be, unless `create=False`. Without one, memory.
+    index: an open index, in place of those two.
+    abstain: by default the store's own searches fill `k`, as LangChain expects of a store, and
+        `as_retriever()` leaves out hits without evidence. True or False holds for both.
+    options: those of a `HybridIndex` and of a `HybridRetriever`. A `filter` is a scope.
+
+    Every search goes through `similarity_search`, so a subclass need override only that.
+    """
+
+    def __init__(
+        self,
+        embedding: Any = None,
+        persist_directory: str | os.PathLike[str] | None = None,
+        index: HybridIndex | None = None,
+        *,
+        abstain: bool | None = None,
+        **options: Any,
+    ) -> None:
+        if "k" in options:
+            raise TypeError("Give k to each search, or to as_retriever in search_kwargs.")
+        given = {"embedding": embedding, "persist_directory": persist_directory, "index": index}
+        fields = opened(given | options, create=True)
+        self._retriever = HybridRetriever(abstain=False if abstain is None else abstain, **fields)
+        self._embedding, self.abstain = embedding, abstain
+
+    @classmethod
+    def from_documents(
+        cls,
+        documents: Iterable[Document],
+        embedding: Any = None,
+        *,
+        ids: Sequence[str | None] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A store with these documents added."""
+        ours = convert.to_ours_with_ids(documents, ids)
+        store = cls(embedding, **kwargs)
+        # These are the whole corpus, of which the store's filter may show only a part.
+        store.index.add_documents(ours)
+        return store
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Iterable[str],
+        embedding: Any = None,
+        metadatas: Iterable[Mapping[str, Any] | None] | None = None,
+        *,
+        ids: Iterable[str | None] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """`from_documents` for plain texts."""
+        return cls.from_documents(convert.from_texts(texts, metadatas, ids), embedding, **kwargs)
+
+    afrom_documents = classmethod(_awaitable("from_documents"))
+    afrom_texts = classmethod(_awaitable("from_texts"))
+
+    @property
+    def index(self) -> HybridIndex:
+        """The index that is searched."""
+        return self._retriever.index
+
+    @property
+    def embeddings(self) -> Embeddings | None:
+        """The model that was given, if it is one of LangChain's."""
+        return self._embedding if isinstance(self._embedding, Embeddings) else None
+
+    def add_documents(  # type: ignore[override]
+        self,
+        documents: Iterable[Document],
+        *,
+        ids: Sequence[str | None] | None = None,
+        batch_size: int | None = None,
+    ) -> list[str]:
+        """Add or replace, inside the store's filter. The index does its own batching, so the
+        `batch_size` that the indexing API passes has no effect.
+        """
+        return self._retriever.add_documents(documents, ids)
+
+    def add_texts(
+        self,
+        texts: Iterable[str],
+        metadatas: Iterable[Mapping[str, Any] | None] | None = None,
+        ids: Iterable[str | None] | None = None,
+        **kwargs: Any,
+    ) -> list[str]:
+        """`add_documents` for plain texts."""
+        return self.add_documents(convert.from_texts(texts, metadatas, ids), **kwargs)
+
+    def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
+        """By `ids`, by `filter=`, or both. A missing id is no error."""
+        self._retriever.delete(ids, **kwargs)
+        return True
+
+    def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        """The documents with these ids, less the missing ones."""
+        return self._retriever.get(ids)
+
+    def similarity_search(
+        self,
+        query: str,
+        k: int = 4,
+        filter: Where | None = None,
+        *,
+        query_filter: Where | None = None,
+        vector: Sequence[float] | None = None,
+        **kwargs: Any,
+    ) -> list[Document]:
+        """The best `k` documents. `kwargs` are those of a retriever's call, such as `min_score`.
+
+        query_filter: a filter that is part of the question, as `HybridTranslator` gives it. With a
+            blank query it is the whole question, and documents that pass it are listed.
+        vector: the query's embedding, if you have it.
+        """
+        request = self._retriever.request(k=k, filter=narrow(filter, query_filter), **kwargs)
+        blank = not checks.check_query(query).strip()
+        if blank and vector is None and query_filter is not None:
+            found = self.index.get(where=request.staged().where, limit=request.k)
+            result = Result(query, tuple(Hit(d.id, d.text, d.metadata) for d in found))
+        else:
+            vectors = None if vector is None else as_vectors([vector], 1)
+            request = replace(request, mode="dense") if blank else request
+            [result] = driver.run(self.index.source, [query], vectors, request)
+        return self._retriever.documents(refusals.announced(result))
+
+    def similarity_search_with_score(
+        self, query: str, k: int = 4, filter: Where | None = None, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        """With the fused scores, from 0 to 1. Higher is better: they are not distances."""
+        found = self.similarity_search(query, k, filter=filter, **kwargs)
+        return [(document, convert.to_hit(document).score) for document in found]
+
+    def similarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        """The same as `similarity_search_with_score`."""
+        return self.similarity_search_with_score(query, k, **kwargs)
+
+    def similarity_search_by_vector(
+        self, embedding: list[float], k: int = 4, **kwargs: Any
+    ) -> list[Document]:
+        """By the dense leg alone, as there are no words to match."""
+        return self.similarity_search("", k, vector=embedding, **kwargs)
+
+    def max_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
+    ) -> list[Document]:
+        """With `MMR` as the last stage. A lower `lambda_mult` gives more diverse hits."""
+        mmr = MMR(1 - checks.check_number(lambda_mult, "lambda_mult", high=1), fetch_k)
+        stages = self._retriever.request(stages=kwargs.pop("stages", None)).stages
+        return self.similarity_search(query, k, stages=[*stages, mmr], **kwargs)
+
+    def max_marginal_relevance_search_by_vector(
+        self,
+        embedding: list[float],
+        k: int = 4,
+        fetch_k: int = 20,
+        lambda_mult: float = 0.5,
+        **kwargs: Any,
+    ) -> list[Document]:
+        """`max_marginal_relevance_search` by the dense leg alone."""
+        kwargs["vector"] = embedding
+        return self.max_marginal_relevance_search("", k, fetch_k, lambda_mult, **kwargs)
+
+    aadd_documents = _awaitable("add_documents")
+    aadd_texts = _awaitable("add_texts")
+    asimilarity_search = _awaitable("similarity_search")
+    asimilarity_search_with_score = _awaitable("similarity_search_with_score")
+    asimilarity_search_with_relevance_scores = _awaitable("similarity_search_with_relevance_scores")
+    asimilarity_search_by_vector = _awaitable("similarity_search_by_vector")
+    amax_marginal_relevance_search = _awaitable("max_marginal_relevance_search")
+    amax_marginal_relevance_search_by_vector = _awaitable("max_marginal_relevance_search_by_vector")
+
+    def as_retriever(self, **kwargs: Any) -> VectorStoreRetriever:
+        """A retriever that abstains. A `filter` in its `search_kwargs` is a scope for searches."""
+        tags = kwargs.pop("tags", None) or self._get_retriever_tags()
+        return StoreRetriever(vectorstore=self, tags=tags, **kwargs)
+
+
+class StoreRetriever(VectorStoreRetriever):
+    """The stock retriever, but no call or configuration can replace its filter."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    vectorstore: HybridVectorStore
+    scope: Any = Field(default=None, exclude=True, repr=False)
+    """The first `search_kwargs`, kept as a field because `configurable_fields` rebuilds from
+    fields. It is the same dict, so the owner's edits to it hold.
+    """
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.scope is None:
+            self.scope = self.search_kwargs
+        narrow(self.search_kwargs.get("filter"))
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "search_kwargs":  # the owner's assignment sets a new scope
+            self.scope = value
+        super().__setattr__(name, value)
+
+    def _joined(self, call: dict[str, Any]) -> dict[str, Any]:
+        call.pop("verbose", None)  # LangChain's own, forwarded with the rest
+        filters = [given.get("filter") for given in (self.scope, self.search_kwargs, call)]
+        own = {"abstain": self.vectorstore.abstain is not False}
+        return own | self.search_kwargs | call | {"filter": narrow(*filters)}
+
+    def _get_relevant_documents(
+        self, query: str, *, run_manager: Any, **kwargs: Any
+    ) -> list[Document]:
+        call = self._joined(kwargs)
+        return super()._get_relevant_documents(query, run_manager=run_manager, **call)
+
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: Any, **kwargs: Any
+    ) -> list[Document]:
+        call = self._joined(kwargs)
+        return await super()._aget_relevant_documents(query, run_manager=run_manager, **call)
+
+    def as_tool(self, *args: Any, **kwargs: Any) -> BaseTool:
+        """LangChain's tool, which tells an agent why a query was refused."""
+        return as_tool(self, *args, **kwargs)

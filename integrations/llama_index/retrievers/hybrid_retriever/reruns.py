@@ -1,0 +1,61 @@
+"""Splitters give nodes random ids, so code that runs twice would store everything twice.
+
+A node with a random id takes the place of a stored one that differs only in such ids. The new ids
+are kept, since the caller's docstore and later deletes use them.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+from llama_index.core.schema import NodeRelationship
+
+from hybrid_retriever import Document, HybridIndex
+from hybrid_retriever.adapting import Filter, OneOf, copy_vectors, narrow
+
+_UUID4 = re.compile(r"[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}")
+
+
+def take_over(
+    index: HybridIndex, documents: Sequence[Document], within: Filter | None, any_source: bool
+) -> list[str]:
+    """Hands the vectors of an earlier run to these documents, and returns the ids to delete.
+
+    Two source documents with equal contents may be two uploads that are deleted apart. So only
+    with `any_source` are their random ids overlooked as well.
+    """
+    new: defaultdict[Hashable, list[Document]] = defaultdict(list)
+    sources = set()
+    for document in documents:
+        if document.node and _UUID4.fullmatch(document.id):
+            new[_likeness(document, any_source)].append(document)
+            sources.add(document.node.parent)
+    if not (sources := sources if any_source else sources - {"None"}):
+        return []
+    same_source = narrow(within, OneOf("ref_doc_id", frozenset(("text", id_) for id_ in sources)))
+    stored: Iterable[Document] = index if any_source else index.get(where=same_source)
+    ids, heirs, outdated = {document.id for document in documents}, {}, []
+    for old in stored:
+        if old.node and old.id not in ids and _UUID4.fullmatch(old.id):
+            if (twins := new.get(_likeness(old, any_source))) is not None:
+                outdated.append(old.id)
+            if twins:
+                heirs[old.id] = twins.pop()
+    copy_vectors(index.store, heirs, within)
+    return outdated
+
+
+def _likeness(document: Document, any_source: bool) -> Hashable:
+    assert document.node
+    node = json.loads(document.node.content)
+    source = node.pop("relationships", {}).get(NodeRelationship.SOURCE.value, {})
+    parent = _unless_random(document.node.parent) if any_source else document.node.parent
+    node |= {"id_": None, "index_id": _unless_random(node.get("index_id", ""))}
+    return document.text, parent, source.get("hash"), json.dumps(node, sort_keys=True)
+
+
+def _unless_random(id_: str) -> str | None:
+    return None if _UUID4.fullmatch(id_) else id_
