@@ -1,6 +1,7 @@
 """Hybrid keyword and embedding search in which a leg without evidence abstains."""
 
 from hybrid_retriever.evaluation import check_up, evaluate, tune
+from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.fusion import RRF, EvidenceRRF, fuse
 from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.lexical.bm25 import PostingsBM25
@@ -20,6 +21,7 @@ __all__ = [
     "Document",
     "EvidenceRRF",
     "Expand",
+    "FileReport",
     "Group",
     "Hit",
     "HybridIndex",

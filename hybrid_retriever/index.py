@@ -9,7 +9,7 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from hybrid_retriever.dense.calibration import Calibration, sample_of
 from hybrid_retriever.filters import Where, narrow, parse
@@ -34,6 +34,9 @@ from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Result
+
+if TYPE_CHECKING:
+    from hybrid_retriever.files.report import FileReport
 
 FUSIONS: dict[str, type[RRF] | type[EvidenceRRF]] = {"RRF": RRF, "EvidenceRRF": EvidenceRRF}
 
@@ -221,6 +224,18 @@ class HybridIndex:
         return writer.write(
             self.store, self.model, documents, vectors, embedded_texts, parse(within)
         )
+
+    def add_files(
+        self, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+    ) -> FileReport:
+        """Make the index hold what these files and folders hold now, and report what was done.
+
+        Only new and changed text is embedded. Chunks of files that are gone from these paths are
+        removed, and the rest of the index is left alone. `print(report)` says what was skipped.
+        """
+        from hybrid_retriever.files.sync import add_files
+
+        return add_files(self, paths)
 
     def delete(self, ids: Iterable[str] | None = None, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and pass the filter; return how many."""

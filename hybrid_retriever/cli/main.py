@@ -3,32 +3,48 @@
 from __future__ import annotations
 
 import argparse
+import difflib
 import io
 import json
+import logging
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
-from hybrid_retriever import HybridIndex, ModelError, StoreError, check_up, evaluate
+from hybrid_retriever import FileReport, HybridIndex, ModelError, StoreError, check_up, evaluate
 from hybrid_retriever.cli import show
-from hybrid_retriever.cli.sync import sync, under
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
+from hybrid_retriever.files import sync
 from hybrid_retriever.filters import Filter, parse
+from hybrid_retriever.filters.tree import Condition, Exists, conjuncts
 from hybrid_retriever.store.logged import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.types import explain
 from hybrid_retriever.types.errors import require
 
+_DASHES = 'A query that starts with a dash goes after --, as in: search -k 2 -- "--force" docs'
+_QUIET = logging.NullHandler()  # what is logged about files is printed from the report
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if self.prog.endswith("search") or message.startswith("unrecognized"):
+            message += f"\n{_DASHES}"
+        super().error(message)
+
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "hybrid-retriever",
         description="Keyword and embedding search that abstains without evidence.",
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    search = commands.add_parser("search", help="search files, folders or an index folder")
+    search = commands.add_parser(
+        "search", help="search files, folders or an index folder", epilog=_DASHES
+    )
     search.add_argument("query", metavar="QUERY")
     search.add_argument("paths", metavar="PATH", nargs="+", type=Path)
     search.add_argument("-k", type=int, default=4, metavar="N", help="the most hits to show (4)")
@@ -51,6 +67,11 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--queries", type=int, metavar="N", help="use a sample of the queries")
     compare.set_defaults(run=_evaluate)
 
+    info = commands.add_parser("info", help="say what an index folder holds and how it was made")
+    info.add_argument("folder", metavar="DIR", type=Path)
+    info.add_argument("--json", action="store_true", help="print one JSON object")
+    info.set_defaults(run=_info)
+
     check = commands.add_parser("check", help="check an index folder, with no labels")
     check.add_argument("folder", metavar="DIR", type=Path)
     check.set_defaults(run=_check)
@@ -65,6 +86,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    sync.log.addHandler(_QUIET)
     try:
         options.run(options)
         sys.stdout.flush()
@@ -82,8 +104,11 @@ def _tell(message: str) -> None:
     print(explain.printable(message), file=sys.stderr)
 
 
-def _skipped(path: Path, reason: str) -> None:
-    _tell(f"skipped {path}: {reason}")
+def _add_files(index: HybridIndex, paths: Sequence[Path]) -> FileReport:
+    report = index.add_files(paths)
+    for message in report.messages:
+        _tell(message)
+    return report
 
 
 def _where(text: str | None) -> Filter | None:
@@ -93,16 +118,10 @@ def _where(text: str | None) -> Filter | None:
         raise ValueError(f'--where must be a JSON object such as {{"line": 1}}: {error}') from None
 
 
-def _no_such(path: Path) -> FileNotFoundError:
-    return FileNotFoundError(f"{path}: no such file or folder")
-
-
 def _search(options: argparse.Namespace) -> None:
     where, paths = _where(options.where), options.paths
     checks.check_query(options.query)
     checks.check_count(options.k, "-k")
-    if missing := [path for path in paths if not path.exists()]:
-        raise _no_such(missing[0])
     stored = [path for path in paths if is_index(path)]
     if stored and len(paths) > 1:
         raise ValueError(f"{stored[0]} is an index folder, which is searched alone.")
@@ -110,21 +129,16 @@ def _search(options: argparse.Namespace) -> None:
         stored[0] if stored else None, options.model, language=options.language
     ) as index:
         if not stored:
-            sync(index, paths, _skipped)
+            _add_files(index, paths)
         result = index.search(options.query, options.k, where)
         if options.json:
             for hit in result:
                 print(show.as_json(hit, options.explain))
         elif result:
-            print(
-                show.as_text(
-                    result,
-                    index.store.read(None, lambda view: view.indexer.analyzer),
-                    options.explain,
-                )
-            )
-    if not result:
-        _tell("Nothing matches.")
+            print(show.as_text(result, index, options.explain))
+        if not result:
+            _tell("Nothing matches.")
+            _name_absent_keys(index, where)
     if options.explain or not result:
         for remark in explain.remarks(result):
             if result and not options.json:
@@ -133,19 +147,25 @@ def _search(options: argparse.Namespace) -> None:
                 _tell(remark)
 
 
+def _name_absent_keys(index: HybridIndex, where: Filter | None) -> None:
+    """A column is often spelt otherwise than the user remembers."""
+    for part in conjuncts(where) if where else ():
+        if isinstance(part, Condition) and not index.get(where=Exists(part.key), limit=1):
+            keys = {key.casefold(): key for document in index for key in document.metadata}
+            close = [keys[key] for key in difflib.get_close_matches(part.key.casefold(), keys, 1)]
+            _tell(f"Nothing has the key {part.key!r}." + "".join(f" Try {k!r}." for k in close))
+
+
 def _index(options: argparse.Namespace) -> None:
     missing = [path for path in options.paths if not path.exists()]
     if missing and not is_index(options.into):
-        raise _no_such(missing[0])
+        raise sync.no_such(missing[0])
     if any(path.resolve() == options.into.resolve() for path in options.paths):
         raise ValueError("--into needs a folder of its own, not one that is being indexed.")
     with HybridIndex(options.into, options.model, language=options.language) as index:
-        for path in missing:  # naming a removed file drops it; anything else is a slip
-            if not index.get(where=under(path)):
-                raise _no_such(path)
-        done = sync(index, options.paths, _skipped)
+        report = _add_files(index, options.paths)
         index.calibrate()
-    print(f"{done.files} files, {done.chunks} chunks: {done.new} new, {done.removed} removed.")
+    print(report.summary)
 
 
 def _evaluate(options: argparse.Namespace) -> None:
@@ -158,8 +178,19 @@ def _evaluate(options: argparse.Namespace) -> None:
             print(f"{explain.printable(str(path))}: {evaluate(index, labels, k=options.k)}\n")
 
 
+def _stored(folder: Path) -> HybridIndex:
+    if not is_index(folder):
+        raise ValueError(f"{folder} is not an index folder. Make one with `index --into`.")
+    return HybridIndex(folder)
+
+
+def _info(options: argparse.Namespace) -> None:
+    with _stored(options.folder) as index:
+        info = index.info()
+    lines = (explain.printable(f"{k}: {value}") for k, value in info.items() if value is not None)
+    print(json.dumps(info) if options.json else "\n".join(lines))
+
+
 def _check(options: argparse.Namespace) -> None:
-    if not is_index(options.folder):
-        raise ValueError(f"{options.folder} is not an index folder. Make one with `index --into`.")
-    with HybridIndex(options.folder) as index:
+    with _stored(options.folder) as index:
         print(check_up(index))

@@ -5,19 +5,28 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import sys
 import textwrap
 from dataclasses import asdict
 from typing import Any
 
-from hybrid_retriever import Hit, Result
+from hybrid_retriever import Hit, HybridIndex, Result
+from hybrid_retriever.files.chunking import HEADINGS
+from hybrid_retriever.files.readers import place_keys
+from hybrid_retriever.search.passages import excerpts
 from hybrid_retriever.store.rows import plain
 from hybrid_retriever.text import words
-from hybrid_retriever.text.analyzer import AnyAnalyzer
 from hybrid_retriever.types import explain
 
 _BOLD, _MATCH, _PLAIN = "\x1b[1m", "\x1b[1;31m", "\x1b[0m"
-_EXCERPT, _WIDTH = 360, 96
+_WIDTH = 100
+# A full line of words that its author broke, before one that starts no item, field or comment.
+_WRAPPED_PROSE = re.compile(
+    r"(?m)^(?=.{65,120}$)( *+(?:[^\s|={}]+ ){8,}[^\s|={}]*[^\s|={}:;])\n"
+    r"(?! *+(?:[-*+#>|\n]|//|\d+[.)] |[\w .]{1,30}: |\Z))"
+)
+_BULLET = re.compile(r" *(?:(?:[-*+]|\d+[.)]) +)?")
 
 
 def as_json(hit: Hit, explained: bool) -> str:
@@ -36,28 +45,20 @@ def as_json(hit: Hit, explained: bool) -> str:
     return json.dumps(json.loads(json.dumps(fields, default=plain), parse_constant=lambda _: None))
 
 
-def as_text(result: Result, analyzer: AnyAnalyzer, explained: bool) -> str:
+def as_text(result: Result, index: HybridIndex, explained: bool) -> str:
     colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
+    analyzer = index.store.read(None, lambda view: view.indexer.analyzer)
     terms = analyzer.parse(result.query, {}).forms
 
-    def matches(text: str) -> list[re.Match[str]]:
-        return [m for m in words.TOKEN.finditer(text) if terms.intersection(analyzer(m[0]))]
-
-    def highlighted(line: str) -> str:
-        for match in reversed(matches(line) if colour else []):
-            line = f"{line[: match.start()]}{_MATCH}{match[0]}{_PLAIN}{line[match.end() :]}"
-        return line
+    def highlighted(match: re.Match[str]) -> str:
+        matches = colour and terms.intersection(analyzer(match[0]))
+        return f"{_MATCH}{match[0]}{_PLAIN}" if matches else match[0]
 
     blocks = []
-    for hit in result:
-        text = explain.printable(hit.text[:20_000])
-        excerpt = _excerpt(text, [match.start() for match in matches(text)])
-        heading = explain.printable(_place(hit))
-        lines = [f"{_BOLD * colour}{heading}{_PLAIN * colour}  {hit.score:.3f}"]
-        lines += [
-            "    " + highlighted(line)
-            for line in textwrap.wrap(excerpt, _WIDTH, break_on_hyphens=False)
-        ]
+    for hit, span in zip(result, excerpts(result, index.model.embedder), strict=True):
+        place = f"{_BOLD * colour}{explain.printable(_place(hit))}{_PLAIN * colour}"
+        lines = [f"{place}  {hit.score:.3f}  {explain.printable(_trail(hit))}".rstrip()]
+        lines += [words.TOKEN.sub(highlighted, line) for line in _laid_out(hit.text, *span)]
         if explained:
             lines += [f"    - {explain.printable(reason)}" for reason in explain.reasons(hit)]
         blocks.append("\n".join(lines))
@@ -65,20 +66,37 @@ def as_text(result: Result, analyzer: AnyAnalyzer, explained: bool) -> str:
 
 
 def _place(hit: Hit) -> str:
-    source, page, line = (hit.metadata.get(key) for key in ("source", "page", "line"))
-    if source is None:
+    if (source := hit.metadata.get("source")) is None:
         return hit.id
-    if page is not None and str(source).lower().endswith(".pdf"):
-        return f"{source}, page {page}"
-    return str(source) if line is None else f"{source}:{line}"
+    if keys := [key for key in place_keys(str(source)) if key in hit.metadata]:
+        return ", ".join([str(source), *(f"{key} {hit.metadata[key]}" for key in keys)])
+    return f"{source}:{hit.metadata['line']}" if "line" in hit.metadata else str(source)
 
 
-def _excerpt(text: str, matched: list[int]) -> str:
-    """The stretch that holds the most matched words."""
-    starts = [0, *(text.rfind(" ", 0, max(at - 40, 0)) + 1 for at in matched[:200])]
-    start = max(starts, key=lambda s: sum(s <= at < s + _EXCERPT - 20 for at in matched))
-    if len(text) <= _EXCERPT:
-        return text
-    return (
-        "… " * (start > 0) + text[start : start + _EXCERPT] + " …" * (start + _EXCERPT < len(text))
-    )
+def _trail(hit: Hit) -> str:
+    headings = hit.metadata.get(HEADINGS)
+    return " > ".join(map(str, headings)) if isinstance(headings, list) else ""
+
+
+def _unwrapped(text: str) -> str:
+    return re.sub(r"\0 *", " ", _WRAPPED_PROSE.sub("\\1\0", text.replace("\0", "\ufffd")))
+
+
+def _laid_out(text: str, start: int, end: int) -> list[str]:
+    """Keeps line breaks and indentation. A long line runs on under its own start."""
+    width = max(40, min(shutil.get_terminal_size((_WIDTH, 0)).columns - 4, _WIDTH))
+    indentation = text[text.rfind("\n", 0, start) + 1 : start]
+    shown = textwrap.dedent((indentation * indentation.isspace() + text[start:end]).expandtabs(4))
+    shown = "… " * bool(indentation.strip()) + shown + " …" * bool(text[end:].strip())
+    lines = []
+    for line in filter(str.strip, _unwrapped(shown).split("\n")):
+        line = re.sub(r"\S+|[^ ]", lambda word: explain.printable(word[0]) or " ", line)
+        hanging = len(bullet[0]) if (bullet := _BULLET.match(line)) else 0
+        lines += textwrap.wrap(
+            line,
+            width,
+            subsequent_indent=" " * min(hanging, width // 2),
+            break_long_words=not line.isascii(),
+            break_on_hyphens=False,
+        )
+    return [f"    {line}" for line in lines]

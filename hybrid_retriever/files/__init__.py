@@ -1,1 +1,1 @@
-"""Finds files, and reads them as chunks of text."""
+"""Finds files, reads them as chunks of text, and keeps an index in step with them."""

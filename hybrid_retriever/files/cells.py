@@ -1,56 +1,159 @@
-"""Reads a CSV column as numbers or dates, so that filters can compare it."""
+"""Reads a table's column as numbers or dates, so that filters can compare it."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
-from datetime import datetime
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-_DATE_FORMATS = [
-    *(mark.join(order) for mark in "/.-" for order in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))),
-    *("%Y/%m/%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"),
-]
+Reading = Callable[[str], Any]
+"""Gives a cell's value in one spelling, or None."""
 
-
-class AmbiguousError(ValueError):
-    pass
-
-
-def _number(cell: str, point: str, group: str) -> float:
-    """A leading zero or a long run of digits marks a code, which must stay text."""
-    whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{group} \xa0\u202f]\d{{3}}){{1,4}}"
-    match = re.fullmatch(rf"(-?(?:{whole}))(?:[{point}](\d+)([eE][-+]\d\d?)?)?", cell)
-    if not match:
-        raise ValueError(cell)
-    digits = re.sub(r"[^-\d]", "", match[1])
-    return float(f"{digits}.{match[2]}{match[3] or ''}") if match[2] else int(digits)
-
-
-def _date(cell: str, spelling: str) -> str:
-    return datetime.strptime(cell, spelling).date().isoformat()
-
-
-_READINGS: list[Callable[[str], Any]] = [
-    partial(_number, point=".", group=","),
-    partial(_number, point=",", group="."),
-    *(partial(_date, spelling=spelling) for spelling in _DATE_FORMATS),
-]
+_LONGEST = 40
 _BLANKS = frozenset({"n/a", "na", "nan", "null", "none", "-", "#n/a", "#div/0!", "#value!"})
+_CURRENCY = re.compile(r"[$€£¥₹₩₽₺₪]|(?<![A-Z])(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY)(?![A-Z])")
+_CODE = re.compile(r"[\w-]*\d[\w-]*")
+_MONTHS = "january february march april may june july august september october november december"
+_TIME = re.compile(
+    r"(?i),?[ T](\d\d?):([0-5]\d)(:[0-5]\d(?:\.\d+)?)? ?([ap]m)? ?(Z|UTC|[-+]\d\d:?\d\d)?$"
+)
 
 
-def values_of(cells: Iterable[str]) -> dict[str, Any]:
-    """Cell -> its value, if one reading fits the whole column. Empty for a column of text."""
-    distinct = [cell for cell in dict.fromkeys(cells) if cell and cell.lower() not in _BLANKS]
-    fitting = []
-    for reading in _READINGS:
-        try:
-            fitting.append({cell: reading(cell) for cell in distinct})
-        except ValueError:
-            continue
-    for cell in distinct if fitting else ():
-        first, *others = dict.fromkeys(values[cell] for values in fitting)
-        if others:
-            raise AmbiguousError(f"{cell!r} could be {first} or {others[0]}")
-    return fitting[0] if fitting else {}
+def _number(cell: str, point: str, group: str) -> float | None:
+    """A leading zero or a long run of digits marks a code, which must stay text."""
+    cell = _CURRENCY.sub("", cell, count=1).strip().replace("\u2212", "-")
+    cell = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", cell)  # as accountants write it
+    whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}}){{1,4}}|(?=[{point}]\d)"
+    match = re.fullmatch(rf"(-|\+(?!\d{{7}}))? ?({whole})(?:[{point}](\d+))?([eE][-+]\d\d?)?", cell)
+    if not match:
+        return None
+    digits = (match[1] or "") + re.sub(r"\D", "", match[2])
+    return (
+        float(f"{digits}.{match[3] or 0}{match[4] or ''}") if match[3] or match[4] else int(digits)
+    )
+
+
+def _date(cell: str, order: str) -> str | None:
+    """As ISO text. `order` is that of day, month and year where all three are numbers."""
+    time = _TIME.search(cell)
+    spelt = cell[: time.start()] if time else cell
+    # 1.2.10 is a version, and 01.02.10 a date.
+    if re.fullmatch(r"\d{1,4}([-/])\d\d?\1\d{1,4}|(\d\d\.){2}\d\d|\d+\.\d+\.\d{4}", spelt):
+        parts = re.split(r"\D", spelt)
+        order = "ymd" if len(parts[0]) == 4 else order
+    elif found := re.fullmatch(r"(\w+)\.?[ -](\w+)\.?(?:, | |-)(\d+)", spelt.lower()):
+        parts, order = list(found.groups()), "dmy" if spelt[0].isdigit() else "mdy"
+        name = parts[order.index("m")]
+        months = [n for n, month in enumerate(_MONTHS.split(), 1) if month.startswith(name)]
+        parts[order.index("m")] = str(months[0]) if months and len(name) > 2 else ""
+    else:
+        return None
+    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    with suppress(ValueError):
+        century = {2: 2000 if int(year) < 69 else 1900, 4: 0}.get(len(year))
+        if century is not None:
+            return date(century + int(year), int(month), int(day)).isoformat() + _time(time)
+    return None
+
+
+def _time(match: re.Match[str] | None) -> str:
+    if not match:
+        return ""
+    hour, minute, second, half, zone = match.groups("")
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    return f"T{hours:02}:{minute}{second or ':00'}{zone.upper().replace('UTC', 'Z')}"
+
+
+_KINDS: dict[str, list[Reading]] = {
+    "number": [partial(_number, point=".", group=","), partial(_number, point=",", group=".")],
+    "date": [partial(_date, order=order) for order in ("dmy", "mdy")],
+}
+
+
+def kind_of(cell: str) -> str | None:
+    """ "number" or "date", if the cell can be read as one."""
+    return next((kind for kind in _KINDS if any(_fitting([cell], _KINDS[kind]))), None)
+
+
+def _fitting(cells: Iterable[str], readings: Sequence[Reading]) -> list[dict[str, Any]]:
+    """For each reading, cell -> value for the cells that it fits."""
+    plain = {cell: unicodedata.normalize("NFKC", cell) for cell in cells if _may_be_a_value(cell)}
+    return [
+        {cell: value for cell, text in plain.items() if (value := reading(text)) is not None}
+        for reading in readings
+    ]
+
+
+def _may_be_a_value(cell: str) -> bool:
+    """NFKC would make 102 of 10²."""
+    if len(cell) > _LONGEST or not any(map(str.isdecimal, cell)):
+        return False
+    return cell.isascii() or not any(c.isnumeric() and not c.isdecimal() for c in cell)
+
+
+class Column(NamedTuple):
+    values: dict[str, Any]
+    """Cell -> its number or ISO date. Empty for a column of text."""
+    note: str = ""
+    """Why filters see text where a user would expect them not to."""
+
+
+def read_column(cells: Iterable[str], known: dict[str, Any] | None = None) -> Column:
+    """One spelling has to fit the column as a whole. `known` has a workbook's own numbers."""
+    counts = Counter(cell for cell in cells if cell and cell.lower() not in _BLANKS)
+    unread = [cell for cell in counts if cell not in (known or {})]
+    fits = {kind: _fitting(unread, readings) for kind, readings in _KINDS.items()}
+    fits["number"] = [fit | (known or {}) for fit in fits["number"]]
+    covered = {kind: sum(counts[cell] for cell in set().union(*fits[kind])) for kind in fits}
+    kind = max(covered, key=covered.__getitem__)
+    if not covered[kind] or 2 * covered[kind] < counts.total():
+        return _as_text(_measures(list(counts)))
+    # A reading is ruled out by one that fits all its cells and more.
+    left = [fit for fit in fits[kind] if not any(fit.keys() < o.keys() for o in fits[kind])]
+    values = {cell: value for fit in left for cell, value in fit.items()}
+    others = [cell for cell in counts if cell not in values]
+    if kind == "number" and any(cell.isdecimal() for cell in others):  # codes, such as 007
+        return Column({})
+    if doubt := _doubt(left, values) or (kind == "number" and _no_amounts(values, others)):
+        return _as_text(doubt)
+    if not others:
+        return Column(values)
+    named = ", ".join(repr(cell[:_LONGEST]) for cell in others[:3]) + ", …" * (len(others) > 3)
+    return Column(values, f"holds {kind}s, and filters by range will miss its rows with {named}")
+
+
+def _as_text(reason: str) -> Column:
+    return Column({}, reason and f"stays text for filters, since {reason}")
+
+
+def _doubt(fits: Sequence[dict[str, Any]], values: dict[str, Any]) -> str:
+    for cell, value in (pair for fit in fits for pair in fit.items()):
+        if value != values[cell]:
+            return f"{cell!r} could be {value} or {values[cell]}"
+    return ""
+
+
+def _no_amounts(values: dict[str, Any], others: Sequence[str]) -> str:
+    """Why these numbers cannot be compared as amounts, if they cannot."""
+    if code := next(filter(_CODE.fullmatch, others), None):
+        return f"{code!r} is no number"
+    if len(currencies := {mark for cell in values for mark in _CURRENCY.findall(cell)}) > 1:
+        return f"it mixes {' and '.join(sorted(currencies))}"
+    dotted = [cell for cell in values if re.fullmatch(r"\d+\.\d+", cell)]
+    shortest = {cell.partition(".")[0]: cell for cell in sorted(dotted, key=len, reverse=True)}
+    for cell in dotted:
+        other = shortest[cell.partition(".")[0]]
+        if len(other) < len(cell) and re.search(r"\.[1-9]\d*0$", cell):
+            return f"{cell!r} beside {other!r} could be a version"
+    return ""
+
+
+def _measures(cells: Sequence[str]) -> str:
+    if cells and all(re.fullmatch(r"-?\d[\d.,]{0,20}(?: ?%| [^\W\d]{1,5})", c) for c in cells):
+        return f"{cells[0]!r} has a unit"
+    return ""

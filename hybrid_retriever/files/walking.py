@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from hybrid_retriever.store.logged import is_index
 
-Skip = Callable[[Path, str], None]
+Skip = Callable[[Path, str | OSError], None]
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
@@ -59,11 +59,12 @@ def _below(folder: Path, rules: _Rules, skip: Skip) -> Iterator[Path]:
         rules, real = rules + _own_rules(folder), folder.resolve()
         names = sorted(os.listdir(folder))
     except OSError as error:
-        skip(folder, error.strerror or "unreadable")
+        skip(folder, error)
         return
     for name in names:
         path = folder / name
-        if name.startswith("."):  # .env and its kin must not end up in prompts
+        # .env and its kin must not end up in prompts; ~$ marks Office's hidden lock files.
+        if name.startswith((".", "~$")):
             skip(path, "hidden")
         elif path.is_symlink():
             skip(path, "a link, which may lead out of the folder")

@@ -8,13 +8,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from semantic_text_splitter import MarkdownSplitter
 
 from hybrid_retriever.dense.leg import DenseLeg
-from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.languages import detect_language
 from hybrid_retriever.text.windows import Span, windows_of
-from hybrid_retriever.types.results import Hit
+from hybrid_retriever.types.results import Hit, Result
+
+# The size of what a person is shown. It is filled to the lower size, then to the next break.
+_EXCERPT = (300, 600)
 
 
 class Heard(NamedTuple):
@@ -53,6 +58,28 @@ class PassageFinder:
         counts = Counter(term for terms in held for term in terms)
         rarity = {term: math.log1p(len(windows) / count) for term, count in counts.items()}
         return np.array([sum(rarity[term] for term in sorted(terms)) for terms in held])
+
+
+def excerpts(result: Result, model: Model | None) -> list[Span]:
+    """For each hit, the best few lines of its passage. They start and end between words."""
+    spans = [_cut(hit.text, *hit.passage) for hit in result]
+    choices = [(hit, own) for hit, own in zip(result, spans, strict=True) if len(own) > 1]
+    texts = [hit.text[start:end] for hit, own in choices for start, end in own]
+    similarities = np.zeros(len(texts))
+    if model and texts:
+        similarities = unit(model.documents(texts)) @ model.queries([result.query])[0]
+    best = {}
+    for hit, own in choices:
+        heard, similarities = np.split(similarities, [len(own)])
+        best[hit.id] = PassageFinder(result.query, Heard(np.array(own), heard))(hit)
+    return [best.get(hit.id, own[0]) for hit, own in zip(result, spans, strict=True)]
+
+
+def _cut(text: str, start: int, end: int) -> list[Span]:
+    if end - start <= _EXCERPT[1]:
+        return [(start, end)]
+    pieces = MarkdownSplitter(_EXCERPT).chunk_indices(text[start:end])
+    return [(start + at, start + at + len(piece)) for at, piece in pieces] or [(start, end)]
 
 
 def _spread(values: Array) -> Array:

@@ -1,0 +1,132 @@
+"""Reads plain text, Markdown and notebooks."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from functools import cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from hybrid_retriever.files import records
+from hybrid_retriever.files.chunking import Block, Chunk, Place, chunks, heading, table
+from hybrid_retriever.files.loading import File, parsing
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_UNDERLINED = re.compile(
+    r"(?m)(?:\A\n?|\n\n)(?P<all>(?P<over>[=\-~^*#+\"]{3,}\n)?(?P<title>[^\n]{1,200})\n"
+    r"(?P<rule>(?P<mark>[=\-~^*#+\"])(?P=mark){2,}+))[ \t]*$"
+)
+_FRONT_MATTER = re.compile(r"(?s)\s*(---|\+\+\+)[ \t]*\n(.{0,100000}?)\n\1[ \t]*(?:\n|\Z)")
+# The keys of front matter that are written for readers, and so are searched.
+_DESCRIBING = ("description", "summary", "tags", "keywords")
+_EMBEDDED_DATA = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]*")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+
+
+def source_code(file: File) -> Iterator[Chunk]:
+    return chunks([Block(_EMBEDDED_DATA.sub("", file.text()), {"line": 1})])
+
+
+def plain_text(file: File) -> Iterator[Chunk]:
+    return chunks(_underlined_sections(file.text()))
+
+
+def _underlined_sections(text: str) -> Iterator[Block]:
+    """As in reStructuredText, each new style of underline is one level deeper."""
+    levels: dict[tuple[bool, str], int] = {}
+    line, done = 1, 0
+    for match in _UNDERLINED.finditer(text):
+        title = match["title"].strip()
+        if any(map(str.isalpha, title)) and len(match["rule"]) >= len(title) - 2:
+            yield Block(before := text[done : match.start("all")], {"line": line})
+            line += before.count("\n")
+            level = levels.setdefault((bool(match["over"]), match["mark"]), len(levels))
+            yield heading(title, level, {"line": line}, match["all"])
+            line, done = line + match["all"].count("\n"), match.end()
+    yield Block(text[done:], {"line": line})
+
+
+def markdown(file: File) -> Iterator[Chunk]:
+    text, blocks = file.text(), []
+    front: dict[str, Any] = {}
+    if match := _FRONT_MATTER.match(text):
+        try:
+            front = _front_matter(*match.groups())
+        except ValueError as error:
+            file.notes.append(f"its front matter was read as text, since it is {error}")
+    if match and front:
+        text = "\n" * match[0].count("\n") + text[match.end() :]
+        shown = {k: v for k, v in front.items() if k.lower() in _DESCRIBING or not text.strip()}
+        blocks = list(records.labelled(shown, {"line": 1}))
+    return chunks([*blocks, *_markdown_blocks(text, {})], records.own(front))
+
+
+def _front_matter(fence: str, text: str) -> dict[str, Any]:
+    import yaml
+
+    with parsing("TOML table" if fence == "+++" else "YAML mapping"):
+        if fence == "+++":
+            return tomllib.loads(text)
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
+            raise ValueError("it has aliases, which can expand without limit")
+        fields = yaml.safe_load(text)
+    return {str(key): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+
+
+@cache
+def _markdown_parser(inline: bool) -> MarkdownIt:
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt().enable("table").disable([] if inline else ["inline"])
+
+
+def _markdown_blocks(text: str, within: Place) -> Iterator[Block]:
+    """Every line is in a block, which runs up to the next one."""
+    text = _EMBEDDED_DATA.sub("", text)
+    tokens, lines = _markdown_parser(False).parse(text), text.split("\n")
+    starts = {t.map[0]: at for at, t in enumerate(tokens) if t.level == 0 and t.map}
+    for start, end in pairwise([*sorted({0, *starts}), len(lines)]):
+        source, place = "\n".join(lines[start:end]).rstrip(), {**within, "line": start + 1}
+        token = tokens[starts[start]] if start in starts else None
+        if token and token.type == "heading_open":
+            title = _without_markup(tokens[starts[start] + 1].content)
+            yield heading(title, int(token.tag[1]), place, source)
+        elif token and token.type == "table_open":
+            rows = [(lines[at], {**within, "line": at + 1}) for at in range(start + 2, end)]
+            yield from table([("\n".join(lines[start : start + 2]), place), *rows])
+        else:
+            yield Block(source, place, markdown=True)
+
+
+def _without_markup(title: str) -> str:
+    parts = _markdown_parser(True).parseInline(title[:1000])[0].children or []
+    return "".join(part.content for part in parts if part.type in ("text", "code_inline"))
+
+
+def notebook(file: File) -> Iterator[Chunk]:
+    with parsing("notebook"):
+        return chunks(list(_cells(json.loads(file.text())["cells"])))
+
+
+def _cells(cells: list[dict[str, Any]]) -> Iterator[Block]:
+    for number, cell in enumerate(cells, 1):
+        source = "".join(cell["source"])
+        if cell["cell_type"] == "markdown":
+            yield from _markdown_blocks(source, {"cell": number})
+        else:
+            printed = "\n".join(map(_printed, cell.get("outputs", ())))
+            yield Block(f"{source.rstrip()}\n\n{printed}", {"cell": number, "line": 1})
+
+
+def _printed(output: dict[str, Any]) -> str:
+    data = output.get("data", {})
+    if any(kind.startswith("image/") for kind in data):
+        return ""
+    if output["output_type"] == "error":
+        return f"{output['ename']}: {output['evalue']}"
+    return _COLOURS.sub("", "".join(output.get("text") or data.get("text/plain", ""))).rstrip()

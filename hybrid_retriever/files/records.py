@@ -1,0 +1,150 @@
+"""Reads tables and JSON a record at a time: its fields as text, and as metadata for filters."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hybrid_retriever.files import cells, tables
+from hybrid_retriever.files.chunking import HEADINGS, Block, Chunk, Place, chunks
+from hybrid_retriever.files.loading import File
+
+SOURCE, PATH, STAMP = "source", "path", "file_stamp"
+_OUR_KEYS = frozenset({SOURCE, PATH, STAMP, HEADINGS, "line"})
+_TEXT_KEYS = ("text", "content", "contents", "page_content", "body")
+_LONGEST_VALUE = 200
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
+_decoder = json.JSONDecoder()
+
+
+def own(fields: Mapping[str, Any], *taken: str) -> dict[str, Any]:
+    """A file's own metadata. A key that we set, such as `source`, becomes `own_source`."""
+    return {f"own_{k}" if k in _OUR_KEYS or k in taken else k: v for k, v in fields.items()}
+
+
+def labelled(fields: Mapping[str, Any], place: Place, above: str = "") -> Iterator[Block]:
+    """A `name: value` line for each field. Each part of a long value keeps the name."""
+    for key, value in fields.items():
+        name = f"{above}{key}"
+        if isinstance(value, dict):
+            yield from labelled(value, place, f"{name}.")
+        elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+            for item in value:
+                yield from labelled({key: item}, place, above)
+        elif value not in ("", None, []):
+            text = ", ".join(map(str, value)) if isinstance(value, list) else value
+            yield Block(f"{name}: {text}", place, header=f"{name[-100:]}:", gap="\n", flat=True)
+
+
+def rows(file: File) -> Iterator[Chunk]:
+    for table in tables.tables(file):
+        names = _distinct(table.header)
+        values = [_column(table, at, name, file.notes) for at, name in enumerate(names)]
+        for number, row in table.rows:
+            place: Place = {"line": number}
+            if table.sheet is not None:
+                place |= {"sheet": table.sheet, "row": number}
+                if not re.fullmatch(r"(?i)sheet ?\d*", table.sheet):
+                    place[HEADINGS] = [table.sheet]
+            filled = [(names[at], str(c), values[at]) for at, c in enumerate(row) if c]
+            short = {name: read.get(c, c) for name, c, read in filled if len(c) <= _LONGEST_VALUE}
+            blocks = labelled({name: cell for name, cell, _ in filled}, place)
+            yield from chunks(blocks, own(short, *place))
+
+
+def _distinct(header: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    for number, cell in enumerate(header, 1):
+        name = " ".join(cell.split())
+        while not name or name in names:
+            name = f"{name or 'column'} {number}"
+        names[name] = None
+    return list(names)
+
+
+def _column(table: tables.Table, at: int, name: str, notes: list[str]) -> dict[str, Any]:
+    column = [cell for row in table.rows for cell in row.cells[at : at + 1]]
+    if re.search(r"(?i)(?<!con)version", name):
+        return {}  # 1.10 is not 1.1
+    known = {str(c): json.loads(c) for c in column if isinstance(c, tables.Number)}
+    values, note = cells.read_column(column, known)
+    if note:
+        notes.append(f"{name!r}{f' in {table.sheet!r}' * bool(table.sheet)} {note}")
+    return values
+
+
+def json_values(text: str) -> Iterator[tuple[int, Any]]:
+    """Each value with its line. A list's items, and so the lines of JSON Lines, count as values.
+
+    Of an object that is all of the text, each list of objects is given as its items, then the rest.
+    """
+    line, done = 1, 0
+    try:
+        for offset, value in _located(text):
+            line += text.count("\n", done, offset) - text.count("\n", offset, done)
+            done = offset
+            yield line, value
+    except json.JSONDecodeError as error:
+        at = text.count("\n", 0, min(error.pos, len(text.rstrip()) - 1)) + 1
+        raise ValueError(f"line {at} is not valid JSON: {error.msg}") from None
+
+
+def _located(text: str) -> Iterator[tuple[int, Any]]:
+    values = list(_members(text, 0, len(text)))
+    for start, end, value in values:
+        if _is_records(value):
+            yield from ((at, item) for at, _, item in _members(text, start + 1, end - 1))
+        elif isinstance(value, dict) and len(values) == 1 and _text_key(value) is None:
+            members, rest = _members(text, start + 1, end - 1), {}
+            for (_, _, key), (first, last, member) in zip(members, members, strict=True):
+                if _is_records(member):
+                    yield from ((at, item) for at, _, item in _members(text, first + 1, last - 1))
+                else:
+                    rest[key] = member
+            yield start, rest
+        else:
+            yield start, value
+
+
+def _members(text: str, at: int, end: int) -> Iterator[tuple[int, int, Any]]:
+    """The values in a stretch of JSON, each with its start and end."""
+    while (gap := _BETWEEN_VALUES.match(text, at)) and gap.end() < end:
+        value, at = _decoder.raw_decode(text, gap.end())
+        yield gap.end(), at, value
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
+
+
+def _text_key(record: dict[str, Any]) -> str | None:
+    keys = (k for k in record if k.strip().lower() in _TEXT_KEYS and isinstance(record[k], str))
+    return next(keys, None)
+
+
+def json_lines(file: File) -> Iterator[Chunk]:
+    return _json_records(list(json_values(file.text())))
+
+
+def json_file(file: File) -> Iterator[Chunk]:
+    try:
+        return _json_records(list(json_values(text := file.text())))
+    except ValueError as error:  # settings often have comments
+        file.notes.append(f"it was read as text, since {error}")
+        return chunks([Block(text, {"line": 1})])
+
+
+def _json_records(values: list[tuple[int, Any]]) -> Iterator[Chunk]:
+    for line, value in values:
+        record, place = value if isinstance(value, dict) else {"value": value}, {"line": line}
+        if key := _text_key(record):
+            title = next((record[k] for k in record if k.lower() == "title"), None)
+            blocks = [Block(f"{title or ''}\n{record.pop(key)}".strip(), place, flat=True)]
+        else:
+            blocks = list(labelled(record, place))
+        nested = record.pop("metadata") if isinstance(record.get("metadata"), dict) else {}
+        # What is in the text is not copied whole to each of its chunks.
+        kept = {k: v for k, v in record.items() if key or len(str(v)) <= 5 * _LONGEST_VALUE}
+        yield from chunks(blocks, own(kept | nested))

@@ -1,0 +1,189 @@
+"""Makes an index hold what some files hold now."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Protocol
+
+from xxhash import xxh3_64_hexdigest
+
+from hybrid_retriever.files import loading, outcomes, readers, walking
+from hybrid_retriever.files.chunking import HEADINGS, Chunk
+from hybrid_retriever.files.outcomes import Outcome
+from hybrid_retriever.files.records import PATH, SOURCE, STAMP
+from hybrid_retriever.files.report import FileReport
+from hybrid_retriever.filters.tree import Satisfies
+from hybrid_retriever.indexing import writer
+from hybrid_retriever.store.base import Store
+from hybrid_retriever.store.logged import is_index
+from hybrid_retriever.support import checks
+from hybrid_retriever.support.arrays import batches, hash_text
+from hybrid_retriever.support.progress import progress
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.explain import printable
+
+_CHUNK_ID = re.compile(r"#[0-9a-f]{16}\Z")
+log = logging.getLogger("hybrid_retriever.files")
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Held = dict[str, dict[str, object]]
+"""A file's real path -> the id of each of its chunks -> that chunk's stamp."""
+
+
+class Index(Protocol):
+    store: Store
+
+    def add_documents(
+        self, documents: Sequence[Document], *, embedded_texts: Sequence[str]
+    ) -> list[str]: ...
+    def get(self, ids: Iterable[str]) -> list[Document]: ...
+    def delete(self, ids: Iterable[str]) -> int: ...
+
+
+def add_files(index: Index, paths: Paths) -> FileReport:
+    """Chunks of files elsewhere, and documents added in other ways, are left alone."""
+    roots = _checked(paths)
+    held = _held(index, roots)
+    for root in (root for root in roots if not root.exists()):
+        # Naming a removed file drops it; anything else is a slip.
+        if not any(_is_under({_real(root)}, path) for path in held):
+            raise no_such(root)
+    known = outcomes.load(index.store.shelf)
+    scan = _Scan(held, dict(known))
+    files = list(walking.walk([root for root in roots if root.exists()], scan.skip))
+    with progress(len(files), "Reading", "file") as bar:
+        for path in files:
+            scan.visit(path)
+            bar.update()
+    if scan.outcomes != known:
+        outcomes.save(index.store.shelf, scan.outcomes)
+
+    # Adding comes first, so that an interruption loses nothing.
+    index.add_documents(scan.documents, embedded_texts=list(map(_embedded, scan.documents)))
+    before = {id_ for stamps in held.values() for id_ in stamps}
+    spared = {i for path in held if _is_under(scan.unreadable, path) for i in held[path]}
+    report, gone = scan.report, before - scan.ids - spared
+    report.chunks, report.new = len(scan.ids), len(scan.ids - before)
+    report.removed = index.delete(gone) if gone else 0
+    return report
+
+
+def no_such(path: Path) -> FileNotFoundError:
+    return FileNotFoundError(f"{path}: no such file or folder")
+
+
+def _checked(paths: Paths) -> list[Path]:
+    listed = [paths] if isinstance(paths, str | os.PathLike) else checks.check_list(paths, "paths")
+    for path in listed:
+        if not isinstance(path, str | os.PathLike) or path == "":
+            raise TypeError(f"A path must name a file or a folder, not {path!r:.80}.")
+    roots = [Path(os.path.expanduser(path)) for path in listed]
+    if stored := next(filter(is_index, roots), None):
+        raise ValueError(f"{stored} is an index folder. An index needs a folder of its own.")
+    return roots
+
+
+def _held(index: Index, roots: Sequence[Path]) -> Held:
+    under = Satisfies(PATH, partial(_is_under, set(map(_real, roots))))
+    held: Held = defaultdict(dict)
+    for ids in batches(index.store.read(under, lambda view: view.ids())):
+        for chunk in index.get(filter(_CHUNK_ID.search, ids)):
+            held[chunk.metadata[PATH]][chunk.id] = chunk.metadata.get(STAMP)
+    return dict(held)
+
+
+class _Scan:
+    """Goes through the files, and gathers the chunks of those that have changed."""
+
+    def __init__(self, held: Held, known: dict[str, Outcome]) -> None:
+        self.held, self.outcomes, self.report = held, known, FileReport()
+        self.documents: list[Document] = []
+        self.ids: set[str] = set()
+        self.unreadable: set[str] = set()
+        """Perhaps only for now, so what they held is kept."""
+
+    def skip(self, path: Path, reason: str | Exception) -> None:
+        self.report.skipped[path] = getattr(reason, "strerror", None) or str(reason)
+        if isinstance(reason, OSError | ImportError):
+            self.unreadable.add(_real(path))
+        if isinstance(reason, Exception):
+            log.warning(printable(f"skipped {path}: {self.report.skipped[path]}"))
+
+    def visit(self, path: Path) -> None:
+        try:
+            if not path.is_file():
+                raise ValueError("not a regular file")
+            if readers.is_passed_over(path):
+                self.report.binaries.append(path)
+                return
+            outcome = self._take_in(path, loading.load(path))
+            if outcome.reason:
+                raise ValueError(outcome.reason)
+        except (OSError, ImportError, ValueError) as error:
+            self.skip(path, error)
+            return
+        self.report.files += 1
+        for note in outcome.notes:
+            self.report.notes.setdefault(path, []).append(note)
+            log.warning(printable(f"{path}: {note}"))
+
+    def _take_in(self, path: Path, file: loading.File) -> Outcome:
+        """A stamp ends in the number of chunks, so a file that was stored in part is read again."""
+        seed = hash_text(f"{readers.VERSION}\0{_name(path)}")
+        fingerprint = xxh3_64_hexdigest(file.data, seed)
+        outcome, stamps = self.outcomes.get(fingerprint, Outcome()), self.held.get(_real(path), {})
+        if set(stamps.values()) == {f"{fingerprint}/{len(stamps)}"}:
+            self.ids.update(stamps)
+            self.report.unchanged += 1
+            return Outcome(notes=outcome.notes)
+        if outcome.reason:
+            return outcome
+        try:
+            documents = writer.as_stored(_documents(path, readers.read(file), fingerprint))
+            self.documents += documents
+            self.ids.update(document.id for document in documents)
+            outcome = Outcome(notes=tuple(file.notes))
+        except (TypeError, ValueError) as error:
+            outcome = Outcome(str(error))
+        if any(outcome):
+            self.outcomes[fingerprint] = outcome
+        return outcome
+
+
+def _documents(path: Path, chunks: Sequence[Chunk], fingerprint: str) -> list[Document]:
+    """An id depends on the chunk's text and not its place, so moved text is not embedded again."""
+    real, name = _real(path), _name(Path(path.name))
+    about = {SOURCE: _name(path), PATH: real, STAMP: f"{fingerprint}/{len(chunks)}"}
+    repeats: Counter[str] = Counter()
+    documents = []
+    for text, metadata in chunks:
+        repeats[text] += 1
+        digest = hash_text(f"{real}\0{repeats[text]}\0{text}")
+        documents.append(Document(f"{name}#{digest:016x}", text, metadata | about))
+    return documents
+
+
+def _embedded(chunk: Document) -> str:
+    """The model also reads the headings that the text lacks."""
+    headings = [title for title in chunk.metadata.get(HEADINGS, ()) if title not in chunk.text]
+    return "\n".join([*headings, chunk.text])
+
+
+def _is_under(roots: set[str], path: object, _: object = None) -> bool:
+    if not isinstance(path, str) or not roots:
+        return False
+    return path in roots or not roots.isdisjoint(map(str, PurePath(path).parents))
+
+
+def _real(path: Path) -> str:
+    return _name(path.resolve())
+
+
+def _name(path: Path) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
