@@ -30,7 +30,6 @@ from hybrid_retriever.support.loops import either_way, off_the_loop
 from hybrid_retriever.text.languages import language_code, stop_words
 from hybrid_retriever.types.documents import Node
 from hybrid_retriever.types.errors import require
-from hybrid_retriever.types.results import Result
 
 __all__ = [
     "DEPTH",
@@ -87,13 +86,6 @@ __all__ = [
     "to_chroma",
     "to_row",
 ]
-
-
-class EnsembleSearch(run.EnsembleSearch):
-    """One search of an ensemble, whose refusal a tool can hear."""
-
-    def run(self, query: str) -> Result:
-        return refusals.announced(super().run(query))
 
 
 def take_index_options(given: dict[str, Any], *more: str) -> dict[str, Any]:

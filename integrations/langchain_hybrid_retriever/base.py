@@ -169,7 +169,8 @@ class SourceRetriever(Configured):
 
     def answer(self, query: str, outer: Request) -> Answer:
         """The rankings before fusion, for an ensemble."""
-        request = self.request(k=outer.depth, filter=outer.where)
+        abstain = self.abstain and outer.abstain
+        request = self.request(k=outer.depth, filter=outer.where, abstain=abstain)
         return driver.answer(self.source, query, None, request)
 
     def documents(self, result: Result) -> list[Document]:

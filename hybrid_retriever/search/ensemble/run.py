@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import RRF
 from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.search import driver
+from hybrid_retriever.search import driver, refusals
 from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool
@@ -60,7 +60,8 @@ class EnsembleSearch:
         [result] = driver.run(self, [checks.check_query(query)], None, self.request)
         entries = self.pool.entries
         hits = tuple(replace(hit, id=entries[hit.id].document.id or hit.id) for hit in result)
-        return replace(result, hits=hits), [self.pool.original(hit.id) for hit in result]
+        originals = [self.pool.original(hit.id) for hit in result]
+        return refusals.announced(replace(result, hits=hits)), originals
 
     def legs(self, request: Request) -> Sequence[str]:
         return list(self.children)

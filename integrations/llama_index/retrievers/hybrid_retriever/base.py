@@ -147,7 +147,8 @@ class SourceRetriever(Configured):
 
     def answer(self, bundle: QueryBundle, outer: Request) -> Answer:
         """The rankings before fusion, for an ensemble."""
-        request = self.request().but(outer.depth, outer.where)
+        abstain = self.abstain and outer.abstain
+        request = self.request().but(outer.depth, outer.where, abstain=abstain)
         return driver.answer(self.source, bundle.query_str, self._vectors(bundle), request)
 
     def nodes(self, result: Result) -> list[NodeWithScore]:
