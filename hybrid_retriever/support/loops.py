@@ -3,39 +3,111 @@
 from __future__ import annotations
 
 import asyncio
+import math
+import threading
+import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
+
+from hybrid_retriever.support.locks import watch_forks
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_waiting: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("waiting loop", default=None)
+MOST_THREADS = 64
+_LOOK_SECONDS = 0.25
+
+
+class _Caller:
+    """The task that awaits a thread's work."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.gone: Future[None] = Future()
+
+    def outlasts(self, future: Future[Any], patience: float) -> bool:
+        """Waits for it. False if the loop has stood still for `patience` seconds."""
+        alive, heard = threading.Event(), time.monotonic()
+        while not wait([future, self.gone], _LOOK_SECONDS, FIRST_COMPLETED).done:
+            if alive.is_set():
+                alive.clear()
+                heard = time.monotonic()
+            elif time.monotonic() - heard > patience:
+                return False
+            self.check()
+            self.loop.call_soon_threadsafe(alive.set)
+        self.check()
+        return True
+
+    def check(self) -> None:
+        if self.gone.done() or self.loop.is_closed():
+            raise asyncio.CancelledError
+
+
+class _Pools:
+    """One for each depth of nesting, so that calls never wait for their own callers' threads."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        watch_forks(self)
+
+    def after_fork(self) -> None:
+        self._by_depth: dict[int, ThreadPoolExecutor] = {}
+
+    def at(self, depth: int) -> ThreadPoolExecutor:
+        return self._by_depth.get(depth) or self._by_depth.setdefault(
+            depth, ThreadPoolExecutor(MOST_THREADS, "hybrid-retriever")
+        )
+
+
+_pools = _Pools()
+_caller: ContextVar[_Caller | None] = ContextVar("caller", default=None)
+_depth = ContextVar("depth", default=0)
 
 
 async def off_the_loop(work: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
-    """On a thread of its own, so that callees who need the loop's executor cannot starve."""
-    loop, context, executor = asyncio.get_running_loop(), copy_context(), ThreadPoolExecutor(1)
-    context.run(_waiting.set, loop)
+    """On our own threads, so that callees who need the loop's executor cannot starve.
+
+    Calls beyond `MOST_THREADS` wait their turn. Cancelling one cancels what it awaits through
+    `either_way`, and ends its work there.
+    """
+    caller, context, depth = _Caller(), copy_context(), _depth.get()
+    context.run(_caller.set, caller)
+    context.run(_depth.set, depth + 1)
     try:
         call = partial(work, *arguments, **options)
-        return await loop.run_in_executor(executor, context.run, call)
+        return await caller.loop.run_in_executor(_pools.at(depth), context.run, call)
     finally:
-        executor.shutdown(wait=False)
+        caller.gone.set_result(None)
 
 
-def either_way(blocking: Callable[P, T], awaited: Callable[P, Awaitable[T]]) -> Callable[P, T]:
-    """Calls `awaited` on the caller's loop when it runs under `off_the_loop`, else `blocking`."""
+def either_way(
+    blocking: Callable[P, T], awaited: Callable[P, Awaitable[T]], patience: float = math.inf
+) -> Callable[P, T]:
+    """Calls `awaited` on the caller's loop when it runs under `off_the_loop`, else `blocking`.
+
+    Give `patience` if a lock may be held meanwhile, since synchronous code on the loop may be
+    waiting for that lock. When the loop has stood still for so many seconds, `blocking` takes over.
+    """
 
     def call(*arguments: P.args, **options: P.kwargs) -> T:
-        if (loop := _waiting.get()) is None:
+        if (caller := _caller.get()) is None:
             return blocking(*arguments, **options)
 
         async def on_the_loop() -> T:
-            _waiting.set(None)  # a blocking call from here must not wait for its own loop
+            _caller.set(None)  # a blocking call from here must not wait for its own loop
             return await awaited(*arguments, **options)
 
-        return asyncio.run_coroutine_threadsafe(on_the_loop(), loop).result()
+        caller.check()
+        future = asyncio.run_coroutine_threadsafe(on_the_loop(), caller.loop)
+        try:
+            if caller.outlasts(future, patience):
+                return future.result()
+        finally:
+            future.cancel()
+        _caller.set(None)  # the rest of this work would wait in vain too
+        return blocking(*arguments, **options)
 
     return call
