@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -31,6 +30,7 @@ from hybrid_retriever.store.logged import LoggedStore, is_index
 from hybrid_retriever.store.manifest import FORMAT, Choices
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import batches
+from hybrid_retriever.support.loops import off_the_loop
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Result
@@ -50,6 +50,8 @@ class IndexOptions(TypedDict, total=False):
     """The metadata keys that keyword search reads; by default titles, headings and file names."""
     windows: bool | None
     """Whether a long text is embedded in windows; by default, if the model runs here."""
+    batch_size: int | None
+    """The most texts in one call to the embedder; by default 32, or 128 if the model runs here."""
     min_similarity: float | None
     """A hit that only the dense leg found is left out if its cosine is under this."""
     weights: Weights | None
@@ -80,6 +82,10 @@ def _check_names(given: Mapping[str, Any], known: Iterable[str]) -> None:
             f"Unexpected keyword argument {min(unknown)!r}. "
             f"The options are {', '.join(known)}; a filter is given as where=."
         )
+
+
+def _batch_size(given: int | None) -> int | None:
+    return None if given is None else checks.check_count(given, "batch_size")
 
 
 class HybridIndex:
@@ -122,18 +128,22 @@ class HybridIndex:
         embedder: Any = None,
         *,
         refresh_seconds: float = 60,
+        quotas: Mapping[str, int] | None = None,
         **options: Unpack[IndexOptions],
     ) -> Self:
         """Search a collection as it stands. Edits by other programs that leave its count the same
         are seen within `refresh_seconds`. The embedder defaults to the collection's own.
+
+        `quotas` are those that Chroma Cloud has raised for you, as in `{"id_bytes": 256}`.
         """
-        chroma, index = ChromaRows(collection), cls.__new__(cls)
+        chroma, index = ChromaRows(collection, quotas), cls.__new__(cls)
         index._configure(chroma.embedder() if embedder is None else embedder, options)
         seconds = checks.check_number(refresh_seconds, "refresh_seconds")
         if options.get("windows"):
             raise ValueError("A collection has one vector for each text. For windows, use copy_to.")
         default = catalogue.MINILM if chroma.has_chromas_default else None
-        index._open(AttachedStore(chroma, index._choices, seconds), default)
+        model = index._given.name if index._given else None
+        index._open(AttachedStore(chroma, index._choices, seconds, model), default)
         return index
 
     @classmethod
@@ -148,28 +158,31 @@ class HybridIndex:
         replicas: int = 1,
         timeout: float = 30,
         allow_one_leg: bool = False,
+        quotas: Mapping[str, int] | None = None,
         **options: Unpack[IndexOptions],
     ) -> Self:
         """An index on a Chroma server's collection and an `opensearchpy.OpenSearch` client.
 
         `shards` and `replicas` apply when `opensearch_index` is created. `timeout` is in seconds,
         for each request. With `allow_one_leg`, searches go on while one server is down.
+        For `quotas`, see `from_chroma`.
         """
+        from hybrid_retriever.store.servers.deadlines import TimedRows
         from hybrid_retriever.store.servers.store import ServerStore
 
-        index = cls.__new__(cls)
-        index._configure(
-            ChromaRows(collection).embedder() if embedder is None else embedder, options
-        )
+        seconds = checks.check_number(timeout, "timeout", low=0.001)
+        chroma, index = TimedRows(collection, quotas, seconds), cls.__new__(cls)
+        index._configure(chroma.embedder() if embedder is None else embedder, options)
         layout = {"number_of_shards": shards, "number_of_replicas": replicas}
-        settings = (opensearch_index, layout, index._choices, timeout, allow_one_leg)
-        index._open(ServerStore(collection, opensearch, *settings))
+        settings = (opensearch_index, layout, index._choices, seconds, allow_one_leg)
+        index._open(ServerStore(chroma, opensearch, *settings))
         return index
 
     def _configure(self, embedder: Any, options: IndexOptions) -> None:
         _check_names(options, IndexOptions.__annotations__)
         self.path, self._options = None, options
-        self._given = embedder if embedder is None or embedder is False else Model(embedder)
+        size = _batch_size(options.get("batch_size"))
+        self._given = embedder if embedder is None or embedder is False else Model(embedder, size)
         floor = options.get("min_similarity")
         self._floor = None if floor is None else checks.check_number(floor, "min_similarity", -1, 1)
         self._settings: dict[str, Any] = {
@@ -221,9 +234,8 @@ class HybridIndex:
 
         With `within`, every document, and any that it replaces, has to pass that filter.
         """
-        return writer.write(
-            self.store, self.model, documents, vectors, embedded_texts, parse(within)
-        )
+        scope, size = parse(within), self._options.get("batch_size")
+        return writer.write(self.store, self.model, documents, vectors, embedded_texts, scope, size)
 
     def add_files(
         self, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -276,7 +288,7 @@ class HybridIndex:
         return isinstance(id_, str) and bool(id_ and self.get([id_]))
 
     def __len__(self) -> int:
-        return self.store.read(None, lambda view: view.size)
+        return self.store.count()
 
     def __bool__(self) -> bool:
         """An empty index is still an index: `index or HybridIndex()` must not replace it."""
@@ -338,8 +350,8 @@ class HybridIndex:
         vector: Any = None,
         **options: Unpack[SearchOptions],
     ) -> Result:
-        """`search`, in a thread."""
-        return await asyncio.to_thread(self.search, query, k, where, vector=vector, **options)
+        """`search`, without blocking the loop. It uses the embedder's async methods."""
+        return await off_the_loop(self.search, query, k, where, vector=vector, **options)
 
     def calibrate(self) -> Calibration | None:
         """Do now what the first search would: learn what similarities mean in this corpus."""
@@ -355,17 +367,24 @@ class HybridIndex:
         """Take in what other tools have changed in the Chroma collection."""
         self.store.refresh()
 
-    def copy_to(self, other: HybridIndex | str | os.PathLike[str], reembed: bool = False) -> int:
+    def copy_to(
+        self,
+        other: HybridIndex | str | os.PathLike[str],
+        reembed: bool = False,
+        *,
+        batch_size: int | None = None,
+    ) -> int:
         """Copy every document and our settings to an index or a folder, and return how many.
 
         The vectors are copied too. With `reembed`, the other index's model makes new ones; a new
-        folder gets the default model.
+        folder gets the default model. `batch_size` replaces the other index's own for this copy.
         """
         if not isinstance(other, HybridIndex):
             model = None if reembed or self._given is None else self.model.embedder or False
             with HybridIndex(other, model, analyzer=self._options.get("analyzer")) as opened:
-                return self.copy_to(opened, reembed)
-        return writer.copy(self.store, self.model, other.store, other.model, reembed)
+                return self.copy_to(opened, reembed, batch_size=batch_size)
+        size = _batch_size(batch_size) or other._options.get("batch_size")
+        return writer.copy(self.store, self.model, other.store, other.model, reembed, size)
 
     def store_tuning(self, weights: Weights | None, fusion: RRF | EvidenceRRF | None) -> None:
         """Make these the defaults whenever the index is opened. None for both removes them."""

@@ -39,9 +39,35 @@ def to_chroma(where: Filter | None, times: bool) -> Clause | None:
     return clause if clause and repr(clause).count("{") <= 2 * _MOST_CLAUSES else None
 
 
-def for_our_rows(where: Filter | None, times: bool) -> Clause | None:
+def for_our_rows(
+    where: Filter | None, times: bool, predicates: int | None = None, key_bytes: float = math.inf
+) -> Clause | None:
+    """`predicates` and `key_bytes` are the most that the server takes."""
     clause = to_chroma(where, times)
+    if clause and predicates is not None:
+        clause = _within(clause, predicates - 1, key_bytes)
     return clause and {"$or": [clause, {OVERFLOWS: True}]}
+
+
+def _within(clause: Clause, predicates: int, key_bytes: float) -> Clause | None:
+    """A clause that passes no less, with the conditions that fit, the shortest first."""
+    [(key, operand)] = clause.items()
+    if key not in ("$and", "$or"):
+        return clause if _count(clause) <= predicates and len(key.encode()) <= key_bytes else None
+    parts = []
+    for part in sorted(operand, key=_count):
+        parts.append(fitting := _within(part, predicates, key_bytes))
+        predicates -= _count(fitting) if fitting else 0
+    return _join(parts, every=key == "$and")
+
+
+def _count(clause: Clause) -> int:
+    """Chroma counts each value of a list as a predicate."""
+    [(key, operand)] = clause.items()
+    if key in ("$and", "$or"):
+        return sum(map(_count, operand))
+    listed = isinstance(operand, dict) and (operand.get("$in") or operand.get("$nin"))
+    return len(listed) if listed else 1
 
 
 def _translate(where: Filter, negated: bool, times: bool) -> Clause | None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from xxhash import xxh3_128_hexdigest
 from hybrid_retriever.dense.calibration import sample_of
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.indexing.model import IndexModel
-from hybrid_retriever.models.embedders import as_vectors
+from hybrid_retriever.models.embedders import Model, as_vectors
 from hybrid_retriever.store import rows as layout
 from hybrid_retriever.store.base import Store, check_within
 from hybrid_retriever.support import checks
@@ -21,7 +22,7 @@ from hybrid_retriever.support.progress import progress
 from hybrid_retriever.text.windows import windows_of
 from hybrid_retriever.types.documents import Document, Row
 
-_EMBEDDING_BATCH = 128
+_MOST_UNSTORED = 8192
 _NONE = np.zeros((0, 0), np.float32)
 
 
@@ -76,30 +77,43 @@ def write(
     vectors: Any,
     embedded_texts: Sequence[str] | None,
     within: Filter | None,
+    batch_size: int | None = None,
 ) -> list[str]:
+    """`batch_size` is in place of the embedder's own."""
     documents = as_stored(documents)
     if not documents and (vectors is None or not len(vectors)):
         return []
     given = None if vectors is None else model.checked(as_vectors(vectors, len(documents)))
     texts = _embedded_texts(documents, embedded_texts)
+    bare = {
+        document.id: Row(document, _NONE if given is None else given[at : at + 1], texts[at])
+        for at, document in enumerate(documents)
+    }
+    store.check(bare.values())
     if within is not None:  # the store looks again as it writes; this refuses the call whole
         old = store.read(None, lambda view: view.fetch([document.id for document in documents]))
         check_within([*documents, *old.values()], within)
     if given is None:
         model.choose([document.text for document in documents])
-    distinct = list({document.id: at for at, document in enumerate(documents)}.values())
-    with progress(len(distinct), "Indexing") as bar:
-        for places in batches(distinct):
-            before = {
-                row.document.id: row for row in store.rows([documents[at].id for at in places])
-            }
-            bare = [
-                Row(documents[at], _NONE if given is None else given[at : at + 1], texts[at])
-                for at in places
-            ]
-            new = _embed(model, bare, before.values(), bar)
-            model.admit(new, embedded_here=given is None)
-            store.put(new, within)
+    if store.manifest.model is None and given is None and model.embedder:
+        model.embedder.sample()  # the first write needs it, and must not fail on it after paying
+    with progress(len(bare), "Indexing") as bar:
+        for ids in batches(list(bare)):
+            rows, known = _planned(model, [bare[id_] for id_ in ids], store.rows(ids))
+            lacking = (text for row in filter(_lacks_vectors, rows) for text in _pieces(row))
+            new = [text for text in dict.fromkeys(lacking) if text not in known]
+            if new and model.embedder is None:
+                model.documents(new)  # it raises, and says what to give instead
+            try:
+                for made in _embedded(model, new, batch_size):
+                    known.update(made)
+                    bar.update(len(rows) * len(made) / len(new))
+            finally:  # what has been paid for is stored, even if the embedder then failed
+                if done := _completed(rows, known):
+                    model.admit(done, embedded_here=given is None)
+                    store.put(done, within)
+                    _release(model.embedder, done)
+            bar.update(0 if new else len(rows))
     return [document.id for document in documents]
 
 
@@ -115,7 +129,12 @@ def _embedded_texts(documents: Sequence[Document], given: Sequence[str] | None) 
 
 
 def copy(
-    source: Store, made_by: IndexModel, target: Store, model: IndexModel, reembed: bool
+    source: Store,
+    made_by: IndexModel,
+    target: Store,
+    model: IndexModel,
+    reembed: bool,
+    batch_size: int | None,
 ) -> int:
     if not reembed:
         model.inherit(made_by)
@@ -126,7 +145,7 @@ def copy(
     count = 0
     for batch in batches(source.read(None, lambda view: view.ids())):
         if (rows := source.rows(batch)) and reembed:
-            _embed_again(target, model, rows)
+            _embed_again(target, model, rows, batch_size)
         elif rows:
             model.admit(rows, embedded_here=False)
             target.put(rows, None)
@@ -143,16 +162,21 @@ def embed_lost(store: Store, model: IndexModel) -> None:
     store.amend(lambda manifest: replace(manifest, lost_vectors=False))
 
 
-def _embed_again(store: Store, model: IndexModel, rows: Sequence[Row]) -> None:
-    write(store, model, [row.document for row in rows], None, list(map(text_read, rows)), None)
+def _embed_again(
+    store: Store, model: IndexModel, rows: Sequence[Row], batch_size: int | None = None
+) -> None:
+    documents, texts = [row.document for row in rows], list(map(text_read, rows))
+    write(store, model, documents, None, texts, None, batch_size)
 
 
 def text_read(row: Row) -> str:
     return row.document.embedded_text if row.embedded is None else row.embedded
 
 
-def _embed(model: IndexModel, bare: Sequence[Row], before: Iterable[Row], bar: Any) -> list[Row]:
-    """Gives rows the vectors that they lack. A text that was read before keeps its own."""
+def _planned(
+    model: IndexModel, bare: Sequence[Row], before: Iterable[Row]
+) -> tuple[list[Row], dict[str, Array]]:
+    """The rows with their windows, and the vectors of the texts that were read before."""
     known: dict[str, Array] = {}
     whole: dict[tuple[str, str], Row] = {}
     for row in (row for row in before if row.vectors.any()):
@@ -169,25 +193,55 @@ def _embed(model: IndexModel, bare: Sequence[Row], before: Iterable[Row], bar: A
         elif model.uses_windows(given) and row.document.text.strip() in read:
             row = row._replace(windows=windows_of(row.document.text))
         rows.append(row)
-    lacking = [row for row in rows if len(row.vectors) <= len(row.windows)]
-    # Texts of like length are batched together, which spares padding.
-    new = sorted(
-        {t for row in lacking for t in _pieces(row)} - known.keys(), key=lambda t: (len(t), t)
-    )
-    for part in batches(new, _EMBEDDING_BATCH):
-        known.update(zip(part, model.documents(part), strict=True))
-        bar.update(len(rows) * len(part) / len(new))
-    bar.update(0 if new else len(rows))
-    if new:
-        as_vectors([known[text] for text in new], len(new))  # they must agree in size
-    return [_completed(row, known) if len(row.vectors) <= len(row.windows) else row for row in rows]
+    return rows, known
+
+
+def _embedded(
+    model: IndexModel, texts: Sequence[str], batch_size: int | None
+) -> Iterator[dict[str, Array]]:
+    """The texts' vectors, call by call.
+
+    The embedder holds each until it is stored, as the store may fail, or a later window.
+    """
+    if not (texts and (embedder := model.embedder)):
+        return
+    unstored, size = embedder.unstored, batch_size or embedder.batch_size
+    yield (held := {t: vector for t in texts if (vector := unstored.get(t)) is not None})
+    for text in list(unstored)[:-_MOST_UNSTORED]:
+        unstored.pop(text, None)
+    new = [text for text in texts if text not in held]
+    if embedder.is_local:
+        new.sort(key=lambda text: (len(text), text))  # texts of like length need less padding
+    for part in batches(new, size):
+        vectors = dict(zip(part, model.checked(embedder.documents(part, size)), strict=True))
+        unstored.update(vectors)
+        yield vectors
+
+
+def _release(embedder: Model | None, stored: Sequence[Row]) -> None:
+    if embedder and embedder.unstored:
+        for text in chain.from_iterable(map(_pieces, stored)):
+            embedder.unstored.pop(text, None)
+
+
+def _lacks_vectors(row: Row) -> bool:
+    return len(row.vectors) <= len(row.windows)
 
 
 def _pieces(row: Row) -> list[str]:
     return [row.document.text[start:end] for start, end in row.windows] or [text_read(row)]
 
 
-def _completed(row: Row, known: Mapping[str, Array]) -> Row:
+def _completed(rows: Sequence[Row], known: Mapping[str, Array]) -> list[Row]:
+    """Those whose vectors are all there."""
+    return [
+        _with_vectors(row, known) if _lacks_vectors(row) else row
+        for row in rows
+        if not _lacks_vectors(row) or all(text in known for text in _pieces(row))
+    ]
+
+
+def _with_vectors(row: Row, known: Mapping[str, Array]) -> Row:
     """With windows, a document's own vector is their mean, unless the user gave one."""
     vectors = np.array([known[text] for text in _pieces(row)])
     if row.windows:

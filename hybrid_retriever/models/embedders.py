@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import sys
@@ -13,8 +14,9 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from hybrid_retriever.models import catalogue, encoder
-from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.arrays import Array, batches
 from hybrid_retriever.support.locks import Lock
+from hybrid_retriever.support.loops import either_way
 from hybrid_retriever.types.errors import ModelError, require
 
 # Models that were trained with prefixes but do not declare them: name, query, passage.
@@ -24,13 +26,22 @@ _PREFIXES = (
     (r"nomic-embed-text", "search_query: ", "search_document: "),
 )
 
+# Text Embeddings Inference takes 32 texts a call, the fewest of the common services.
+_HOSTED_BATCH, _LOCAL_BATCH = 32, 128
+_SAMPLE = "A short sentence by which a model is known again: 12 orders, one refund."
+# An index holds a lock while it checks its model or calibrates.
+_PATIENCE_SECONDS = 2.0
+
 # transformers corrupts models that two threads load at once.
 _loading = Lock()
 
 
 @runtime_checkable
 class Embedder(Protocol):
-    """LangChain's embeddings fit as they are. An `embed_queries(texts)` is used if it exists."""
+    """LangChain's embeddings fit as they are. An `embed_queries(texts)` is used if it exists.
+
+    Async calls use `aembed_documents`, `aembed_query` and `aembed_queries`, where they exist.
+    """
 
     def embed_documents(self, texts: list[str], /) -> Any: ...
 
@@ -44,10 +55,19 @@ class _Calls(NamedTuple):
 
 
 class Model:
-    """An embedder that is loaded on first use, and whose output is checked."""
+    """An embedder that is loaded on first use, and whose output is checked.
 
-    def __init__(self, embedder: object = None) -> None:
+    A call to it has at most `batch_size` texts, and no blank one: that gets a vector of zeros.
+    """
+
+    def __init__(self, embedder: object = None, batch_size: int | None = None) -> None:
+        self._sample: Array | None = None
+        self._dimension = 0
+        self.unstored: dict[str, Array] = {}
+        """Vectors that a failed write had already paid for, by their texts."""
         if isinstance(embedder, Model):
+            self._sample, self.unstored = embedder._sample, embedder.unstored
+            batch_size = batch_size or embedder.batch_size
             embedder = embedder._embedder
         if embedder is None:
             embedder = catalogue.ENGLISH
@@ -63,6 +83,7 @@ class Model:
         else:
             self._calls = _adapt(embedder)
             self.name, self.by_name = _describe(embedder), False
+        self.batch_size: int = batch_size or (_LOCAL_BATCH if self.is_local else _HOSTED_BATCH)
 
     @property
     def is_local(self) -> bool:
@@ -70,8 +91,8 @@ class Model:
         library = sys.modules.get("sentence_transformers")
         return isinstance(self._embedder, (str, library.SentenceTransformer) if library else str)
 
-    def __reduce__(self) -> tuple[type[Model], tuple[object]]:
-        return type(self), (self._embedder,)
+    def __reduce__(self) -> tuple[type[Model], tuple[object, int]]:
+        return type(self), (self._embedder, self.batch_size)
 
     def _loaded(self) -> _Calls:
         with self._lock.held:
@@ -79,11 +100,28 @@ class Model:
                 self._calls = _load(self.name)
             return self._calls
 
-    def documents(self, texts: Sequence[str]) -> Array:
-        return self._checked(self._loaded().documents(list(texts)), len(texts))
+    def documents(self, texts: Sequence[str], batch_size: int | None = None) -> Array:
+        return self._embedded(self._loaded().documents, texts, batch_size or self.batch_size)
 
     def queries(self, texts: Sequence[str]) -> Array:
-        return self._checked(self._loaded().queries(list(texts)), len(texts))
+        return self._embedded(self._loaded().queries, texts, self.batch_size)
+
+    def sample(self) -> Array:
+        """The vector of a fixed query. It is asked for once."""
+        if self._sample is None:
+            self._sample = self.queries([_SAMPLE])[0]
+        return self._sample
+
+    def _embedded(self, call: Callable[[list[str]], Any], texts: Sequence[str], size: int) -> Array:
+        sent = [at for at, text in enumerate(texts) if text.strip()]
+        parts = [
+            self._checked(call([texts[at] for at in part]), len(part))
+            for part in batches(sent, size)
+        ]
+        vectors = np.zeros((len(texts), self._dimension or len(self.sample())), np.float32)
+        if parts:
+            vectors[sent] = np.concatenate(parts)
+        return vectors
 
     @property
     def overruns(self) -> Callable[[str], bool] | None:
@@ -92,9 +130,13 @@ class Model:
 
     def _checked(self, output: Any, count: int) -> Array:
         try:
-            return as_vectors(output, count)
+            vectors = as_vectors(output, count)
+            if self._dimension not in (0, size := vectors.shape[1]):
+                raise ValueError(f"Their size changed from {self._dimension} to {size}.")
         except ValueError as error:
             raise ModelError(f"The embedder {self.name} returned bad vectors. {error}") from None
+        self._dimension = size
+        return vectors
 
 
 def as_vectors(vectors: Any, count: int) -> Array:
@@ -158,11 +200,7 @@ def _adapt(embedder: Any) -> _Calls:
         if library and isinstance(embedder, library.SentenceTransformer):
             return _sentence_transformer(embedder, _describe(embedder))
         if isinstance(embedder, Embedder):
-            batched = getattr(embedder, "embed_queries", None)
-            return _Calls(
-                embedder.embed_documents,
-                batched or (lambda texts: [embedder.embed_query(text) for text in texts]),
-            )
+            return _by_methods(embedder)
         if callable(embedder) and not hasattr(embedder, "get_query_embedding"):
             return _Calls(embedder, getattr(embedder, "embed_query", embedder))
     raise TypeError(
@@ -172,10 +210,30 @@ def _adapt(embedder: Any) -> _Calls:
     )
 
 
+def _by_methods(embedder: Any) -> _Calls:
+    def each(texts: list[str]) -> Any:
+        return [embedder.embed_query(text) for text in texts]
+
+    async def each_awaited(texts: list[str]) -> Any:
+        return [await embedder.aembed_query(text) for text in texts]
+
+    def both(name: str, blocking: Any = None, awaited: Any = None) -> Any:
+        blocking, awaited = (
+            getattr(embedder, name, blocking),
+            getattr(embedder, f"a{name}", awaited),
+        )
+        return either_way(blocking, awaited, _PATIENCE_SECONDS) if awaited else blocking
+
+    awaited = each_awaited if hasattr(embedder, "aembed_query") else None
+    return _Calls(both("embed_documents"), both("embed_queries", each, awaited))
+
+
 def _sentence_transformer(model: Any, name: str) -> _Calls:
     watch_torch()
     known = next((pair for pattern, *pair in _PREFIXES if re.search(pattern, name.lower())), None)
-    query, passage = known if known and not any(model.prompts.values()) else (None, None)
+    # The library gives every model an empty "document" prompt, which hides these other names.
+    declared = next(filter(None, map(model.prompts.get, ("document", "passage", "corpus"))), None)
+    query, passage = known if known and not any(model.prompts.values()) else (None, declared)
     # Their tokenizers raise "Already borrowed" when two threads use them at once.
     lock = Lock()
 
@@ -187,6 +245,8 @@ def _sentence_transformer(model: Any, name: str) -> _Calls:
         return locked
 
     def overruns(text: str) -> bool:
+        if model.max_seq_length in (None, math.inf):  # static embeddings have no window
+            return False
         with lock.held:
             return bool(len(model.tokenizer(text, verbose=False).input_ids) > model.max_seq_length)
 

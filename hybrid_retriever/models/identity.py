@@ -12,7 +12,6 @@ from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import MismatchError
 
-_SAMPLE = "A short sentence by which a model is known again: 12 orders, one refund."
 _FINGERPRINT_SIZE = 64
 # Runtimes and precisions of one model agree far above this; related models stay far below.
 _SAME = 0.9
@@ -28,7 +27,7 @@ class ModelIdentity:
 
 
 def identify(model: Model) -> ModelIdentity:
-    vector = unit(model.queries([_SAMPLE]))[0]
+    vector = unit(model.sample()[None])[0]
     groups = np.array_split(vector, min(len(vector), _FINGERPRINT_SIZE))
     fingerprint = [round(float(group.sum()), 4) for group in groups]
     return ModelIdentity(len(vector), model.name, model.by_name, fingerprint)
@@ -64,10 +63,10 @@ def check_same(model: Model, stored: ModelIdentity) -> None:
 
 def made(model: Model, documents: Sequence[Document], vectors: Array) -> bool:
     """Whether the model, given these documents, arrives at these vectors."""
-    owners, texts = zip(
-        *((at, text) for at, document in enumerate(documents) for text in _embedded(document)),
-        strict=True,
-    )
+    pairs = [(at, text) for at, document in enumerate(documents) for text in _embedded(document)]
+    if not pairs:
+        return False
+    owners, texts = zip(*pairs, strict=True)
     again = model.documents(texts)
     if again.shape[1] != vectors.shape[1]:
         return False
@@ -75,11 +74,11 @@ def made(model: Model, documents: Sequence[Document], vectors: Array) -> bool:
     agreeing = {
         owner for owner, gap in zip(owners, distances, strict=True) if gap**2 < 2 - 2 * _SAME
     }
-    return 2 * len(agreeing) > len(documents)
+    return 2 * len(agreeing) > len(set(owners))
 
 
 def check_made(model: Model, documents: Sequence[Document], vectors: Array) -> None:
-    if documents and not made(model, documents, vectors):
+    if any(map(_embedded, documents)) and not made(model, documents, vectors):
         raise MismatchError(
             f"The embedder {model.name} did not make the stored vectors ({vectors.shape[1]} "
             "dimensions): embedding stored documents again gave different ones. Pass the model "
@@ -88,5 +87,5 @@ def check_made(model: Model, documents: Sequence[Document], vectors: Array) -> N
 
 
 def _embedded(document: Document) -> list[str]:
-    """What may have been embedded."""
-    return list(dict.fromkeys([document.embedded_text, document.text]))
+    """What may have been embedded. A blank text's vector says nothing about the model."""
+    return list(filter(str.strip, dict.fromkeys([document.embedded_text, document.text])))

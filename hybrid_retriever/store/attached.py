@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.store.base import T, View, changed, check_open, check_within
-from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.chroma import MANIFEST, ChromaRows, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.store.rows import RESERVED
+from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import batches, unit
 from hybrid_retriever.support.locks import ReadWriteLock
 from hybrid_retriever.support.progress import progress
@@ -27,13 +27,17 @@ _LAST_WRITE = RESERVED + "revision"
 class AttachedStore:
     """Chroma gives no signal of change, so three things stand in for one: the count, a mark that
     this library's writers leave in the collection's metadata, and a full scan now and then.
+
+    `model` names the user's embedder, which an earlier visit may have verified.
     """
 
     keeps_windows = False
 
-    def __init__(self, chroma: ChromaRows, choices: Choices, refresh_seconds: float) -> None:
+    def __init__(
+        self, chroma: ChromaRows, choices: Choices, refresh_seconds: float, model: str | None
+    ) -> None:
         self._chroma, self._refresh_seconds = chroma, refresh_seconds
-        self.collection, self.shelf = chroma.collection, Cache(None)
+        self.collection, self.shelf = chroma.collection, Visits(chroma)
         self._choices, self._lock, self._closed = choices, ReadWriteLock(), False
         stored = manifest_in(chroma.notes())
         self.manifest, self._keeps_manifest = choices.apply(stored), stored is not None
@@ -43,6 +47,10 @@ class AttachedStore:
         self._suspects: set[str] = set()
         """Ids that may differ between the mirror and the collection."""
         self.read(None, lambda view: None)
+        self._age = self.shelf.age(self._mirror)
+        self._unnoted = model if self.manifest.model is None else None
+        if self._unnoted and (known := self.shelf.model(self._unnoted, self._mirror)):
+            self.manifest, self._unnoted = replace(self.manifest, model=known), None
 
     @property
     def extent(self) -> tuple[int, int]:
@@ -109,6 +117,12 @@ class AttachedStore:
             return False
         return bool(np.abs(self._mirror.units([id_])[id_] - unit(row.vectors)[0]).max() < 1e-5)
 
+    def count(self) -> int:
+        return self.read(None, lambda view: view.size)
+
+    def check(self, rows: Iterable[Row]) -> None:
+        self._chroma.check(rows, self.manifest.shadowed)
+
     def rows(self, ids: Sequence[str]) -> list[Row]:
         check_open(self._closed)
         return self._chroma.page(ids)
@@ -147,11 +161,14 @@ class AttachedStore:
             if ids := change():
                 mark = secrets.token_hex(8)
                 # If another writer slipped in, our mark stays old, and the next query scans.
-                alone = self._chroma.note({_LAST_WRITE: mark}).get(_LAST_WRITE) == self._seen[0]
+                alone = self._chroma.note(_LAST_WRITE, mark).get(_LAST_WRITE) == self._seen[0]
                 self._sync(ids)
                 self._suspects.difference_update(ids)
                 if alone:
                     self._seen = mark, self._seen[1] + len(self._mirror) - before
+            if (model := self.manifest.model) and model.name == self._unnoted and self._mirror:
+                self.shelf.note_model(model, self._mirror)
+                self._unnoted = None
             return ids
         finally:
             self._lock.leave()
@@ -161,7 +178,7 @@ class AttachedStore:
             manifest = change(self.manifest)
             # The rest is found again at each attach, so a user's collection is spared it.
             if manifest != self.manifest and (self._keeps_manifest or manifest.tuned):
-                self._chroma.note({MANIFEST: manifest.to_json()})
+                self._chroma.note(MANIFEST, manifest.to_json())
                 self._keeps_manifest = True
             self._torn = self._choices.indexer(manifest).stamp != self._mirror.indexer.stamp
             self.manifest = manifest

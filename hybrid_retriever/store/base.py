@@ -62,6 +62,12 @@ class Store(Protocol):
     def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
         """Catch up with other writers, and hold off ours while `work` runs."""
 
+    def count(self) -> int:
+        """How many documents there are now."""
+
+    def check(self, rows: Iterable[Row], /) -> None:
+        """Refuse those that this place is known not to take. They may lack their vectors."""
+
     def rows(self, ids: Sequence[str]) -> list[Row]:
         """Those that exist, with their vectors as they were given."""
 

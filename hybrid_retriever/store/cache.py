@@ -11,6 +11,7 @@ import logging
 import mmap
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,11 @@ class Cache:
                 draft.unlink(missing_ok=True)
         except OSError as error:
             _log.info("Could not write the %s cache: %s", name, error)
+
+    def discard(self, name: str) -> None:
+        if self._folder:
+            with suppress(OSError):
+                (self._folder / f"{name}.arrays").unlink()
 
     def load(self, name: str, stamp: str) -> dict[str, Array] | None:
         if self._folder is None:

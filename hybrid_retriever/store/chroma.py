@@ -3,53 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
 
+from hybrid_retriever.filters import Filter
+from hybrid_retriever.filters.chroma import Clause, for_our_rows
 from hybrid_retriever.models.embedders import is_chromas_default
-from hybrid_retriever.store import clients, rows
+from hybrid_retriever.store import rows
+from hybrid_retriever.store.connection import Connection
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.types.documents import Document, Row
-from hybrid_retriever.types.errors import ServerError, StoreError
 
 MANIFEST = rows.RESERVED + "manifest"
 
 
-class ChromaRows:
-    def __init__(self, collection: Any) -> None:
-        from chromadb.api.models.Collection import Collection
-
-        if not isinstance(collection, Collection):
-            raise TypeError(
-                f"Expected a chromadb Collection, not {type(collection).__name__}. Get one from "
-                "a synchronous client with client.get_collection(name)."
-            )
-        self.collection = collection
-        self._is_embedded = type(collection._client).__name__ == "RustBindingsAPI"
-
-    def call(self, method: Any, **arguments: Any) -> Any:
-        import httpx
-
-        if self._is_embedded:
-            clients.check_process()
-        try:
-            return method(**arguments)
-        except httpx.TransportError as error:
-            url = error.request.url
-            raise ServerError(
-                f"The Chroma server at {url.host}:{url.port} did not answer ({error})."
-            ) from error
-        except Exception as error:  # its HTTP client raises bare Exceptions, too
-            advice = (
-                " Another process has written to this embedded Chroma folder. Reopen it, or share "
-                "it through a Chroma server (`chroma run`)."
-            ) * ("Error finding id" in str(error))
-            raise StoreError(
-                f"Chroma failed on the collection {self.collection.name!r}: {error}.{advice}"
-            ) from error
-
+class ChromaRows(Connection):
     def embedder(self) -> Any:
         """The embedding function that the collection was given, unless it is Chroma's default."""
         function = self.collection._embedding_function
@@ -65,55 +36,59 @@ class ChromaRows:
         stored = self.collection.configuration_json.get("embedding_function") or {}
         return stored.get("name") == "default"
 
-    def count(self) -> int:
-        return int(self.call(self.collection.count))
-
-    def ids(self, **selection: Any) -> list[str]:
-        return list(self.call(self.collection.get, include=[], **selection)["ids"])
+    def pushed(self, where: Filter | None, times: bool) -> Clause | None:
+        """As much of the filter as this server takes."""
+        if (quotas := self.quotas) is None:
+            return for_our_rows(where, times)
+        return for_our_rows(where, times, quotas.predicates, quotas.metadata_key_bytes)
 
     def get(self, ids: Iterable[str]) -> dict[str, Document]:
-        found = {}
-        for batch in batches(list(dict.fromkeys(ids))):
-            for document in documents_in(self.call(self.collection.get, ids=batch)):
-                if document:
-                    found[document.id] = document
-        return found
+        replies = self.replies(list(ids), ["documents", "metadatas"])
+        return {d.id: d for reply in replies for d in documents_in(reply) if d}
 
     def page(self, ids: Sequence[str]) -> list[Row]:
         """Documents with their vectors. Rows without text are left out."""
-        if not ids:
-            return []
-        include = ["documents", "metadatas", "embeddings"]
-        reply = self.call(self.collection.get, ids=list(ids), include=include)
-        vectors = np.asarray(reply["embeddings"], np.float32)
-        found = zip(documents_in(reply), vectors, reply["metadatas"], strict=True)
-        return [Row(d, v[None], (row or {}).get(rows.EMBEDDED)) for d, v, row in found if d]
+        found = []
+        for reply in self.replies(ids, ["documents", "metadatas", "embeddings"]):
+            vectors = np.asarray(reply["embeddings"], np.float32)
+            columns = zip(documents_in(reply), vectors, reply["metadatas"], strict=True)
+            found += [Row(d, v[None], (m or {}).get(rows.EMBEDDED)) for d, v, m in columns if d]
+        return found
+
+    def check(self, written: Iterable[Row], times: bool) -> None:
+        """Refuses what is over the server's quotas."""
+        for row in written if self.quotas else ():
+            self._metadata(row, times)
+
+    def _metadata(self, row: Row, times: bool) -> dict[str, Any]:
+        embedded = {} if row.embedded is None else {rows.EMBEDDED: row.embedded}
+        metadata = rows.bounded(rows.to_row(row.document, times)) | embedded
+        if self.quotas:
+            self.quotas.check(row.document, metadata := self.quotas.fitted(metadata))
+        return metadata
 
     def upsert(self, written: Sequence[Row], times: bool, replacing: bool = True) -> None:
-        if not (ids := [row.document.id for row in written]):
-            return
-        gone = {}
-        if replacing:  # Chroma merges metadata; None removes a key
-            old = self.call(self.collection.get, ids=ids, include=["metadatas"])
-            pairs = zip(old["ids"], old["metadatas"], strict=True)
-            gone = {id_: dict.fromkeys(keys or ()) for id_, keys in pairs}
-
-        def metadata(row: Row) -> dict[str, Any] | None:
-            embedded = {} if row.embedded is None else {rows.EMBEDDED: row.embedded}
-            own = rows.bounded(rows.to_row(row.document, times))
-            return gone.get(row.document.id, {}) | own | embedded or None
-
-        self.call(
+        metadatas = {row.document.id: self._metadata(row, times) for row in written}
+        later = {}
+        # Chroma merges metadata; None removes a key.
+        for old in self.replies(list(metadatas) if replacing else [], ["metadatas"]):
+            for id_, keys in zip(old["ids"], old["metadatas"], strict=True):
+                gone = dict.fromkeys((keys or {}).keys() - metadatas[id_].keys())
+                if self.quotas and len(gone) + len(metadatas[id_]) > self.quotas.metadata_keys:
+                    later[id_] = gone
+                else:
+                    metadatas[id_] |= gone
+        self.write(
             self.collection.upsert,
-            ids=ids,
-            embeddings=np.array([row.vectors[0] for row in written]),
+            ids=list(metadatas),
+            embeddings=[row.vectors[0] for row in written],
             documents=[row.document.text for row in written],
-            metadatas=list(map(metadata, written)),
+            metadatas=[metadata or None for metadata in metadatas.values()],
         )
+        self.write(self.collection.update, ids=list(later), metadatas=list(later.values()))
 
     def delete(self, ids: Sequence[str]) -> None:
-        for batch in batches(ids):
-            self.call(self.collection.delete, ids=list(batch))
+        self.write(self.collection.delete, ids=ids)
 
     # A handle has no public way to read its collection's current metadata, to change one key of it,
     # or to reach another collection. Only attached collections and servers need that,
@@ -123,12 +98,18 @@ class ChromaRows:
         """The collection's metadata as it is now; the handle's own copy is a snapshot."""
         return dict(self._on_client("get_collection", name=self.collection.name).metadata or {})
 
-    def note(self, changes: Mapping[str, str]) -> dict[str, Any]:
-        """Set keys in the collection's metadata, and return what it held before."""
+    def note(self, key: str, text: str) -> dict[str, Any]:
+        """Set a key in the collection's metadata, and return what that held before.
+
+        An ASCII text that is too long for one value goes on under `key:1`, `key:2` and so on.
+        """
         before = self.notes()
+        kept = {name: value for name, value in before.items() if not name.startswith(f"{key}:")}
+        parts = batches(text, self.quotas.collection_value_bytes) if self.quotas else [text]
+        kept.update((f"{key}:{at}" if at else key, part) for at, part in enumerate(parts))
         # `Collection.modify` replaces all of the metadata, yet refuses to be given `hnsw:space`
         # unchanged, so it would drop that key from a user's collection.
-        self._on_client("_modify", id=self.collection.id, new_metadata={**before, **changes})
+        self._on_client("_modify", id=self.collection.id, new_metadata=kept)
         return before
 
     def sibling(self, name: str, space: str) -> Any:
@@ -144,7 +125,10 @@ class ChromaRows:
 
 
 def manifest_in(notes: Mapping[str, Any]) -> Manifest | None:
-    return Manifest.from_json(notes[MANIFEST]) if MANIFEST in notes else None
+    if MANIFEST not in notes:
+        return None
+    rest = takewhile(bool, (notes.get(f"{MANIFEST}:{at}", "") for at in count(1)))
+    return Manifest.from_json("".join([notes[MANIFEST], *rest]))
 
 
 def documents_in(reply: Mapping[str, Any]) -> list[Document | None]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -138,10 +138,16 @@ class LoggedStore:
     def extent(self) -> tuple[int, int]:
         return len(self._mirror), self._state.head if self._state else 0
 
+    def count(self) -> int:
+        return self.read(None, lambda view: view.size)
+
     def rows(self, ids: Sequence[str]) -> list[Row]:
         return self.read(None, lambda view: self._log.rows(ids))
 
     # Writes.
+
+    def check(self, rows: Iterable[Row]) -> None:
+        """The log has no limits but the library's."""
 
     def put(self, rows: Sequence[Row], within: Filter | None) -> None:
         ids, indexer = [row.document.id for row in rows], self._mirror.indexer

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
 from hybrid_retriever.fusion.constants import K1, B
-from hybrid_retriever.store.servers.deadlines import retrying
+from hybrid_retriever.support.arrays import batches
+from hybrid_retriever.support.retries import retrying
 from hybrid_retriever.types.errors import MismatchError, ServerError, require
 
 _TOKENS = {"type": "text", "analyzer": "whitespace", "index_options": "freqs", "similarity": "ours"}
@@ -30,9 +33,14 @@ _MAPPINGS = {
     },
 }
 _PAGE = 5000
-_NOT_READY = "a shard is not ready"
+_NOT_OFFERED = (400, 403, 404, 405, 501)
+_POLL_SECONDS = 0.25
+_READER = (
+    " A client that only reads can open the index once one that may write has opened it with the "
+    "same release."
+)
 # Amazon's smaller instances refuse a request of over 10 MB.
-_BULK_BYTES = 5 * 2**20
+BULK_BYTES = 5 * 2**20
 
 Json = dict[str, Any]
 
@@ -52,12 +60,14 @@ class Cluster:
                 f"opensearch_index must be lower-case letters, digits, . _ -, not {name!r}."
             )
         self._client, self.name, self._seconds = client, name, seconds
+        self._may_refresh = True
 
     def _call(self, method: Any, **arguments: Any) -> Json:
         try:
             return dict(method(request_timeout=self._seconds, **arguments))
         except self._library.OpenSearchException as error:
-            raise self._failure(f"{type(error).__name__}: {str(error)[:500]}") from error
+            advice = _READER * (getattr(error, "status_code", None) == 403)
+            raise self._failure(f"{type(error).__name__}: {str(error)[:500]}{advice}") from error
 
     def _failure(self, what: str) -> ServerError:
         # Only host and port: the client's other settings may hold credentials.
@@ -68,7 +78,11 @@ class Cluster:
     def ensure(self, layout: Mapping[str, int], collection: str) -> None:
         """Create the index unless it exists. Writes go through an alias, since OpenSearch would
         otherwise answer a write to a deleted index by making one with the wrong layout.
+
+        A note repeats whose index it is, as a role that only reads may not see the mapping.
         """
+        if self.note("collection") == collection:
+            return
         indices = self._client.indices
         found = self._call(indices.get_mapping, index=self.name, ignore=404)
         if found.get("status") == 404:
@@ -85,6 +99,8 @@ class Cluster:
                 f"The OpenSearch index {self.name!r} was not made for this Chroma collection. "
                 "Delete it, or choose another opensearch_index=."
             )
+        with suppress(ServerError):  # only a reader needs it
+            self.leave_notes({"collection": collection})
 
     def update_mappings(self) -> None:
         """An index from an earlier release gets the fields that it lacks."""
@@ -97,11 +113,13 @@ class Cluster:
             index=self.name,
             body=body,
             allow_partial_search_results=False,
+            filter_path="-hits.hits._index",
             **options,
         )
         shards = reply["_shards"]
         if reply["timed_out"] or shards["successful"] < shards["total"]:
             raise self._failure(f"only {shards['successful']} of {shards['total']} shards answered")
+        reply.setdefault("hits", {}).setdefault("hits", [])  # filter_path leaves out an empty list
         return reply
 
     def scan(self, query: Json) -> Iterator[dict[str, str]]:
@@ -119,32 +137,66 @@ class Cluster:
                 return
             body["search_after"] = hits[-1]["sort"]
 
-    def kept(self, keys: Sequence[str]) -> list[Any]:
+    def copies(self, keys: Sequence[str]) -> list[Any]:
         """What was stored beside the tokens, for those of these keys that exist."""
-        if not keys:
-            return []
+        return [hit["_source"]["kept"] for hit in self._hits(keys)]
 
-        def get() -> list[Any]:
-            found = self._call(self._client.mget, index=self.name, body={"ids": list(keys)})["docs"]
-            if failed := [item["error"] for item in found if "error" in item]:
-                raise self._failure(f"{_NOT_READY}: {failed[0]['reason']}")
-            return [item["_source"]["kept"] for item in found if item["found"]]
+    def _hits(self, keys: Sequence[str], **options: Any) -> list[Json]:
+        bodies = (
+            {"query": {"ids": {"values": list(batch)}}, "size": len(batch), **options}
+            for batch in batches(keys, _PAGE)
+        )
+        return [hit for body in bodies for hit in self.search(body)["hits"]["hits"]]
+
+    def note(self, key: str) -> Any:
+        """The value that was left under this key, or None."""
+
+        def get() -> Any:
+            found = self._call(self._client.get, index=self.name, id=key, ignore=404)
+            return found.get("_source", {}).get("kept")
 
         # An index that another client has just made may still be starting.
-        return retrying(get, lambda error: _NOT_READY in str(error))
+        return retrying(get, lambda error: _status(error) == 503)
+
+    def leave_notes(self, notes: Mapping[str, Any]) -> None:
+        self._bulk({key: {"kept": value} for key, value in notes.items()})
 
     def writes(self) -> int:
-        """How many writes the index has seen."""
-        reply = self._call(
-            self._client.indices.stats, index=self.name, metric="docs", level="shards"
-        )
-        shards = [
-            copies for index in reply["indices"].values() for copies in index["shards"].values()
-        ]
-        return sum(1 + max(copy["seq_no"]["max_seq_no"] for copy in copies) for copies in shards)
+        """About how many writes the index has seen. Each shard numbers its own."""
+        last = {"last": {"max": {"field": "_seq_no"}}}
+        reply = self.search({"query": {"exists": {"field": "id"}}, "size": 0, "aggs": last})
+        return int((reply["aggregations"]["last"]["value"] or 0) * reply["_shards"]["total"])
 
     def write(self, changes: Mapping[str, Json | None]) -> None:
         """Index each key's body, or delete it where that is None. Searches see it on return."""
+        if not (versions := self._bulk(changes)):
+            return
+        if self._may_refresh:
+            try:
+                if self._call(self._client.indices.refresh, index=self.name)["_shards"]["failed"]:
+                    raise self._failure("a shard could not make the write visible")
+                return
+            except ServerError as error:
+                if _status(error) not in _NOT_OFFERED:
+                    raise
+                self._may_refresh = False
+        self._await(versions, written={key for key, body in changes.items() if body is not None})
+
+    def _await(self, versions: Mapping[str, int], written: set[str]) -> None:
+        """For a service or a role without `_refresh`: until its own next one shows the changes."""
+        waiting, deadline = list(versions), time.monotonic() + self._seconds
+        while True:
+            hits = self._hits(waiting, version=True, _source=False)
+            seen = {hit["_id"]: hit["_version"] for hit in hits}
+            waiting = [k for k in waiting if (seen[k] < versions[k] if k in seen else k in written)]
+            if not waiting:
+                return
+            if time.monotonic() > deadline:
+                raise self._failure(f"the write did not show within {self._seconds:g} s")
+            time.sleep(_POLL_SECONDS)
+
+    def _bulk(self, changes: Mapping[str, Json | None]) -> dict[str, int]:
+        """Returns each key's new version."""
         actions = (
             {"_id": key, "_op_type": "delete"} if body is None else {"_id": key, "_source": body}
             for key, body in changes.items()
@@ -156,14 +208,14 @@ class Cluster:
             outcomes = helpers.streaming_bulk(
                 self._client, actions, raise_on_error=False, **options
             )
-            items = (item for _, outcome in outcomes for item in outcome.values())
-            return {"failed": [item["error"] for item in items if "error" in item]}
+            return {"items": [item for _, outcome in outcomes for item in outcome.values()]}
 
-        limits = {"max_chunk_bytes": _BULK_BYTES, "max_retries": 5, "initial_backoff": 0.1}
-        if failed := self._call(send, index=self.name, require_alias=True, **limits)["failed"]:
+        limits = {"max_chunk_bytes": BULK_BYTES, "max_retries": 5, "initial_backoff": 0.1}
+        items = self._call(send, index=self.name, require_alias=True, **limits)["items"]
+        if failed := [item["error"] for item in items if "error" in item]:
             raise self._failure(f"{len(failed)} item(s) refused: {failed[0]['reason']}")
-        if (
-            changes
-            and self._call(self._client.indices.refresh, index=self.name)["_shards"]["failed"]
-        ):
-            raise self._failure("a shard could not make the write visible")
+        return {item["_id"]: item["_version"] for item in items}
+
+
+def _status(error: BaseException) -> object:
+    return getattr(error.__cause__, "status_code", None)

@@ -1,27 +1,16 @@
-"""Time-outs and retries around calls that have none of their own."""
+"""Time-outs around calls that have none of their own."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
-
-import tenacity
 
 from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.types.errors import ServerError, StoreError
 
 T = TypeVar("T")
-# What Chroma says when a read meets another client's write between its two segments.
-_RACES = ("Nothing found on disk", "Error finding id")
-
-
-def retrying(work: Callable[[], T], is_passing: Callable[[BaseException], bool]) -> T:
-    """Up to six tries over about three seconds, while the error is one that passes."""
-    waits, stop = tenacity.wait_exponential(0.1), tenacity.stop_after_attempt(6)
-    retry = tenacity.retry_if_exception(is_passing)
-    return tenacity.Retrying(wait=waits, stop=stop, retry=retry, reraise=True)(work)
 
 
 def start(work: Callable[[], T]) -> Future[T]:
@@ -41,23 +30,22 @@ def start(work: Callable[[], T]) -> Future[T]:
 class TimedRows(ChromaRows):
     """Chroma's HTTP client would wait for ever."""
 
-    def __init__(self, collection: Any, seconds: float) -> None:
-        super().__init__(collection)
+    def __init__(self, collection: Any, quotas: Mapping[str, int] | None, seconds: float) -> None:
+        super().__init__(collection, quotas)
         self._seconds = seconds
 
-    def call(self, method: Any, **arguments: Any) -> Any:
-        untimed = super().call
+    def beside(self, name: str, space: str) -> TimedRows:
+        """The `sibling` of this name, with the same limits."""
+        quotas = self.quotas and self.quotas._asdict()
+        return TimedRows(self.sibling(name, space), quotas, self._seconds)
+
+    def _send(self, method: Any, arguments: Mapping[str, Any]) -> Any:
+        untimed = super()._send
         # A batch of thousands of vectors takes its time on a healthy server too.
         seconds = self._seconds * (1 + len(arguments.get("ids") or ()) // 500)
-
-        def is_race(error: BaseException) -> bool:
-            return method.__name__ in ("get", "query") and any(r in str(error) for r in _RACES)
-
         try:
-            return retrying(
-                lambda: start(lambda: untimed(method, **arguments)).result(seconds), is_race
-            )
+            return start(lambda: untimed(method, arguments)).result(seconds)
         except TimeoutError:
             raise ServerError(f"The Chroma server did not answer within {seconds:g} s.") from None
         except StoreError as error:
-            raise ServerError(str(error)) from error
+            raise ServerError(str(error)) from error.__cause__

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.filters.chroma import for_our_rows
-from hybrid_retriever.store.chroma import ChromaRows, documents_in
-from hybrid_retriever.support.arrays import Array, best_first, tiebreak, unit
+from hybrid_retriever.filters.chroma import OVERFLOWS
+from hybrid_retriever.store.chroma import ChromaRows
+from hybrid_retriever.store.rows import from_row
+from hybrid_retriever.support.arrays import Array, batches, best_first, tiebreak, unit
 
-_DEEPEST = 16_000
+# Without a `where`, Chroma fails on an id that it does not hold.
+_ANY_ROW = {OVERFLOWS: {"$ne": False}}
 
 Neighbours = tuple[list[str], Array]
+Scope = Callable[[], list[str]]
 
 
 def among(ids: list[str], units: Array, query: Array, depth: int) -> Neighbours:
@@ -26,33 +30,48 @@ def ordered(ids: list[str], scores: Array, depth: int) -> Neighbours:
 
 
 def by_query(
-    chroma: ChromaRows, query: Array, where: Filter | None, times: bool, depth: int
+    chroma: ChromaRows, query: Array, where: Filter | None, times: bool, depth: int, scope: Scope
 ) -> Neighbours:
-    """What Chroma cannot express of the filter is applied to ever deeper fetches."""
-    configuration: Any = chroma.collection.configuration_json
-    cosine = (configuration.get("hnsw") or configuration.get("spann") or {}).get(
-        "space"
-    ) == "cosine"
-    include = ["distances" if cosine else "embeddings"] + ["documents", "metadatas"] * (
-        where is not None
-    )
-    pushed, size = for_our_rows(where, times), depth
+    """What Chroma cannot express of the filter is applied to ever deeper fetches. If the deepest
+    is not enough, it is asked about the ids in the `scope`, a page at a time.
+    """
+    size = min(depth, chroma.deepest)
     while True:
-        reply = chroma.call(
-            chroma.collection.query,
-            query_embeddings=[query],
-            n_results=size,
-            where=pushed,
-            include=include,
-        )
-        found = {name: reply[name][0] for name in ("ids", *include)}
-        kept = list(range(len(found["ids"])))
-        if where is not None:
-            kept = [at for at, d in enumerate(documents_in(found)) if d and d.passes(where)]
-        if len(kept) >= depth or len(found["ids"]) < size or size >= _DEEPEST:
+        scores, is_full = _asked(chroma, query, where, size, where=chroma.pushed(where, times))
+        if len(scores) >= depth or not is_full:
             break
-        size = min(4 * size, _DEEPEST)
-    ids = [found["ids"][at] for at in kept]
-    if cosine or not ids:
-        return ordered(ids, 1 - np.array(found.get("distances", []))[kept], depth)
-    return among(ids, unit(np.asarray(found["embeddings"], np.float32)[kept]), query, depth)
+        if size == chroma.deepest:
+            for ids in batches([id_ for id_ in scope() if id_ not in scores], chroma.page_size):
+                size = min(depth, len(ids))
+                scores |= _asked(chroma, query, where, size, ids=list(ids), where=_ANY_ROW)[0]
+            break
+        size = min(4 * size, chroma.deepest)
+    return ordered(list(scores), np.array(list(scores.values())), depth)
+
+
+def _asked(
+    chroma: ChromaRows, query: Array, passing: Filter | None, size: int, **selection: Any
+) -> tuple[dict[str, float], bool]:
+    """The similarities of those that pass, and whether Chroma may have more."""
+    settings: Any = chroma.collection.configuration_json
+    cosine = (settings.get("hnsw") or settings.get("spann") or {}).get("space") == "cosine"
+    include = ["distances" if cosine else "embeddings"] + ["metadatas"] * (passing is not None)
+    reply = chroma.call(
+        chroma.collection.query,
+        query_embeddings=[query],
+        n_results=size,
+        include=include,
+        **selection,
+    )
+    if not (ids := reply["ids"][0]):
+        return {}, False
+    if cosine:
+        similarities = 1 - np.array(reply["distances"][0])
+    else:
+        units = unit(np.asarray(reply["embeddings"][0], np.float32))
+        similarities = np.einsum("ij,j->i", units, query)
+    scores = dict(zip(ids, similarities.tolist(), strict=True))
+    if passing is not None:
+        found = zip(ids, reply["metadatas"][0], strict=True)
+        scores = {i: scores[i] for i, row in found if from_row(i, "", row).passes(passing)}
+    return scores, len(ids) >= size

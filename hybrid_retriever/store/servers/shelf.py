@@ -4,30 +4,47 @@ from __future__ import annotations
 
 import base64
 import io
+import secrets
 from collections.abc import Mapping
-from contextlib import suppress
 
 import numpy as np
 
-from hybrid_retriever.store.servers.cluster import Cluster
-from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.store.cache import Cache
+from hybrid_retriever.store.servers.cluster import BULK_BYTES, Cluster
+from hybrid_retriever.support.arrays import Array, batches
 from hybrid_retriever.types.errors import ServerError
 
 
 class ClusterShelf:
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    """A client that may not write there keeps its `own` instead.
+
+    A note is the stamp, the first part of the arrays, and a mark for each further part. Those are
+    notes of their own that repeat their mark, so that two clients' parts are never joined.
+    """
+
+    def __init__(self, cluster: Cluster, own: Cache) -> None:
+        self._cluster, self._own = cluster, own
 
     def load(self, name: str, stamp: str) -> Mapping[str, Array] | None:
-        for stored, encoded in self._cluster.kept([name]):
-            if stored == stamp:
-                return dict(np.load(io.BytesIO(base64.b64decode(encoded)), allow_pickle=False))
-        return None
+        if own := self._own.load(name, stamp):
+            return own
+        stored, encoded, *marks = self._cluster.note(name) or (None, "")
+        if stored != stamp:
+            return None
+        for at, mark in enumerate(marks):
+            marked, part = self._cluster.note(f"{name}-{at}") or (None, "")
+            if marked != mark:
+                return None
+            encoded += part
+        return dict(np.load(io.BytesIO(base64.b64decode(encoded)), allow_pickle=False))
 
     def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None:
-        packed = io.BytesIO()
+        packed, mark = io.BytesIO(), secrets.token_hex(8)
         np.savez(packed, allow_pickle=False, **arrays)
-        with suppress(ServerError):  # a client that may only read keeps it to itself
-            self._cluster.write(
-                {name: {"kept": [stamp, base64.b64encode(packed.getvalue()).decode()]}}
-            )
+        first, *rest = batches(base64.b64encode(packed.getvalue()).decode(), BULK_BYTES // 2)
+        parts = {f"{name}-{at}": [mark, part] for at, part in enumerate(rest)}
+        try:
+            self._cluster.leave_notes({**parts, name: [stamp, first, *[mark] * len(rest)]})
+            self._own.discard(name)
+        except ServerError:
+            self._own.save(name, stamp, arrays)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+from cachetools import LRUCache
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import facts
@@ -16,13 +18,14 @@ from hybrid_retriever.store.base import T, check_open, check_within
 from hybrid_retriever.store.chroma import MANIFEST, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.rows import to_row
+from hybrid_retriever.store.servers import versions
 from hybrid_retriever.store.servers.cluster import Cluster, Json, key_of
 from hybrid_retriever.store.servers.deadlines import TimedRows
 from hybrid_retriever.store.servers.shelf import ClusterShelf
-from hybrid_retriever.store.servers.terms import tokens, within
+from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measure, tokens, within
 from hybrid_retriever.store.servers.view import ServerView
 from hybrid_retriever.store.servers.windows import ServerWindows
-from hybrid_retriever.support import checks
+from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import batches, tiebreak
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.progress import progress
@@ -31,7 +34,7 @@ from hybrid_retriever.types.errors import ServerError
 
 _LOOK_SECONDS = 5.0
 _SETTLING_ROUNDS = 5
-_PAGE = 4096
+_REMEMBERED_FILTERS = 256
 
 
 class ServerStore:
@@ -39,7 +42,7 @@ class ServerStore:
 
     def __init__(
         self,
-        collection: Any,
+        chroma: TimedRows,
         client: Any,
         name: str | None,
         layout: Mapping[str, int],
@@ -47,12 +50,14 @@ class ServerStore:
         seconds: float,
         allow_one_leg: bool,
     ) -> None:
-        seconds = checks.check_number(seconds, "timeout", low=0.001)
-        self.collection, self._choices = collection, choices
-        self._chroma = TimedRows(collection, seconds)
+        self._chroma, self._choices = chroma, choices
+        self.collection = collection = chroma.collection
         self._cluster = Cluster(client, name or f"hybrid-{collection.id}", seconds)
-        self._windows = ServerWindows(self._chroma, lambda other: TimedRows(other, seconds))
-        self.shelf = ClusterShelf(self._cluster)
+        self._windows = ServerWindows(chroma)
+        self.shelf = ClusterShelf(self._cluster, Visits(chroma))
+        self._statistics: LRUCache[Filter | None, Statistics] = LRUCache(_REMEMBERED_FILTERS)
+        """Those measured since the last look."""
+        self._statistics_lock = Lock()
         self._tolerated = (ServerError,) if allow_one_leg else ()
         self._closed, self._looked, self._writer = False, float("-inf"), Lock()
         self.extent = self._chroma.count(), 0
@@ -61,11 +66,11 @@ class ServerStore:
         self.manifest = replace(choices.apply(stored), shadowed=shadowed)
         self._indexer = choices.indexer(self.manifest)
         if self.manifest != stored:
-            self._chroma.note({MANIFEST: self.manifest.to_json()})
+            self._chroma.note(MANIFEST, self.manifest.to_json())
         with suppress(*self._tolerated):
             self._cluster.ensure(layout, str(collection.id))
             # A new or half-built index, or one made by another analyzer, would answer wrongly.
-            if self._cluster.kept(["analyzer"]) != [self._indexer.stamp]:
+            if self._cluster.note("analyzer") != self._indexer.stamp:
                 self.refresh()
 
     def _read_manifest(self) -> None:
@@ -82,13 +87,14 @@ class ServerStore:
         self._read_manifest()
         before, after = self._indexer.stamp, change(self.manifest)
         if after != self.manifest:
-            self._chroma.note({MANIFEST: after.to_json()})
+            self._chroma.note(MANIFEST, after.to_json())
             self._use(after)
             if self._indexer.stamp != before:
                 self.refresh()
 
     def read(self, where: Filter | None, work: Callable[[ServerView], T]) -> T:
         if self._closed or not self.extent[0] or time.monotonic() - self._looked > _LOOK_SECONDS:
+            self._statistics = LRUCache(_REMEMBERED_FILTERS)
             with suppress(*self._tolerated):
                 self._read_manifest()
                 self.extent = self._chroma.count(), self.extent[1]
@@ -98,8 +104,26 @@ class ServerStore:
 
     def _view(self, where: Filter | None) -> ServerView:
         windows = self._windows if self.manifest.has_windows else None
-        servers = self._chroma, windows, self._cluster, self._indexer
+        servers = self._chroma, windows, self._cluster, self._measure, self._indexer
         return ServerView(*servers, where, self.manifest.shadowed, self._tolerated, self.extent[0])
+
+    def _measure(self, where: Filter | None) -> Statistics:
+        """A few seconds of others' writes hardly change those of many documents."""
+        with self._statistics_lock.held:
+            known = (remembered := self._statistics).get(where)
+        if known is None:
+            known = measure(self._cluster, where)
+            if known.size > SMALL_SCOPE:
+                with self._statistics_lock.held:
+                    remembered[where] = known
+        return known
+
+    def count(self) -> int:
+        self._statistics = LRUCache(_REMEMBERED_FILTERS)
+        return self.read(None, lambda view: view.size)
+
+    def check(self, rows: Iterable[Row]) -> None:
+        self._chroma.check(rows, self.manifest.shadowed)
 
     def rows(self, ids: Sequence[str]) -> list[Row]:
         check_open(self._closed)
@@ -109,8 +133,13 @@ class ServerStore:
     # Writes: the record first, then OpenSearch. Unchanged rows are sent too, as that is how a
     # repeated call mends a half-written one.
 
-    def put(self, rows: Sequence[Row], scope: Filter | None, /) -> None:
+    def _prepare_to_write(self) -> None:
         self._read_manifest()
+        with suppress(ServerError):  # `_follow` meets it too, and says what to do
+            versions.check_not_older(self._cluster, self._indexer)
+
+    def put(self, rows: Sequence[Row], scope: Filter | None, /) -> None:
+        self._prepare_to_write()
         documents = {row.document.id: row.document for row in rows}
         with self._writer.held:  # Chroma has no transactions, so this holds within one client
             if scope is not None:
@@ -124,7 +153,7 @@ class ServerStore:
         self._follow(documents)
 
     def remove(self, where: Filter) -> int:
-        self._read_manifest()
+        self._prepare_to_write()
         self._chroma.delete(ids := self._view(where).ids())
         if self.manifest.has_windows:
             self._windows.delete(ids)
@@ -152,7 +181,6 @@ class ServerStore:
         """Bring OpenSearch to these states. Another client may write the same ids in between, so
         the record is read again until the two agree.
         """
-        self._looked = float("-inf")
         try:
             for _ in range(_SETTLING_ROUNDS):
                 if not changes:
@@ -171,6 +199,8 @@ class ServerStore:
                 f"The write reached Chroma but may not have reached OpenSearch. Repeat it, or call "
                 f"refresh(). {error}"
             ) from error
+        finally:
+            self._looked = float("-inf")
 
     def _mend(self, indexed: Mapping[str, str | None]) -> None:
         now = self._chroma.get(indexed)
@@ -185,19 +215,19 @@ class ServerStore:
     def refresh(self) -> None:
         """Page by page, so that memory stays flat."""
         self._read_manifest()
+        versions.claim(self._cluster, self._indexer)
         self._cluster.update_mappings()
         with progress(self._chroma.count(), "Syncing OpenSearch") as bar:
-            offset = 0
-            while ids := self._chroma.ids(limit=_PAGE, offset=offset):
+            for ids in self._chroma.pages():
                 indexed: dict[str, str | None] = dict.fromkeys(ids)
                 for page in self._cluster.scan(within(HasId(frozenset(ids)))):
                     indexed.update(page)
                 self._mend(indexed)
-                offset += len(ids)
                 bar.update(len(ids))
         for page in self._cluster.scan(within(None)):
-            self._mend(dict.fromkeys(page.keys() - set(self._chroma.ids(ids=list(page))), ""))
-        self._cluster.write({"analyzer": {"kept": self._indexer.stamp}})
+            held = (id_ for reply in self._chroma.replies(list(page), []) for id_ in reply["ids"])
+            self._mend(dict.fromkeys(page.keys() - held, ""))
+        self._cluster.leave_notes({"analyzer": self._indexer.stamp})
 
     def close(self) -> None:
         """The clients are the user's, and stay open."""

@@ -1,6 +1,6 @@
 """The lexical leg's postings in OpenSearch.
 
-Its own BM25, with cluster-wide statistics, picks the candidates. They are then rescored with the
+Each shard's own BM25 picks the candidates. They are then rescored with the
 embedded leg's formula, because Lucene rounds lengths, counts deleted documents and ignores the
 filter in its statistics.
 """
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,11 @@ from hybrid_retriever.text import languages
 from hybrid_retriever.text.terms import STOP, language_term
 
 DEEPEST = 10_000  # OpenSearch's default limit on a page of hits
+# A filter that passes so few is measured at each search, and its vectors are scanned exactly.
+SMALL_SCOPE = 256
+_ONLY_IDS = {"stored_fields": "_none_", "docvalue_fields": ["id"]}
+# Lucene's scores are near ours, so this many candidates for each hit are enough.
+_CANDIDATES = 3
 _MOST_TERMS = 256  # the rarest; a query may have 1,024 clauses
 _MOST_FOUND_INSIDE = 500
 _FORMULA = """
@@ -79,21 +85,53 @@ def within(where: Filter | None, *more: Json) -> Json:
     return {"bool": {"filter": [{"exists": {"field": "id"}}, *pushed, *more]}}
 
 
+class Statistics(NamedTuple):
+    """Of the documents inside one filter."""
+
+    size: int
+    average_length: float
+    languages: dict[str, int]
+    shards: int
+    sample: list[str]
+    """Under a filter, the first `SMALL_SCOPE` ids in the order of `sampling`."""
+
+
+def sampling(where: Filter | None, size: int) -> Json:
+    """A search for ids, in an order that depends on nothing else."""
+    return {"query": within(where), "size": min(size, DEEPEST), "sort": ["tie"], **_ONLY_IDS}
+
+
+def ids_in(reply: Json) -> list[str]:
+    return [hit["fields"]["id"][0] for hit in reply["hits"]["hits"]]
+
+
+def measure(cluster: Cluster, where: Filter | None) -> Statistics:
+    aggregations = {
+        "length": {"avg": {"field": "length"}},
+        "languages": {"terms": {"field": "language", "size": len(languages.known())}},
+    }
+    body = sampling(where, 0 if where is None else SMALL_SCOPE)
+    reply = cluster.search(
+        body | {"track_total_hits": True, "aggs": aggregations}, request_cache=True
+    )
+    counts = {b["key"]: b["doc_count"] for b in reply["aggregations"]["languages"]["buckets"]}
+    return Statistics(
+        reply["hits"]["total"]["value"],
+        reply["aggregations"]["length"]["value"] or 0.0,
+        {"en": 0} | counts if counts.keys() - {"en"} else {},
+        reply["_shards"]["total"],
+        ids_in(reply),
+    )
+
+
 class OpenSearchTerms:
     """The `TermIndex` of one filter. `passing` keeps the ids that pass it by the record."""
 
-    def __init__(self, cluster: Cluster, where: Filter | None, passing: Passing) -> None:
+    def __init__(
+        self, cluster: Cluster, where: Filter | None, statistics: Statistics, passing: Passing
+    ) -> None:
         self.cluster, self.where, self.passing = cluster, where, passing
-        aggregations = {
-            "length": {"avg": {"field": "length"}},
-            "languages": {"terms": {"field": "language", "size": len(languages.known())}},
-        }
-        body = {"query": within(where), "size": 0, "track_total_hits": True, "aggs": aggregations}
-        reply = cluster.search(body)
-        self.size: int = reply["hits"]["total"]["value"]
-        self.average_length: float = reply["aggregations"]["length"]["value"] or 0.0
-        counts = {b["key"]: b["doc_count"] for b in reply["aggregations"]["languages"]["buckets"]}
-        self.languages: dict[str, int] = {"en": 0} | counts if counts.keys() - {"en"} else {}
+        self.size, self.average_length, self.languages, self.shards, self.sample = statistics
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
         return _Lookup(self, terms, followers)
@@ -192,16 +230,15 @@ class _Lookup:
             body = {
                 "query": {"bool": needed["bool"] | should["bool"]},
                 "rescore": {
-                    "window_size": min(3 * size, DEEPEST),
+                    "window_size": min(max(size, _CANDIDATES * size // index.shards), DEEPEST),
                     "query": {"rescore_query": self._script(present, scoring), "query_weight": 0},
                 },
                 "size": size,
                 "track_total_hits": False,
-                "stored_fields": "_none_",
-                "docvalue_fields": ["id"],
+                **_ONLY_IDS,
             }
-            reply = index.cluster.search(body, search_type="dfs_query_then_fetch")
-            hits = {hit["fields"]["id"][0]: hit for hit in reply["hits"]["hits"]}
+            reply = index.cluster.search(body)
+            hits = dict(zip(ids_in(reply), reply["hits"]["hits"], strict=True))
             if is_exact(index.where):
                 return hits
             kept = set(index.passing(list(hits), index.where))

@@ -5,20 +5,26 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.filters.chroma import for_our_rows
 from hybrid_retriever.filters.tree import HasId, conjuncts
 from hybrid_retriever.store import rows
 from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.store.servers import neighbours
 from hybrid_retriever.store.servers.cluster import Cluster, key_of
 from hybrid_retriever.store.servers.deadlines import start
-from hybrid_retriever.store.servers.terms import DEEPEST, OpenSearchTerms, within
+from hybrid_retriever.store.servers.terms import (
+    DEEPEST,
+    SMALL_SCOPE,
+    OpenSearchTerms,
+    Statistics,
+    ids_in,
+    sampling,
+)
 from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.support.arrays import Array, batches, hash_text, unit
 from hybrid_retriever.text.fields import Indexer
@@ -28,14 +34,19 @@ from hybrid_retriever.types.errors import ServerError
 from hybrid_retriever.types.results import Ranking
 
 # A scope this small is scanned exactly, whatever Chroma can express of its filter.
-_SCANNED_SCOPE = 256
+_SCANNED_SCOPE = SMALL_SCOPE
+# A search's hits are mostly among so many of each leg's first.
+_LEADERS = 10
 
 
 @dataclass
 class ServerView:
+    """It reads each document and vector from Chroma once."""
+
     chroma: ChromaRows
     stored_windows: ServerWindows | None
     cluster: Cluster
+    measure: Callable[[Filter | None], Statistics]
     indexer: Indexer
     where: Filter | None
     times: bool
@@ -44,12 +55,22 @@ class ServerView:
     """Errors that cost a search one leg instead of failing it."""
     whole_size: int
 
-    @cached_property
+    def __post_init__(self) -> None:
+        self._terms: OpenSearchTerms | ServerError | None = None
+        self._documents: dict[str, Document | None] = {}
+        self._units: dict[str, Array | None] = {}
+        self._leaders: list[str] = []
+
+    @property
     def _measured(self) -> OpenSearchTerms | ServerError:
-        try:
-            return OpenSearchTerms(self.cluster, self.where, self._passing)
-        except self.tolerated as error:
-            return ServerError(str(error))
+        # Before Python 3.12, a `cached_property` would make all views wait for one another.
+        if self._terms is None:
+            try:
+                statistics = self.measure(self.where)
+                self._terms = OpenSearchTerms(self.cluster, self.where, statistics, self._passing)
+            except self.tolerated as error:
+                self._terms = ServerError(str(error))
+        return self._terms
 
     @property
     def terms(self) -> OpenSearchTerms:
@@ -74,26 +95,24 @@ class ServerView:
         failed = {
             n: e for n, f in futures.items() if isinstance(e := f.exception(), self.tolerated)
         }
-        return [
+        rankings = [
             Ranking(name, reason=str(failed[name]))
             if name in failed and len(failed) < len(futures)
             else future.result()
             for name, future in futures.items()
         ]
+        self._leaders = [id_ for ranking in rankings for id_ in ranking.ids[:_LEADERS]]
+        return rankings
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
-        measured = isinstance(self._measured, OpenSearchTerms)
-        if self.where is not None and measured and self.size <= _SCANNED_SCOPE:
-            units = self.units(self.ids(_SCANNED_SCOPE))
-            found = neighbours.among(list(units), np.array(list(units.values())), query, depth)
-        else:
-            found = neighbours.by_query(self.chroma, query, self.where, self.times, depth)
         if self.stored_windows is None:
-            return found
+            return self._nearest_wholes(query, depth)
+        pushed = self.chroma.pushed(self.where, self.times)
+        asked = start(partial(self.stored_windows.nearest, query, pushed, depth))
+        found, windows = self._nearest_wholes(query, depth), asked.result()
         scores = dict(zip(found[0], found[1].tolist(), strict=True))
-        windows = self.stored_windows.nearest(query, for_our_rows(self.where, self.times), depth)
         least = min((score for score, _ in windows.values()), default=1.0)
-        for id_, document in self.chroma.get([*scores, *windows]).items():
+        for id_, document in self._recorded([*scores, *windows]).items():
             score, stamp = windows.get(id_, (least, None))
             if stamp == hash_text(document.text) and document.passes(self.where):
                 scores[id_] = score
@@ -101,44 +120,63 @@ class ServerView:
                 scores[id_] = min(scores[id_], least)  # none of its windows came this near
         return neighbours.ordered(list(scores), np.array(list(scores.values())), depth)
 
+    def _nearest_wholes(self, query: Array, depth: int) -> tuple[list[str], Array]:
+        measured = isinstance(self._measured, OpenSearchTerms)
+        if self.where is not None and measured and self.size <= _SCANNED_SCOPE:
+            units = self.units(self.terms.sample)
+            return neighbours.among(list(units), np.array(list(units.values())), query, depth)
+
+        def scope() -> list[str]:
+            with suppress(*self.tolerated):
+                return self._sampled(DEEPEST) if measured and self.size <= DEEPEST else []
+            return []
+
+        return neighbours.by_query(self.chroma, query, self.where, self.times, depth, scope)
+
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
         with suppress(*self.tolerated):
             return self.stored_windows.of(documents) if self.stored_windows else {}
         return {}
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
-        found = (row for row in self.chroma.page(ids) if row.document.passes(self.where))
-        return {row.document.id: unit(row.vectors)[0] for row in found}
+        """A request for them brings the likely hits too, which then need none of their own."""
+        if new := [id_ for id_ in ids if id_ not in self._units]:
+            new += [id_ for id_ in self._leaders if id_ not in self._documents]
+            stored = self.chroma.page(new)
+            self._documents |= dict.fromkeys(new) | {r.document.id: r.document for r in stored}
+            self._units |= dict.fromkeys(new) | {
+                r.document.id: unit(r.vectors)[0] for r in stored if r.document.passes(self.where)
+            }
+        return {id_: vector for id_ in ids if (vector := self._units[id_]) is not None}
 
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         with suppress(*self.tolerated):
-            return self.chroma.get(ids)
-        copies = self.cluster.kept(list(map(key_of, ids)))
+            return self._recorded(ids)
+        copies = self.cluster.copies(list(map(key_of, ids)))
         return {d.id: d for d in (rows.from_row(*json.loads(copy)) for copy in copies)}
 
+    def _recorded(self, ids: Sequence[str]) -> dict[str, Document]:
+        if new := [id_ for id_ in ids if id_ not in self._documents]:
+            self._documents |= dict.fromkeys(new) | self.chroma.get(new)
+        return {id_: document for id_ in ids if (document := self._documents[id_])}
+
     def _passing(self, ids: list[str], where: Filter | None) -> list[str]:
-        pages = (self.fetch(batch).values() for batch in batches(ids))
+        """Each page is read by a view of its own, so that none of them stays in memory."""
+        pages = (replace(self).fetch(batch).values() for batch in batches(ids))
         return [document.id for page in pages for document in page if document.passes(where)]
 
     def ids(self, sample: int | None = None) -> list[str]:
-        where, pushed = self.where, for_our_rows(self.where, self.times)
+        where = self.where
         if sample is not None:
             with suppress(*self.tolerated):
                 return self._sampled(sample)
-            return self.chroma.ids(where=pushed, limit=sample)
+            return self.chroma.ids(self.chroma.pushed(where, self.times), sample)
         if where is None:
             return self.chroma.ids()
         named = next((part.ids for part in conjuncts(where) if isinstance(part, HasId)), None)
-        return self._passing(
-            self.chroma.ids(where=pushed) if named is None else sorted(named), where
-        )
+        if named is None:
+            return self._passing(self.chroma.ids(self.chroma.pushed(where, self.times)), where)
+        return self._passing(sorted(named), where)
 
     def _sampled(self, size: int) -> list[str]:
-        body = {
-            "query": within(self.where),
-            "size": min(size, DEEPEST),
-            "sort": ["tie"],
-            "stored_fields": "_none_",
-            "docvalue_fields": ["id"],
-        }
-        return [hit["fields"]["id"][0] for hit in self.cluster.search(body)["hits"]["hits"]]
+        return ids_in(self.cluster.search(sampling(self.where, size)))

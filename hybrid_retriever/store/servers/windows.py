@@ -7,16 +7,19 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hybrid_retriever.dense.vectors import blended
+from hybrid_retriever.filters.chroma import OVERFLOWS
 from hybrid_retriever.store import rows as layout
-from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.store.servers.cluster import key_of
+from hybrid_retriever.store.servers.deadlines import TimedRows
 from hybrid_retriever.support.arrays import Array, batches, hash_text
+from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document, Row
 
 _PARENT, _PLACE = layout.RESERVED + "parent", layout.RESERVED + "window"
@@ -26,47 +29,49 @@ _PAGE = 500
 
 
 class ServerWindows:
-    def __init__(self, documents: ChromaRows, wrap: Callable[[Any], ChromaRows]) -> None:
-        self._documents, self._wrap = documents, wrap
-        self._rows: ChromaRows | None = None
+    def __init__(self, documents: TimedRows) -> None:
+        self._documents = documents
 
-    @property
-    def rows(self) -> ChromaRows:
+    @cached_property
+    def rows(self) -> TimedRows:
         """Blended vectors are not of length one, so the space is that of inner products."""
-        if self._rows is None:
-            name = f"hybrid-windows-{self._documents.collection.id}"
-            self._rows = self._wrap(self._documents.sibling(name, space="ip"))
-        return self._rows
+        return self._documents.beside(f"hybrid-windows-{self._documents.collection.id}", space="ip")
+
+    def _ids_of(self, parents: Sequence[str]) -> list[str]:
+        size = self.rows.quotas.predicates if self.rows.quotas else _PAGE
+        wheres = ({_PARENT: {"$in": list(batch)}} for batch in batches(parents, size))
+        return [id_ for where in wheres for id_ in self.rows.ids(where)]
 
     def delete(self, ids: Sequence[str]) -> None:
-        for batch in batches(ids, _PAGE):
-            self.rows.call(self.rows.collection.delete, where={_PARENT: {"$in": list(batch)}})
+        self.rows.delete(self._ids_of(ids))
 
     def add(self, written: Sequence[Row], times: bool) -> None:
-        entries = []
+        ids, vectors, metadatas, quotas = [], [], [], self.rows.quotas
         for row in (row for row in written if row.windows):
-            document = row.document
-            shared = layout.bounded(layout.to_row(document, times)) | {_PARENT: document.id}
+            document, stamp = row.document, hash_text(row.document.text)
+            shared = layout.bounded(layout.to_row(document, times))
             shared = {
                 k: v for k, v in shared.items() if k not in (layout.NODE_CONTENT, layout.EXACT)
             }
+            if quotas and quotas.excess(shared | {_PARENT: document.id, _PLACE: ""}):
+                shared = {OVERFLOWS: True}
             for span, vector in zip(row.windows, blended(row.vectors), strict=True):
-                place = json.dumps([*span, hash_text(document.text)])
-                entries.append(
-                    (f"{key_of(document.id)} {span[0]}", vector, shared | {_PLACE: place})
+                ids.append(f"{key_of(document.id)} {span[0]}")
+                vectors.append(vector)
+                metadatas.append(
+                    shared | {_PARENT: document.id, _PLACE: json.dumps([*span, stamp])}
                 )
-        for batch in batches(entries, _PAGE):
-            ids, vectors, metadatas = map(list, zip(*batch, strict=True))
-            self.rows.call(
-                self.rows.collection.upsert, ids=ids, embeddings=vectors, metadatas=metadatas
-            )
+        self.rows.write(
+            self.rows.collection.upsert, ids=ids, embeddings=vectors, metadatas=metadatas
+        )
 
     def nearest(self, query: Array, pushed: Any, depth: int) -> dict[str, tuple[float, int]]:
         """For each document, its best window's score, and the hash of the text that it is from."""
+        size = min(_WINDOWS_PER_DOCUMENT * depth, self.rows.deepest)
         reply = self.rows.call(
             self.rows.collection.query,
             query_embeddings=[query],
-            n_results=_WINDOWS_PER_DOCUMENT * depth,
+            n_results=size,
             where=pushed,
             include=["distances", "metadatas"],
         )
@@ -79,16 +84,12 @@ class ServerWindows:
     def of(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
         """The spans and blended vectors of those that have windows of their present text."""
         found = defaultdict(list)
-        stamps = {id_: hash_text(document.text) for id_, document in documents.items()}
-        for batch in batches(list(documents), _PAGE):
-            for ids in batches(self.rows.ids(where={_PARENT: {"$in": list(batch)}})):
-                reply = self.rows.call(
-                    self.rows.collection.get, ids=ids, include=["metadatas", "embeddings"]
-                )
-                for row, vector in zip(reply["metadatas"], reply["embeddings"], strict=True):
-                    *span, stamp = json.loads(row[_PLACE])
-                    if stamp == stamps[row[_PARENT]]:
-                        found[row[_PARENT]].append((span, vector))
+        stamps = {i: hash_text(d.text) for i, d in documents.items() if len(d.text) > LONG}
+        for reply in self.rows.replies(self._ids_of(list(stamps)), ["metadatas", "embeddings"]):
+            for row, vector in zip(reply["metadatas"], reply["embeddings"], strict=True):
+                *span, stamp = json.loads(row[_PLACE])
+                if stamp == stamps[row[_PARENT]]:
+                    found[row[_PARENT]].append((span, vector))
         ordered = {id_: sorted(pairs, key=lambda pair: pair[0]) for id_, pairs in found.items()}
         return {
             id_: (

@@ -1,0 +1,41 @@
+"""Decides whose terms an index holds when its clients' analyzers differ: those of the newest."""
+
+from __future__ import annotations
+
+import re
+
+from hybrid_retriever.store.servers.cluster import Cluster
+from hybrid_retriever.text.analyzer import Analyzer
+from hybrid_retriever.text.fields import Indexer
+from hybrid_retriever.types.errors import MismatchError
+
+_NOTE = "versions"
+
+
+def check_not_older(cluster: Cluster, indexer: Indexer) -> None:
+    """Refuses a client whose terms would spoil a newer client's index."""
+    ours, theirs = _versions(indexer), cluster.note(_NOTE) or ""
+    if _order(theirs) > _order(ours):
+        raise MismatchError(
+            f"The OpenSearch index {cluster.name!r} holds the terms of a newer client ({theirs}) "
+            f"than this one ({ours}). These are the versions of our analyzer, PyStemmer, "
+            "stopwordsiso and opencc. Upgrade this client, or delete that index: it is then built "
+            "again from Chroma, with nothing embedded."
+        )
+
+
+def claim(cluster: Cluster, indexer: Indexer) -> None:
+    """Before the terms are rewritten."""
+    check_not_older(cluster, indexer)
+    cluster.leave_notes({_NOTE: _versions(indexer)})
+
+
+def _versions(indexer: Indexer) -> str:
+    """The manifest sees to it that all clients have the same analyzer, if it is the user's."""
+    if not isinstance(indexer.analyzer, Analyzer):
+        return ""
+    return ", ".join(part for part in indexer.analyzer.stamp.split("/") if part[:1].isdigit())
+
+
+def _order(versions: str) -> list[list[int]]:
+    return [list(map(int, re.findall(r"\d+", version))) for version in versions.split(", ")]

@@ -1,0 +1,68 @@
+"""What this machine remembers of a collection between runs, so that no model is asked twice."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from hybrid_retriever.models.identity import ModelIdentity
+from hybrid_retriever.store.cache import Cache
+from hybrid_retriever.store.connection import Connection
+from hybrid_retriever.store.mirror import Mirror
+from hybrid_retriever.support.arrays import Array
+
+CACHE_VARIABLE = "HYBRID_RETRIEVER_COLLECTION_CACHE"
+_WITNESSES = 16
+
+
+class Visits(Cache):
+    """A `Shelf` in the user's cache folder. For a collection in memory it keeps nothing."""
+
+    def __init__(self, chroma: Connection) -> None:
+        collection = chroma.collection
+        lasts = not chroma.is_embedded or collection._client.get_settings().is_persistent
+        usual = platformdirs.user_cache_path("hybrid-retriever") / "collections"
+        root = Path(os.environ.get(CACHE_VARIABLE) or usual)
+        self._home = root / str(collection.id) if lasts else None
+        super().__init__(self._home)
+
+    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None:
+        if self._home:
+            with suppress(OSError):
+                self._home.mkdir(0o700, parents=True, exist_ok=True)
+        super().save(name, stamp, arrays)
+
+    def age(self, mirror: Mirror) -> int:
+        """The count of writes at the last visit, plus the documents that have changed since."""
+        now = np.array([mirror.digest(id_) for id_ in mirror.row_of], np.uint64)
+        last = self.load("contents", "") or {"digests": now[:0], "age": np.array(0)}
+        same = int(np.isin(now, last["digests"]).sum())
+        changes = max(len(now), len(last["digests"])) - same
+        age = int(last["age"]) + changes
+        if changes:
+            self.save("contents", "", {"digests": now, "age": np.array(age)})
+        return age
+
+    def note_model(self, model: ModelIdentity, mirror: Mirror) -> None:
+        """With some vectors that it made, since a collection can be filled anew by another."""
+        units = mirror.units(list(islice(mirror.row_of, _WITNESSES)))
+        noted = np.frombuffer(json.dumps([asdict(model), list(units)]).encode(), np.uint8)
+        self.save("model", model.name, {"noted": noted, "units": np.array(list(units.values()))})
+
+    def model(self, name: str, mirror: Mirror) -> ModelIdentity | None:
+        """The model of this name that was found to have made the vectors, if they are still its."""
+        if not (last := self.load("model", name)):
+            return None
+        model, ids = json.loads(last["noted"].tobytes())
+        now = mirror.units(ids)
+        pairs = [(now[i], then) for i, then in zip(ids, last["units"], strict=True) if i in now]
+        same = sum(a.shape == b.shape and np.allclose(a, b, atol=1e-4) for a, b in pairs)
+        return ModelIdentity(**model) if 2 * same > len(ids) else None
