@@ -9,14 +9,17 @@ import uuid
 from pathlib import Path
 
 import chromadb
+import httpx
+import numpy as np
 import pytest
 from hypothesis import given, settings
-from opensearchpy import OpenSearch
+from opensearchpy import OpenSearch, Transport, TransportError
 
-from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, ServerError
+from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, Ranking, ServerError
 from hybrid_retriever.filters import parse
 from hybrid_retriever.filters.tree import Not, Satisfies
 from hybrid_retriever.store.servers import view as server_view
+from hybrid_retriever.text import analyzer
 from tests import strategies
 from tests.conftest import QUIET
 from tests.samples import (
@@ -30,6 +33,7 @@ from tests.samples import (
     ids,
     tenants,
 )
+from tests.services import Cloud, Hosted, collection_cache  # noqa: F401
 from tests.test_docs import NEEDS_SERVERS, ROOT, run_page
 from tests.test_legs import LegContract, fill
 from tests.test_windows import check_manuals
@@ -48,8 +52,8 @@ def opensearch():
     return OpenSearch([{"host": "127.0.0.1", "port": PORT + n} for n in (1, 2)])
 
 
-def connect(name=None, embedder=None, client=None, **options):
-    chroma = chromadb.HttpClient("127.0.0.1", PORT + 3, settings=QUIET.model_copy())
+def connect(name=None, embedder=None, client=None, chroma=None, **options):
+    chroma = chroma or chromadb.HttpClient("127.0.0.1", PORT + 3, settings=QUIET.model_copy())
     collection = chroma.get_or_create_collection(
         name or str(uuid.uuid4()), metadata={"hnsw:space": "cosine"}
     )
@@ -251,6 +255,183 @@ def test_windows_and_fields_work_as_in_process():
     index.add(["Short now."], ["returns"])
     index.delete(["delivery"])
     assert set(index.store._windows.of({d.id: d for d in index})) == {"err-4021"}
+
+
+def gated(allowed=lambda method, url: True, status=403):
+    """A client that lists its requests, and whose server refuses those that are not allowed."""
+
+    class Gate(Transport):
+        def perform_request(self, method, url, params=None, body=None, **options):
+            client.requests.append((url.rpartition("/")[2], len(body or "")))
+            if not allowed(method, url):
+                raise TransportError(status, "refused", {})
+            return super().perform_request(method, url, params, body, **options)
+
+    client = OpenSearch(f"http://127.0.0.1:{PORT + 1}", transport_class=Gate)
+    client.requests = []
+    return client
+
+
+def reader():
+    """Searches and gets are `indices:data/read/*`, which the action group `read` allows."""
+    return gated(lambda verb, url: url.endswith("/_search") or (verb == "GET" and "/_doc/" in url))
+
+
+NOTES = [f"note n{n} about group{n % 40}" for n in range(900)]
+GROUPS = [{"group": n % 40, "day": f"2024-01-{1 + n % 28:02}"} for n in range(900)]
+
+
+@pytest.fixture(scope="module")
+def large():
+    index = connect(embedder=WordEmbedder())
+    index.add(NOTES, map(str, range(900)), GROUPS)
+    return index
+
+
+def test_a_role_that_only_reads_can_open_and_search(large):
+    index = connect(name_of(large), Hosted(), reader())
+    assert len(index) == 900
+    assert index.search("n7", where={"group": 7})[0].id == "7"
+    again = connect(name_of(large), service := Hosted(), reader())
+    assert again.search("n7")[0].id == "7"
+    assert service.calls == ["embed_query"] * 2  # it has kept the calibration to itself
+    with pytest.raises(ServerError, match="one that may write"):
+        connect(name_of(large), Hosted(), reader(), opensearch_index="not-made-yet")
+
+
+def test_an_index_without_our_notes_is_known_by_its_mapping():
+    index = connect(embedder=WordEmbedder(), opensearch_index="unnoted")
+    index.add(["red kettle"], ["a"])
+    for note in ("collection", "versions"):
+        opensearch().delete(index="unnoted", id=note)
+    with pytest.raises(MismatchError, match="not made for this Chroma collection"):
+        connect(opensearch_index="unnoted")
+    for client in (opensearch(), reader()):
+        again = connect(name_of(index), WordEmbedder(), client, opensearch_index="unnoted")
+        assert ids(again.search("kettle")) == ["a"]
+
+
+def test_writes_are_seen_on_return_without_refresh():
+    client = gated(lambda method, url: not url.endswith("/_refresh"), status=404)
+    index = connect(embedder=WordEmbedder(), client=client)
+    index.add(["red kettle", "blue sofa"], ["a", "b"])
+    index.add(["green lamp"], ["a"])
+    assert ids(index.search("kettle lamp", mode="lexical")) == ids(index.search("lamp", 1)) == ["a"]
+    assert (index.delete(["b"]), len(index)) == (1, 1)
+    assert [name for name, _ in client.requests].count("_refresh") == 1
+
+
+def test_bulks_and_the_shelf_are_cut_by_bytes():
+    index = connect(embedder=WordEmbedder(), client=(client := gated()))
+    index.add(NOTES[:14], metadatas=[{"blob": "é" * 200_000}] * 14)
+    arrays = {"vectors": np.random.default_rng(0).random(10**6)}
+    for name in ("calibration", "progress"):
+        index.store.shelf.save(name, "stamp", arrays)
+    sizes = [size for name, size in client.requests if name == "_bulk"]
+    assert max(sizes) <= 5 * 2**20 and sum(sizes) > 35 * 10**6
+    shelf = connect(name_of(index), WordEmbedder(), reader()).store.shelf
+    assert np.array_equal(shelf.load("progress", "stamp")["vectors"], arrays["vectors"])
+    assert (shelf.load("progress", "another"), len(index)) == (None, 14)
+    shelf.save("progress", "stamp", {"vectors": np.ones(1)})
+    assert shelf.load("progress", "stamp")["vectors"].tolist() == [1]
+
+
+def test_the_newest_stemmer_rewrites_the_index_once(monkeypatch):
+    def client_with(stemmer, name=None):
+        monkeypatch.setattr(analyzer, "_table_versions", lambda: f"{stemmer}/0.7/1.1")
+        index = connect(name, WordEmbedder(), client := gated())
+        return index, [request for request, _ in client.requests].count("_bulk")
+
+    old, _ = client_with("3.9.0")
+    old.add(["red kettle"], ["a"])
+    assert client_with("3.10.0", name_of(old))[1] > 0
+    with pytest.raises(MismatchError, match=r"newer client \(\d+, 3.10.0.*Upgrade this client"):
+        client_with("3.9.0", name_of(old))
+    with pytest.raises(MismatchError, match="newer client"):
+        old.add(["blue sofa"])
+    assert ids(old.search("kettle", mode="lexical")) == ["a"]
+    new, bulks = client_with("3.10.0", name_of(old))
+    assert (bulks, ids(new.get())) == (0, ["a"])
+
+
+def test_the_age_follows_writes_and_not_the_shelf(large):
+    age = large.store._cluster.writes()
+    large.store.shelf.save("progress", "stamp", {"a": np.ones(1)})
+    opensearch().indices.refresh(index=large.store._cluster.name)
+    assert large.store._cluster.writes() == age == pytest.approx(900, rel=0.2)
+
+
+@pytest.mark.parametrize("where", [None, {"group": {"$lt": 20}}, {"group": 7}])
+def test_a_search_makes_four_requests(large, where, monkeypatch):
+    monkeypatch.setattr("hybrid_retriever.store.servers.store._LOOK_SECONDS", 1000)
+    index = connect(name_of(large), WordEmbedder(), client := gated())
+    index.search("n47", where=where)
+    send, requests = httpx.Client.send, client.requests
+    monkeypatch.setattr(httpx.Client, "send", lambda *a, **k: requests.append(a) or send(*a, **k))
+    requests.clear()
+    assert index.search("note n7", where=where)[0].id == "7"
+    assert len(requests) == 4
+
+
+def test_a_view_reads_vectors_and_the_likely_hits_in_one_request(large, monkeypatch):
+    def work(view):
+        vector = view.units(["7"])["7"]
+        [ranking] = view.run({"dense": lambda: Ranking("dense", *view.nearest(vector, 50))})
+        monkeypatch.setattr(httpx.Client, "send", lambda *a, **k: sent.append(a) or send(*a, **k))
+        assert view.units(["1", "2", "gone"]).keys() == {"1", "2"}
+        assert len(view.fetch([*ranking.ids[:10], "gone"])) == 10 and view.units(["2"])
+
+    send, sent = httpx.Client.send, []
+    large.store.read(None, work)
+    assert len(sent) == 1
+
+
+def test_another_clients_writes_are_counted_and_found_at_once():
+    index = connect(embedder=WordEmbedder())
+    index.add(NOTES[:300])
+    assert not index.search("kettle", mode="lexical")
+    assert not index.search("kettle", where={"new": True})
+    connect(name_of(index), WordEmbedder()).add(["red kettle"], ["a"], [{"new": True}])
+    for where in (None, {"new": True}):
+        assert index.search("kettle", where=where)[0].id == "a"
+    assert len(index) == 301
+
+
+def test_chroma_cloud_gives_what_a_server_without_quotas_does(large):
+    eleven = {"group": {"$in": list(range(11, 22))}}
+    wheres = [None, eleven, {**eleven, "day": {"$gte": "2024-01-02"}}, {"group": 7}]
+    with Cloud(PORT + 3) as cloud:
+        large.copy_to(index := connect(embedder=WordEmbedder(), chroma=cloud.client()))
+        options = {"chroma": cloud.client(), "opensearch_index": f"again-{name_of(index)}"}
+        index = connect(name_of(index), WordEmbedder(), **options)
+        assert len(index) == len(index.get()) == 900
+        for where in wheres:
+            ours, theirs = (
+                each.search("n7 n12", 150, where, mode="dense", abstain=False)
+                for each in (index, large)
+            )
+            assert len(ours) == len(theirs) == sum("dense" in hit.votes for hit in ours)
+            assert len(set(ids(ours)) & set(ids(theirs))) >= 0.95 * len(theirs)
+            assert set(ids(index.get(where=where))) == set(ids(large.get(where=where)))
+        assert index.search("n7", 1000, abstain=False)[0].id == "7"
+        assert index.delete(where={"group": {"$in": list(range(20))}}) == 460
+        assert index.collection.count() == len(index) == 440
+        with pytest.raises(ValueError, match="Chroma Cloud takes 16,384"):
+            index.add(["word " * 4000])
+        assert cloud.refused == []
+
+
+def test_windows_and_long_keys_on_chroma_cloud():
+    key = "a date under a key of 36 bytes......"
+    metadatas = [{key: "2024-01-01"} | dict.fromkeys(NOTES[:31], 1)] * 12
+    with Cloud(PORT + 3) as cloud:
+        index = connect(embedder=WordEmbedder(), chroma=cloud.client(), windows=True)
+        written = index.add([f"{n} {MANUALS['returns']}" for n in range(12)], None, metadatas)
+        assert all(row.windows for row in index.store.rows(written))
+        where = {key: {"$gte": "2023-01-01"}, NOTES[0]: 1}
+        assert len(index.search(HELP["returns"], 12, where, mode="dense", abstain=False)) == 12
+        assert index.delete(where=where) == 12
+        assert (index.store._windows.rows.count(), cloud.refused) == (0, [])
 
 
 def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):

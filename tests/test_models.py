@@ -11,6 +11,7 @@ from hybrid_retriever.models import catalogue, encoder, runtime
 from hybrid_retriever.models.catalogue import ENGLISH, MINILM, MULTILINGUAL, RERANKER
 from hybrid_retriever.models.embedders import Model
 from tests.samples import FILLER, GERMAN, HELP, PARAPHRASE
+from tests.services import collection_cache  # noqa: F401
 
 TEXTS = [*HELP.values(), *FILLER[::10], *GERMAN, PARAPHRASE, " ".join(HELP.values()) * 9]
 
@@ -128,3 +129,22 @@ def test_a_model_earns_no_extra_weight_in_a_language_that_it_lacks(name, underst
     with HybridIndex(embedder=name) as index:
         index.add(GERMAN)
         assert bool(index.calibrate().earned) == understands
+
+
+@pytest.mark.parametrize("name", ["document", "passage", "corpus"])
+def test_a_models_prompt_for_documents_is_used_under_any_of_its_names(name):
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(MINILM, prompts={"query": "ask: ", name: "tell: "})
+    ours = np.vstack([Model(model).queries(["refund"]), Model(model).documents(["refund"])])
+    assert ours == pytest.approx(model.encode(["ask: refund", "tell: refund"]), abs=1e-5)
+
+
+def test_a_static_embedding_model_can_be_checked():
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+
+    words = StaticEmbedding(SentenceTransformer(MINILM).tokenizer, embedding_dim=64)
+    with HybridIndex(embedder=SentenceTransformer(modules=[words]), windows=False) as index:
+        index.add(TEXTS)
+        assert check_up(index).overrunning == 0
