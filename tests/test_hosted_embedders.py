@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybrid_retriever import HybridIndex, MismatchError, ModelError, StoreError
-from hybrid_retriever.support import loops
+from hybrid_retriever.support import errands, loops
 from hybrid_retriever.support.loops import either_way, off_the_loop
 from tests.conftest import QUIET
 from tests.samples import FILLER, MANUALS, WordEmbedder, ids
@@ -273,3 +273,12 @@ def test_a_plain_search_on_the_loop_cannot_deadlock_with_an_awaited_one(awaited)
     (thread := threading.Thread(target=asyncio.run, args=[both()], daemon=True)).start()
     thread.join(60)
     assert found == [TEXTS[8], TEXTS[7]]
+
+
+async def test_a_slow_calibration_outlasts_the_call_that_began_it(awaited, monkeypatch):
+    index, service = awaited
+    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0.01)
+    service.delay = 0.05
+    await index.asearch("n7")
+    await asyncio.to_thread(index.model._errand._thread.join, 30)
+    assert service.calls.count("aembed_documents") > 3

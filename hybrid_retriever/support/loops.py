@@ -7,7 +7,7 @@ import math
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -25,12 +25,12 @@ class _Caller:
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
-        self.gone: Future[None] = Future()
+        self.cancelled: Future[None] = Future()
 
     def outlasts(self, future: Future[Any], patience: float) -> bool:
         """Waits for it. False if the loop has stood still for `patience` seconds."""
         alive, heard = threading.Event(), time.monotonic()
-        while not wait([future, self.gone], _LOOK_SECONDS, FIRST_COMPLETED).done:
+        while not wait([future, self.cancelled], _LOOK_SECONDS, FIRST_COMPLETED).done:
             if alive.is_set():
                 alive.clear()
                 heard = time.monotonic()
@@ -42,8 +42,8 @@ class _Caller:
         return True
 
     def check(self) -> None:
-        if self.gone.done() or self.loop.is_closed():
-            raise asyncio.CancelledError
+        if self.cancelled.done() or self.loop.is_closed():
+            raise CancelledError  # unlike asyncio's an `Exception`, which background work handles
 
 
 class _Pools:
@@ -79,8 +79,9 @@ async def off_the_loop(work: Callable[P, T], /, *arguments: P.args, **options: P
     try:
         call = partial(work, *arguments, **options)
         return await caller.loop.run_in_executor(_pools.at(depth), context.run, call)
-    finally:
-        caller.gone.set_result(None)
+    except asyncio.CancelledError:
+        caller.cancelled.set_result(None)
+        raise
 
 
 def either_way(
