@@ -77,7 +77,9 @@ def test_damage_to_chromas_files_deletes_and_embeds_nothing(tmp_path, damage):
         }
         os.truncate(next(folder.glob(pattern[damage])), 50)
     with HybridIndex(folder, embedder := WordEmbedder(8)) as index:
+        assert embedder.documents == []
         assert ids(index.search("n7", 1)) == ["n7"]
+        embedder.documents.clear()  # calibration's probes
         index.refresh()
         assert (len(index), embedder.documents) == (1100, [])
     assert len(as_others_see_it(folder)) == 1100

@@ -57,8 +57,9 @@ def check_large(folder):
             assert vector @ own / (vector @ vector) ** 0.5 == pytest.approx(
                 sum(x * x for x in own) ** 0.5, rel=1e-4
             )
+        again = list(embedder.documents)  # a search adds calibration's probes
         assert index.search("n7", mode="dense", abstain=False)[0].id == "n7"
-    return embedder.documents
+    return again
 
 
 @pytest.mark.parametrize(

@@ -288,8 +288,8 @@ def test_a_copy_to_a_folder_with_and_without_new_vectors(tmp_path):
             index.copy_to(tmp_path / "same") == index.copy_to(tmp_path / "new", reembed=True) == 8
         )
         with HybridIndex(tmp_path / "same", embedder) as same:
+            assert embedder.documents == []
             assert (same.search("refund"), same.info()["fields"]) == (index.search("refund"), ["x"])
-    assert embedder.documents == []
     with HybridIndex(tmp_path / "new") as new:
         assert (new.info()["dimension"], new.search(PARAPHRASE)[0].id) == (384, "returns")
 
