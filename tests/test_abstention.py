@@ -1,10 +1,14 @@
 """With the real model, at 1, 4 and 50 documents, alone and as all that a filter leaves."""
 
-import pytest
+from dataclasses import replace
 
-from hybrid_retriever import HybridIndex
-from hybrid_retriever.dense.calibration import SNIPPETS
-from hybrid_retriever.dense.probes import OFF_TOPIC as PROBES
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hybrid_retriever import MMR, HybridIndex
+from hybrid_retriever.models import catalogue
+from hybrid_retriever.search import driver
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids
 
 CORPUS = [*HELP.items(), *((f"filler-{at}", text) for at, text in enumerate(FILLER))]
@@ -23,6 +27,22 @@ def search(request):
         yield lambda query, **options: index.search(
             query, where={"shop": True} if filtered else None, **options
         )
+
+
+def whole_shop(embedder):
+    with HybridIndex(embedder=embedder) as index:
+        index.add(dict(CORPUS).values(), dict(CORPUS).keys())
+        yield index
+
+
+@pytest.fixture(scope="module")
+def shop():
+    yield from whole_shop(None)
+
+
+@pytest.fixture(scope="module")
+def multilingual():
+    yield from whole_shop(catalogue.MULTILINGUAL)
 
 
 @pytest.mark.parametrize(
@@ -91,41 +111,6 @@ def test_one_stray_word_does_not_beat_a_clear_paraphrase(filler):
         assert index.search("can I have my money back")[0].id == "refund"
 
 
-def test_a_similarity_floor_replaces_calibration():
-    embedder = WordEmbedder(256)
-    with HybridIndex(embedder=embedder, min_similarity=0.6) as index:
-        index.add(["red kettle", "red sofa with three cushions"], ["kettle", "sofa"])
-        embedder.queries.clear()
-        assert ids(index.search("red kettle", mode="dense")) == ["kettle"]
-        assert "min_similarity=0.6" in index.search("zebra").abstained["dense"]
-        assert embedder.queries == ["red kettle", "zebra"]
-
-
-def test_calibration_is_bounded_stored_and_redone(tmp_path):
-    embedder = WordEmbedder()
-    with HybridIndex(tmp_path, embedder) as index:
-        index.add(FILLER * 2, map(str, range(100)))
-        embedder.queries.clear()
-        first = index.calibrate()
-        assert len(embedder.queries) <= len(PROBES) + len(ABOUT_THE_CORPUS) + SNIPPETS == 86
-    with HybridIndex(tmp_path, embedder) as index:
-        embedder.queries.clear()
-        assert index.calibrate().levels == first.levels
-        assert embedder.queries == []
-        index.add([f"{text} Really." for text in FILLER])
-        assert index.calibrate().size == 150
-        assert not set(embedder.queries) & set(PROBES)
-
-
-def test_calibration_does_not_depend_on_the_order_of_writes():
-    figures = []
-    for texts in (FILLER, FILLER[::-1]):
-        with HybridIndex(embedder=WordEmbedder()) as index:
-            index.add(texts)
-            figures.append((index.calibrate().levels, index.calibrate().recognition))
-    assert figures[0] == figures[1]
-
-
 def test_a_model_that_cannot_read_the_corpus_is_silenced():
     class Blind(WordEmbedder):
         def _vector(self, text):
@@ -158,8 +143,87 @@ def test_a_multilingual_model_answers_other_languages():
         assert not index.search(OFF_TOPIC)
 
 
-@pytest.mark.parametrize("query", ["postage", "helpdesk", "Wie lange gilt die Garantie?"])
-def test_a_lone_word_or_another_language_needs_less_similarity(query):
-    with HybridIndex() as index:
-        index.add([*HELP.values(), *FILLER])
-        assert index.search(query)
+@pytest.mark.parametrize(
+    ("query", "answer"),
+    [("postage", "delivery"), ("helpdesk", "support"), ("guarantee", "warranty")],
+)
+def test_a_lone_word_needs_less_similarity(shop, query, answer):
+    assert shop.search(query)[0].id == answer
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "how many vacation days do I have left",
+        "can you set a timer for ten minutes",
+        "what do you think about cats",
+        "I need a table for two at eight",
+        "hello",
+    ],
+)
+def test_stray_words_do_not_carry_an_everyday_message(shop, message):
+    assert not shop.search(message)
+
+
+@pytest.mark.parametrize(
+    "turn",
+    ["tell me more", "shorter please", "in French please", "can you explain that differently?"],
+)
+def test_a_follow_up_is_not_off_topic(shop, turn):
+    result = shop.search(turn)
+    assert len(result) == 4
+    assert "names no subject" in result.explain()
+
+
+@pytest.mark.parametrize(
+    "query", ["pdf", "book", "paper", "write file", "tell me more about volcanoes"]
+)
+def test_a_noun_is_a_subject(shop, query):
+    assert "names no subject" not in shop.search(query).explain()
+
+
+@pytest.mark.parametrize(
+    "turn", ["Erzähl mir mehr", "plus court, s'il te plaît", "もっと詳しく教えて", "resume esto"]
+)
+def test_a_follow_up_in_any_language_that_the_model_reads(multilingual, turn):
+    assert multilingual.search(turn)
+
+
+@pytest.mark.parametrize(
+    "query", ["Wer hat die Weltmeisterschaft 1998 gewonnen?", "面白い冗談を言って"]
+)
+def test_other_subjects_in_other_languages(multilingual, query):
+    assert not multilingual.search(query)
+
+
+QUERIES = st.lists(st.sampled_from(" ".join([*HELP.values(), OFF_TOPIC]).split()), max_size=4)
+
+
+@settings(max_examples=40)
+@given(QUERIES.map(" ".join), st.floats(0, 1), st.floats(0, 1), st.booleans())
+def test_a_stricter_setting_only_removes_hits(shop, query, one, other, diverse):
+    stages = [MMR()] * diverse
+
+    def found(min_score=0.0, min_similarity=None):
+        request = replace(shop.request(stages=stages), min_score=min_score)
+        request = replace(request, min_similarity=min_similarity)
+        return [(hit.id, hit.score) for hit in driver.run(shop.source, [query], None, request)[0]]
+
+    for name in ("min_score", "min_similarity"):
+        lenient, strict = (found(**{name: value}) for value in sorted([one, other]))
+        assert strict == [hit for hit in lenient if hit in strict]
+        assert lenient == [hit for hit in found() if hit in lenient]
+
+
+def test_a_similarity_floor_cuts_what_only_the_model_found():
+    with HybridIndex(min_similarity=0.9) as index:
+        index.add(HELP.values(), HELP.keys())
+        assert ids(index.search("refund")) == ["returns"]
+        assert "min_similarity=0.9" in index.search(PARAPHRASE).refusal
+        assert not index.search(OFF_TOPIC)
+
+
+def test_a_doubtful_answer_scores_less_than_a_sure_one(shop):
+    assert (
+        shop.search("postage")[0].score < 0.5 < shop.search("how do I reset my password")[0].score
+    )

@@ -244,10 +244,11 @@ def test_stock_children_abstain_and_stay_as_they_were(stock):
     assert (first, list(first.votes)) == (DOCS[0], ["VectorStoreRetriever"])
     assert "BM25Retriever" in ensemble.search("repayment").abstained
     assert ensemble.invoke("session expired with err4012")[0].id == "err-4012"
-    assert len(ensemble.invoke("refund")) == 8
+    assert ensemble.invoke(OFF_TOPIC) == []
+    assert len(ensemble.invoke("refund", abstain=False)) == 8
     assert (stock[0].k, stock[1].search_kwargs) == (4, {})
     reranked = ContextualCompressionRetriever(base_compressor=Shortest(), base_retriever=ensemble)
-    assert ids(reranked.invoke("refund")) == ["password"]
+    assert ids(reranked.invoke("refund", abstain=False)) == ["password"]
 
 
 def test_a_store_that_scores_by_similarity():
@@ -286,10 +287,11 @@ def test_how_hits_merge():
     assert merged([("1", "x", 7)], [("2", "y", 7)], id_key="key") == [("1", 2)]
 
 
-def test_children_run_concurrently():
+async def test_children_run_concurrently():
     together = threading.Barrier(3, timeout=20)
     children = [Fixed(found=[document], before=together.wait) for document in DOCS[:3]]
-    assert Ensemble(retrievers=children).invoke("q") == DOCS[:3]
+    assert Ensemble(retrievers=children, concurrent=True).invoke("q") == DOCS[:3]
+    assert await Ensemble(retrievers=children).ainvoke("q") == DOCS[:3]
 
 
 def test_a_failing_child_raises_unless_skipped():

@@ -321,16 +321,17 @@ def test_paraphrases_need_an_llm_and_other_modes_are_refused(help_index):
     assert 'for "shipping by courier"' in ensemble.search("shipping").explain()
 
 
-async def test_children_run_together_and_off_the_loop():
-    together, released = threading.Barrier(2, timeout=20), threading.Event()
+async def test_children_run_together():
+    class Awaited(Fixed):
+        async def _aretrieve(self, query_bundle):
+            await asyncio.wait_for(tasks.wait(), 20)
+            return self._retrieve(query_bundle)
 
-    def wait():
-        together.wait()
-        assert released.wait(20)
-
-    asyncio.get_running_loop().call_later(0.05, released.set)
-    found = await Ensemble([Fixed([(node, 1.0)], wait) for node in NODES[:2]]).aretrieve("q")
+    tasks, threads = asyncio.Barrier(2), threading.Barrier(2, timeout=20)
+    found = await Ensemble([Awaited([(node, 1.0)]) for node in NODES[:2]]).aretrieve("q")
     assert [scored.node for scored in found] == NODES[:2]
+    children = [Fixed([(node, 1.0)], threads.wait) for node in NODES[:2]]
+    assert [s.node for s in Ensemble(children, concurrent=True).retrieve("q")] == NODES[:2]
 
 
 def test_callbacks_see_each_child_and_failures_raise(help_index):

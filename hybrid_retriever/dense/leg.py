@@ -15,6 +15,8 @@ from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
 from hybrid_retriever.types.signs import Nearness
 
+UNCALIBRATED = "the model's similarities are not calibrated yet, so it refuses nothing"
+
 
 @dataclass
 class DenseLeg:
@@ -47,7 +49,7 @@ def calibrated(
     """Cosine similarities, with what they are worth among `size` documents of these levels."""
     trust, growth = calibration.trust, min(1.0, math.log(max(size, 1), constants.LARGE_SIZE))
     margin = constants.SMALL_MARGIN + (constants.LARGE_MARGIN - constants.SMALL_MARGIN) * growth
-    if len(query.text.split()) == 1 and len(query.text.encode()) <= 24:
+    if lone := len(query.text.split()) == 1 and len(query.text.encode()) <= 24:
         margin *= constants.ONE_WORD_MARGIN
     proof = min(1.0, math.log(size + 1, constants.PROVING_SIZE))
     room = max(1 - levels.chance, 1e-6)
@@ -55,6 +57,7 @@ def calibrated(
     lift = max(best - levels.chance, 0.0) / room
     judges = calibration.understands and trust >= constants.JUDGING_TRUST
     affinity = float(levels.pull @ query.vector) - levels.usual_pull
+    nearness = Nearness(levels.chance, affinity, growth, levels.focus, lone and lift >= margin)
     return Ranking(
         DenseLeg.NAME,
         ids,
@@ -71,7 +74,7 @@ def calibrated(
         strength=math.sqrt(max(lift, 0.01) / constants.FULL_MARGIN),
         evidence=max(lift / margin, constants.NEUTRAL_EVIDENCE * (1 - trust)),
         convincing=levels.chance + margin * room,
-        nearness=Nearness(levels.chance, affinity, growth, levels.focus) if judges else None,
+        nearness=nearness if judges else None,
     )
 
 

@@ -55,7 +55,8 @@ class Prober:
             if key not in self._known:
                 self._learn([key], embed, [_TRIAL], allowance)
         as_query, as_document = (self._known[key] for key in ways)
-        return (model.documents, 32) if as_query @ as_document > _SAME else (model.queries, 1)
+        alike = as_query @ as_document > _SAME
+        return (model.documents, model.batch_size) if alike else (model.queries, 1)
 
     def _learn(
         self,

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from operator import mul
 from typing import NamedTuple
 
 from hybrid_retriever.fusion import constants
@@ -61,6 +62,11 @@ def case_of(model: Ranking, nearness: Nearness, words: Ranking | None) -> Case:
     )
 
 
+def _weighed(case: Case) -> float:
+    leniency = constants.SMALL_LENIENCY * (1 - case.growth) * (1 - math.sqrt(case.covered))
+    return constants.ANSWER_BIAS + leniency + math.fsum(map(mul, constants.ANSWER_WEIGHTS, case))
+
+
 def confidence(odds: float | None) -> float:
     """From 0 to 1, what is left of the votes when they are turned into a score."""
     if odds is None:
@@ -79,9 +85,7 @@ def odds(peers: Sequence[Ranking]) -> float | None:
     ]
     if not cases:
         return None
-    best = constants.ANSWER_BIAS + max(
-        sum(weight * sign for weight, sign in zip(constants.ANSWER_WEIGHTS, case, strict=True))
-        for case in cases
-    )
-    settled = any(peer.wording and peer.wording.settles for peer in peers)
-    return max(best, constants.SURE_ODDS) if settled else best
+    best = max(map(_weighed, cases))
+    if any(peer.wording and peer.wording.settles for peer in peers):
+        return max(best, constants.SURE_ODDS)
+    return max(best, 0.0) if any(p.nearness and p.nearness.suffices for p in peers) else best

@@ -67,6 +67,10 @@ near everyday talk would otherwise lose several times as many answers as the oth
 """
 ANSWER_BIAS = -3.4
 """A query with odds under zero is refused."""
+SMALL_LENIENCY = 2.0
+"""Added at most, for a query that shares no word with a tiny corpus. A few texts hold few wordings,
+so such paraphrases are common there, and the fitted sets have hardly any.
+"""
 FOREIGN_COVERAGE = 0.4
 UNASKED_COVERAGE = 0.8
 """These stand in for a query in another language, and where no leg has matched its words."""

@@ -51,6 +51,7 @@ class Poll(NamedTuple):
     request: Request
     subjectless: bool = False
     """Whether the query is a follow-up or about the whole corpus, and so cannot be refused."""
+    notes: tuple[str, ...] = ()
 
 
 class Source(Protocol):
@@ -100,6 +101,7 @@ def answer(source: Source, query: str, vectors: Array | None, request: Request) 
             vectors=corpus.units,
             space=source,
             subjectless=poll.subjectless,
+            notes=poll.notes,
         )
 
     if not variants:
@@ -154,11 +156,10 @@ def _search(
     source: Source, variants: list[Variant], asked: Request, documents: Documents
 ) -> tuple[Result, int]:
     """The fused hits, and how many are wanted in the end."""
-    rankings, weights, request, subjectless = source.poll(documents, variants, asked)
-    notes = []
+    rankings, weights, request, subjectless, notes = source.poll(documents, variants, asked)
     if subjectless:
         request = replace(request, abstain=False)
-        notes.append("the query names no subject of its own, so nothing is refused")
+        notes += ("the query names no subject of its own, so nothing is refused",)
     result = selection.select(
         variants[0].text, rankings, weights, request, documents.fetch, documents.indexer.text_of
     )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from hybrid_retriever.dense.calibration import Calibration
-from hybrid_retriever.dense.leg import DenseLeg, names_no_subject
+from hybrid_retriever.dense.leg import UNCALIBRATED, DenseLeg, names_no_subject
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.fuse import check_weights
@@ -75,7 +75,9 @@ class IndexSource:
                 ranking = answers[name] if name in answers else Ranking(name, reason=reason)
                 rankings.append(for_variant(ranking, own.text, variant))
                 weights.append(weight * variant.weight)
-        return Poll(rankings, weights, request, names_no_subject(own, calibration))
+        waiting = own.vector is not None and not calibration and self._model.has_embedder
+        notes = (UNCALIBRATED,) * bool(waiting and weight_of.get(DenseLeg.NAME) and documents.size)
+        return Poll(rankings, weights, request, names_no_subject(own, calibration), notes)
 
     def _objection(
         self, documents: View, own: Variant, variant: Variant, calibration: Calibration | None

@@ -20,7 +20,6 @@ from pathlib import Path
 import numpy as np
 
 from hybrid_retriever.store import log
-from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.chroma import ChromaRows, manifest_in
 from hybrid_retriever.store.clients import COLLECTION, DATABASE, Client
 from hybrid_retriever.store.log import Log
@@ -61,11 +60,6 @@ def is_needed(folder: Path) -> bool:
 def migrate(folder: Path) -> Log:
     doubtful: list[str] = []
     made = to_log(folder, folder / log.FILE, doubtful)
-    manifest = Manifest.from_json(made.transaction(made.state).manifest)
-    with suppress(Exception), np.load(folder / "cache" / "calibration.npz") as old:
-        arrays = dict(old)
-        if str(arrays.pop("stamp")).endswith(f"{manifest.model};"):
-            Cache(folder).save("calibration", str(manifest.model), arrays)
     with closing(Projection(folder, made)) as chroma, suppress(StoreError):
         size = made.transaction(made.state).head
         chroma.follow(size) if doubtful else chroma.adopt(size)

@@ -29,3 +29,5 @@ class Nearness(NamedTuple):
     """From 0 for one document to 1 for a thousand or more."""
     focus: float
     """How far the corpus itself lies from everyday talk."""
+    suffices: bool = False
+    """Whether the query is a lone word that is near enough, as a synonym has no other sign."""

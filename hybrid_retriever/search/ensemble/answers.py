@@ -38,6 +38,7 @@ class Answer:
     """Whether the child has found that the query names no subject."""
     wording: Callable[[], Wording | None] | None = None
     """For a keyword search that is not ours: what ours sees in the same documents."""
+    notes: tuple[str, ...] = ()
 
     def placed(self, originals: Sequence[Any], convert: Callable[[Any], Document]) -> Answer:
         """For rankings whose ids are positions among a framework's objects."""

@@ -1,4 +1,4 @@
-"""Asks the children at once, and sends their answers down the same pipeline as an index's legs."""
+"""Asks the children, and sends their answers down the same pipeline as an index's legs."""
 
 from __future__ import annotations
 
@@ -95,7 +95,10 @@ class EnsembleSearch:
             total = sum(size if a.deep else max(size, len(a.documents)) for size, a in sizes)
             request = replace(request, k=total)
         subjectless = any(answer.subjectless for answer in asked[0])
-        return driver.Poll(self._with_mentions(query, rankings), shares, request, subjectless)
+        named = zip(self.children, asked[0], strict=True)
+        notes = tuple(f"{name}: {note}" for name, answer in named for note in answer.notes)
+        rankings = self._with_mentions(query, rankings)
+        return driver.Poll(rankings, shares, request, subjectless, notes)
 
     def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[Answer]:
         failures: list[Exception] = []

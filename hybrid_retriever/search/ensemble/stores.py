@@ -87,7 +87,8 @@ class _Survey:
 
     def _embedded(self, texts: list[str], allowance: Allowance) -> Array:
         known = self._documents = {t: v for t, v in self._documents.items() if t in texts}
-        for batch in batches([text for text in dict.fromkeys(texts) if text not in known], 32):
+        lacking = [text for text in dict.fromkeys(texts) if text not in known]
+        for batch in batches(lacking, self.model.batch_size):
             allowance.spend()
             known.update(zip(batch, self.model.documents(batch), strict=True))
         return np.array([known[text] for text in texts])
@@ -116,7 +117,8 @@ class StoreChild:
         if request.abstain and listing and survey.is_due(len(listing)):
             survey.errand.push(partial(survey.measure, self.probe))
         if (measured := survey.measured) is None:
-            return from_listing(_falling(listing), request.where, deep=True)
+            answer = from_listing(_falling(listing), request.where, deep=True)
+            return replace(answer, notes=(leg.UNCALIBRATED,) * bool(listing and request.abstain))
         query = Variant(text, vector=unit(np.array([vector], np.float32))[0])
         return _judged(listing, query, request, *measured)
 

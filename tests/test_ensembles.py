@@ -1,0 +1,229 @@
+"""Any child that works in the stock ensemble works in ours, with no more side effects."""
+
+import sqlite3
+import uuid
+
+import faiss
+import pytest
+from langchain_classic.retrievers import EnsembleRetriever
+from langchain_community.retrievers import BM25Retriever as StockBM25
+from langchain_community.vectorstores import FAISS
+from langchain_core.documents import Document
+from langchain_core.vectorstores import InMemoryVectorStore, VectorStore
+from langchain_qdrant import QdrantVectorStore
+from llama_index.core import StorageContext, VectorStoreIndex
+from llama_index.core.llms import MockLLM
+from llama_index.core.query_engine import CustomQueryEngine
+from llama_index.core.retrievers import QueryFusionRetriever
+from llama_index.core.schema import IndexNode, TextNode
+from llama_index.retrievers.bm25 import BM25Retriever as LlamaBM25
+from llama_index.vector_stores.chroma import ChromaVectorStore
+from llama_index.vector_stores.faiss import FaissVectorStore
+from llama_index.vector_stores.qdrant import QdrantVectorStore as LlamaQdrant
+from qdrant_client import AsyncQdrantClient, QdrantClient
+
+from hybrid_retriever import MMR, Group
+from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
+from langchain_hybrid_retriever import BM25Retriever, HybridRetriever
+from llama_index.retrievers import hybrid_retriever as for_llamaindex
+from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
+from tests import test_langchain, test_llamaindex
+from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, ids
+
+TEXTS = HELP | {f"filler-{at}": text for at, text in enumerate(FILLER)}
+DOCS = [Document(text, metadata={"page": page}) for page, text in TEXTS.items()]
+ANSWERS = {PARAPHRASE: "returns", "ERR-4021": "err-4021", "who brings my parcel": "delivery"}
+MESSAGES = [OFF_TOPIC, "can you set a timer for ten minutes"]
+EMBEDDINGS, EMBED_MODEL = test_langchain.MiniLM(), test_llamaindex.MiniLM()
+
+
+def nodes():
+    return [
+        TextNode(id_=str(uuid.uuid5(uuid.NAMESPACE_OID, page)), text=text, metadata={"page": page})
+        for page, text in TEXTS.items()
+    ]
+
+
+def pages(found):
+    return [item.metadata["page"] for item in found]
+
+
+def fused(children, k=4):
+    options = {"mode": "reciprocal_rerank", "similarity_top_k": k, "num_queries": 1}
+    return QueryFusionRetriever(children, MockLLM(), use_async=False, **options)
+
+
+def langchain_store(name, chroma):
+    if name.startswith("chroma"):
+        return test_langchain.store_of(chroma, DOCS, name.split()[1])
+    if name == "qdrant":
+        return QdrantVectorStore.from_documents(DOCS, EMBEDDINGS, location=":memory:")
+    if name == "faiss ip":
+        return FAISS.from_documents(DOCS, EMBEDDINGS, distance_strategy="MAX_INNER_PRODUCT")
+    return {"faiss": FAISS, "memory": InMemoryVectorStore}[name].from_documents(DOCS, EMBEDDINGS)
+
+
+def llamaindex_index(name, chroma):
+    store = {
+        "chroma": lambda: ChromaVectorStore(chroma.create_collection("stock")),
+        "faiss": lambda: FaissVectorStore(faiss.IndexFlatL2(384)),
+        "qdrant": lambda: LlamaQdrant("stock", client=QdrantClient(":memory:")),
+        "memory": lambda: None,
+    }[name]()
+    context = StorageContext.from_defaults(vector_store=store)
+    return VectorStoreIndex(nodes(), storage_context=context, embed_model=EMBED_MODEL)
+
+
+@pytest.mark.parametrize(
+    "store", ["chroma l2", "chroma cosine", "faiss", "faiss ip", "qdrant", "memory"]
+)
+async def test_langchains_stores(chroma, store):
+    children = [StockBM25.from_documents(DOCS), langchain_store(store, chroma).as_retriever()]
+    ours, stock = ForLangChain(retrievers=children), EnsembleRetriever(retrievers=children)
+    ours.calibrate()
+    for query, answer in ANSWERS.items():
+        assert answer in pages(stock.invoke(query))
+        assert pages(ours.invoke(query))[0] == answer
+        assert await ours.ainvoke(query) == ours.invoke(query)
+    for message in MESSAGES:
+        assert stock.invoke(message) and not ours.invoke(message)
+    assert ours.invoke("tell me more")
+    assert pages(ours.invoke("working days", filter={"page": "delivery"})) == ["delivery"]
+
+
+@pytest.mark.parametrize("store", ["chroma", "faiss", "qdrant", "memory"])
+async def test_llamaindexs_stores(chroma, store):
+    dense = llamaindex_index(store, chroma).as_retriever()
+    children = [LlamaBM25.from_defaults(nodes=nodes()), dense]
+    ours, stock = ForLlamaIndex(children, 4), fused(children)
+    ours.calibrate()
+    for query, answer in ANSWERS.items():
+        assert answer in pages(stock.retrieve(query))
+        assert pages(ours.retrieve(query))[0] == answer
+        assert pages(await ours.aretrieve(query)) == pages(ours.retrieve(query))
+    for message in MESSAGES:
+        assert stock.retrieve(message) and not ours.retrieve(message)
+    assert ours.retrieve("tell me more")
+    scoped = ForLlamaIndex(children, 4, filters=test_llamaindex.only("page", "delivery"))
+    assert pages(scoped.retrieve("working days")) == ["delivery"]
+
+
+@pytest.mark.parametrize("store", ["chroma l2", "faiss", "qdrant"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"search_type": "mmr"},
+        {"search_type": "similarity_score_threshold", "search_kwargs": {"score_threshold": 0.6}},
+    ],
+    ids=["mmr", "threshold"],
+)
+def test_other_kinds_of_search_give_what_the_child_gives(chroma, store, options):
+    children = [langchain_store(store, chroma).as_retriever(**options)]
+    stock = EnsembleRetriever(retrievers=children).invoke(HELP["returns"])
+    assert ForLangChain(retrievers=children).invoke(HELP["returns"]) == stock != []
+
+
+def test_a_lone_hit_at_distance_zero_is_kept(chroma):
+    child = langchain_store("faiss", chroma).as_retriever(search_kwargs={"score_threshold": 0.01})
+    assert pages(ForLangChain(retrievers=[child]).invoke(HELP["returns"])) == ["returns"]
+
+
+class Elastic(VectorStore):
+    """Like Elasticsearch's hybrid mode: no more hits than its candidates, and no scores."""
+
+    def __init__(self):
+        self.asked = []
+
+    @classmethod
+    def from_texts(cls, *arguments, **options):
+        return cls()
+
+    def similarity_search(self, query, k=4, **options):
+        self.asked.append((query, k, options))
+        assert k <= 50
+        return DOCS[:k]
+
+
+class AsyncOnly(Elastic):
+    def similarity_search(self, query, k=4, **options):
+        raise AssertionError("This method cannot be called with async_mode")
+
+    async def asimilarity_search(self, query, k=4, **options):
+        return super().similarity_search(query, k, **options)
+
+
+@pytest.mark.parametrize("kind", [Elastic, AsyncOnly])
+async def test_an_unknown_store_is_asked_just_as_the_stock_class_asks_it(kind):
+    asked = []
+    for ensemble in (EnsembleRetriever, ForLangChain):
+        made = ensemble(retrievers=[(store := kind()).as_retriever()])
+        assert await made.ainvoke("refund") == DOCS[:4]
+        if kind is Elastic:
+            assert made.invoke("refund") == DOCS[:4]
+        asked.append(store.asked)
+    assert asked[0] == asked[1]
+
+
+async def test_qdrant_with_only_an_async_client():
+    context = StorageContext.from_defaults(
+        vector_store=LlamaQdrant("stock", aclient=AsyncQdrantClient(":memory:"))
+    )
+    index = VectorStoreIndex([], storage_context=context, embed_model=EMBED_MODEL)
+    await index.ainsert_nodes(nodes())
+    children = [index.as_retriever()]
+    stock = QueryFusionRetriever(children, MockLLM(), num_queries=1)
+    assert pages(await stock.aretrieve(PARAPHRASE))[0] == "returns"
+    assert pages(await ForLlamaIndex(children).aretrieve(PARAPHRASE))[0] == "returns"
+
+
+async def test_a_child_that_is_bound_to_its_thread():
+    connection = sqlite3.connect(":memory:")
+
+    def touch():
+        connection.execute("select 1")
+
+    children = [test_langchain.Fixed(found=[document], before=touch) for document in DOCS[:2]]
+    assert ForLangChain(retrievers=children).invoke("q") == DOCS[:2]
+    ensemble = ForLlamaIndex([test_llamaindex.Fixed([(n, 1.0)], touch) for n in nodes()[:2]])
+    assert len(ensemble.retrieve("q")) == len(await ensemble.aretrieve("q")) == 2
+    connection.close()
+
+
+async def test_no_more_query_engines_run_than_in_the_stock_class():
+    ran = []
+
+    class Engine(CustomQueryEngine):
+        def custom_query(self, query_str):
+            ran.append(query_str)
+            return f"Answer {len(ran)}"
+
+    linked = [IndexNode(text=t, index_id=page, obj=Engine()) for page, t in TEXTS.items()]
+    children = [VectorStoreIndex(objects=linked, embed_model=EMBED_MODEL).as_retriever()]
+    assert len(fused(children).retrieve(PARAPHRASE)) == len(ran) == 2
+    assert len(ForLlamaIndex(children).retrieve(PARAPHRASE)) == len(ran) - 2 == 2
+    assert len(await ForLlamaIndex(children).aretrieve(PARAPHRASE)) == len(ran) - 4 == 2
+
+
+def test_hits_keep_their_ids_when_two_children_use_the_same():
+    children = [
+        BM25Retriever.from_texts([f"A {word} kettle"], ids=["1"]) for word in ("red", "tin")
+    ]
+    ensemble = ForLangChain(retrievers=children)
+    assert ids(ensemble.invoke("kettle")) == ids(ensemble.search("kettle")) == ["1", "1"]
+
+
+def test_without_abstention_k_is_filled(help_index):
+    ensemble = ForLangChain(retrievers=[BM25Retriever(index=help_index)], abstain=False, k=3)
+    assert len(ensemble.invoke("refund")) == 3
+    child = for_llamaindex.BM25Retriever(help_index)
+    assert len(ForLlamaIndex([child], 3, abstain=False).retrieve("refund")) == 3
+
+
+def test_mmr_compares_the_hits_of_every_child(help_index):
+    copies = [f"The warranty covers defects for two years, says page {n}." for n in range(4)]
+    children = [BM25Retriever.from_texts(copies), HybridRetriever(index=help_index)]
+    query = "warranty for two years, and a refund"
+    found = ForLangChain(retrievers=children, k=3, stages=[MMR(0.3)]).invoke(query)
+    assert sum(document.page_content in copies for document in found) <= 1
+    staged = HybridRetriever(index=help_index, stages=[Group("page")])
+    assert ForLangChain(retrievers=[staged], stages=[MMR()]).invoke("summarize this")
