@@ -16,7 +16,6 @@ from typing import NoReturn
 from hybrid_retriever import FileReport, HybridIndex, ModelError, StoreError, check_up, evaluate
 from hybrid_retriever.cli import show
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
-from hybrid_retriever.files import sync
 from hybrid_retriever.filters import Filter, parse
 from hybrid_retriever.filters.tree import Condition, Exists, conjuncts
 from hybrid_retriever.store.logged import is_index
@@ -86,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
-    sync.log.addHandler(_QUIET)
+    logging.getLogger("hybrid_retriever.files").addHandler(_QUIET)
     try:
         options.run(options)
         sys.stdout.flush()
@@ -157,6 +156,8 @@ def _name_absent_keys(index: HybridIndex, where: Filter | None) -> None:
 
 
 def _index(options: argparse.Namespace) -> None:
+    from hybrid_retriever.files import sync  # it loads the readers, which a search can do without
+
     missing = [path for path in options.paths if not path.exists()]
     if missing and not is_index(options.into):
         raise sync.no_such(missing[0])

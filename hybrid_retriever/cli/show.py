@@ -12,8 +12,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hybrid_retriever import Hit, HybridIndex, Result
-from hybrid_retriever.files.chunking import HEADINGS
-from hybrid_retriever.files.readers import place_keys
+from hybrid_retriever.files.kinds import HEADINGS, place_keys
 from hybrid_retriever.search.passages import excerpts
 from hybrid_retriever.store.rows import plain
 from hybrid_retriever.text import words

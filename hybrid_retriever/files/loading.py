@@ -9,7 +9,9 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath
+from pathlib import Path
+
+from hybrid_retriever.files.kinds import kind_of
 
 MAX_FILE_BYTES = 200 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
@@ -24,14 +26,17 @@ class File:
     """What a reader had to assume or leave out, for the user to check."""
 
     def text(self) -> str:
-        """Decoded as a browser would, with every line ending in a line feed."""
+        """Decoded by its byte-order mark or its look, with every line ending in a line feed."""
         import chardetng_py
         import webencodings
 
-        text, encoding = webencodings.decode(
-            self.data, chardetng_py.detect(self.data, allow_utf8=True)
-        )
-        if not encoding.name.startswith("utf-"):
+        # It gives Python's name for Thai, and the web's name for every other encoding.
+        guess = chardetng_py.detect(self.data, allow_utf8=True).replace("cp874", "windows-874")
+        text, encoding = webencodings.decode(self.data, guess)
+        unicode, zeros = encoding.name.startswith("utf-"), text.rstrip("\0").count("\0")
+        if zeros > (len(text) // 8 if unicode else 0):  # logs and exports can hold a stray one
+            raise ValueError("it is binary, UTF-32, or UTF-16 with no mark; save text as UTF-8")
+        if not unicode:
             self.notes.append(f"not UTF-8, so it was read as {encoding.name}")
         return io.StringIO(text.replace("\0", " "), newline=None).read()
 
@@ -44,11 +49,6 @@ class File:
                 if damaged := archive.testzip():  # so also if it understates a size
                     raise ValueError(f"{damaged} in it is damaged")
         return io.BytesIO(self.data)
-
-
-def kind_of(path: PurePath) -> str:
-    """The suffix in lower case: ".pdf" for a.PDF and for a.pdf.gz."""
-    return PurePath(path.name.lower().removesuffix(".gz")).suffix
 
 
 def load(path: Path) -> File:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from hybrid_retriever.files import loading, office, pdf, prose, records, tables, web
+from hybrid_retriever.files import kinds, loading, office, pdf, prose, records, web
 from hybrid_retriever.files.chunking import Chunk
 from hybrid_retriever.files.loading import File
 
@@ -16,10 +16,10 @@ _READERS: dict[str, Callable[[File], Iterator[Chunk]]] = {
     **dict.fromkeys((".md", ".markdown", ".mdx"), prose.markdown),
     **dict.fromkeys((".html", ".htm", ".xhtml"), web.page),
     **dict.fromkeys((".jsonl", ".ndjson"), records.json_lines),
-    **dict.fromkeys((".csv", ".tsv", *tables.WORKBOOKS), records.rows),
+    **dict.fromkeys((".csv", ".tsv", *kinds.WORKBOOKS), records.rows),
     **dict.fromkeys((".txt", ".rst"), prose.plain_text),
-    **dict.fromkeys((".docx", ".docm"), office.word),
-    **dict.fromkeys((".pptx", ".pptm"), office.slides),
+    **dict.fromkeys(kinds.WORD, office.word),
+    **dict.fromkeys(kinds.SLIDES, office.slides),
     ".ipynb": prose.notebook,
     ".json": records.json_file,
     ".pdf": pdf.pages,
@@ -32,12 +32,11 @@ _SAVE_AS = {
     ".numbers": "XLSX",
 }
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".eps")
-_PARTS = {".pdf": "page", ".pptx": "slide", ".pptm": "slide", ".ipynb": "cell"}
 
 
 def is_passed_over(path: Path) -> bool:
     """Whether it is an image or another binary."""
-    kind = loading.kind_of(path)
+    kind = kinds.kind_of(path)
     known = kind in _READERS or kind in _SAVE_AS
     return kind in _IMAGES or (not known and loading.is_binary(path))
 
@@ -51,15 +50,5 @@ def read(file: File) -> list[Chunk]:
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not chunks:
-        raise ValueError("it holds no text")
+        raise ValueError("; ".join(["it holds no text", *file.notes]))
     return chunks
-
-
-def place_keys(source: str) -> tuple[str, ...]:
-    """The metadata that says where in such a file a chunk is, if `line` does not."""
-    kind = loading.kind_of(Path(source))
-    if kind in tables.WORKBOOKS:
-        return "sheet", "row"
-    if _READERS.get(kind) is office.word:
-        return ("paragraph",)
-    return (_PARTS[kind],) if kind in _PARTS else ()

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hybrid_retriever.files import cells, tables
-from hybrid_retriever.files.chunking import HEADINGS, Block, Chunk, Place, chunks
+from hybrid_retriever.files.chunking import Block, Chunk, Place, chunks
+from hybrid_retriever.files.kinds import HEADINGS
 from hybrid_retriever.files.loading import File
 
 SOURCE, PATH, STAMP = "source", "path", "file_stamp"
@@ -120,31 +121,44 @@ def _is_records(value: Any) -> bool:
 
 
 def _text_key(record: dict[str, Any]) -> str | None:
-    keys = (k for k in record if k.strip().lower() in _TEXT_KEYS and isinstance(record[k], str))
-    return next(keys, None)
+    """The first that holds text, or else one that is empty."""
+    keys = [k for k in record if k.strip().lower() in _TEXT_KEYS]
+    fitting = [k for k in keys if isinstance(record[k], str | None)]
+    return min(fitting, key=lambda k: not record[k], default=None)
 
 
 def json_lines(file: File) -> Iterator[Chunk]:
-    return _json_records(list(json_values(file.text())))
+    return _json_records(list(json_values(file.text())), file.notes)
 
 
 def json_file(file: File) -> Iterator[Chunk]:
+    text = file.text()
     try:
-        return _json_records(list(json_values(text := file.text())))
+        values = list(json_values(text))
     except ValueError as error:  # settings often have comments
         file.notes.append(f"it was read as text, since {error}")
         return chunks([Block(text, {"line": 1})])
+    # A lone object is no record: beside a key called "text", its other keys matter as much.
+    lone = len(values) == 1 and text.lstrip().startswith("{")
+    return _json_records(values, file.notes, every_field=lone)
 
 
-def _json_records(values: list[tuple[int, Any]]) -> Iterator[Chunk]:
+def _json_records(
+    values: list[tuple[int, Any]], notes: list[str], every_field: bool = False
+) -> Iterator[Chunk]:
+    blank = []
     for line, value in values:
         record, place = value if isinstance(value, dict) else {"value": value}, {"line": line}
-        if key := _text_key(record):
+        if key := None if every_field else _text_key(record):
             title = next((record[k] for k in record if k.lower() == "title"), None)
-            blocks = [Block(f"{title or ''}\n{record.pop(key)}".strip(), place, flat=True)]
+            text = f"{title or ''}\n{record.pop(key) or ''}".strip()
+            blocks = [Block(text, place, flat=True)]
+            blank += [] if text else [line]
         else:
             blocks = list(labelled(record, place))
         nested = record.pop("metadata") if isinstance(record.get("metadata"), dict) else {}
         # What is in the text is not copied whole to each of its chunks.
         kept = {k: v for k, v in record.items() if key or len(str(v)) <= 5 * _LONGEST_VALUE}
         yield from chunks(blocks, own(kept | nested))
+    if blank:
+        notes.append(f"records with no text were left out: {len(blank):,}, from line {blank[0]}")

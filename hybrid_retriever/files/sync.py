@@ -8,14 +8,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Protocol
 
 from xxhash import xxh3_64_hexdigest
 
-from hybrid_retriever.files import loading, outcomes, readers, walking
-from hybrid_retriever.files.chunking import HEADINGS, Chunk
-from hybrid_retriever.files.outcomes import Outcome
+from hybrid_retriever.files import loading, notes, readers, walking
+from hybrid_retriever.files.chunking import Chunk
+from hybrid_retriever.files.kinds import HEADINGS
 from hybrid_retriever.files.records import PATH, SOURCE, STAMP
 from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.filters.tree import Satisfies
@@ -54,15 +54,15 @@ def add_files(index: Index, paths: Paths) -> FileReport:
         # Naming a removed file drops it; anything else is a slip.
         if not any(_is_under({_real(root)}, path) for path in held):
             raise no_such(root)
-    known = outcomes.load(index.store.shelf)
+    known = notes.load(index.store.shelf)
     scan = _Scan(held, dict(known))
-    files = list(walking.walk([root for root in roots if root.exists()], scan.skip))
+    files = walking.walk([root for root in roots if root.exists()], scan.skip)
     with progress(len(files), "Reading", "file") as bar:
-        for path in files:
-            scan.visit(path)
+        for real, path in files.items():
+            scan.visit(path, _name(real))
             bar.update()
-    if scan.outcomes != known:
-        outcomes.save(index.store.shelf, scan.outcomes)
+    if scan.notes != known:
+        notes.save(index.store.shelf, scan.notes)
 
     # Adding comes first, so that an interruption loses nothing.
     index.add_documents(scan.documents, embedded_texts=list(map(_embedded, scan.documents)))
@@ -101,8 +101,8 @@ def _held(index: Index, roots: Sequence[Path]) -> Held:
 class _Scan:
     """Goes through the files, and gathers the chunks of those that have changed."""
 
-    def __init__(self, held: Held, known: dict[str, Outcome]) -> None:
-        self.held, self.outcomes, self.report = held, known, FileReport()
+    def __init__(self, held: Held, known: notes.Notes) -> None:
+        self.held, self.notes, self.report = held, known, FileReport()
         self.documents: list[Document] = []
         self.ids: set[str] = set()
         self.unreadable: set[str] = set()
@@ -115,50 +115,42 @@ class _Scan:
         if isinstance(reason, Exception):
             log.warning(printable(f"skipped {path}: {self.report.skipped[path]}"))
 
-    def visit(self, path: Path) -> None:
+    def visit(self, path: Path, real: str) -> None:
         try:
             if not path.is_file():
                 raise ValueError("not a regular file")
             if readers.is_passed_over(path):
                 self.report.binaries.append(path)
                 return
-            outcome = self._take_in(path, loading.load(path))
-            if outcome.reason:
-                raise ValueError(outcome.reason)
-        except (OSError, ImportError, ValueError) as error:
+            noted = self._take_in(path, real, loading.load(path))
+        except (OSError, ImportError, TypeError, ValueError) as error:
             self.skip(path, error)
             return
         self.report.files += 1
-        for note in outcome.notes:
+        for note in noted:
             self.report.notes.setdefault(path, []).append(note)
             log.warning(printable(f"{path}: {note}"))
 
-    def _take_in(self, path: Path, file: loading.File) -> Outcome:
-        """A stamp ends in the number of chunks, so a file that was stored in part is read again."""
-        seed = hash_text(f"{readers.VERSION}\0{_name(path)}")
-        fingerprint = xxh3_64_hexdigest(file.data, seed)
-        outcome, stamps = self.outcomes.get(fingerprint, Outcome()), self.held.get(_real(path), {})
+    def _take_in(self, path: Path, real: str, file: loading.File) -> list[str]:
+        """Returns the notes on the file."""
+        fingerprint = xxh3_64_hexdigest(file.data, hash_text(f"{readers.VERSION}\0{_name(path)}"))
+        stamps = self.held.get(real, {})
+        # A stamp ends in the number of chunks, so a file that was stored in part is read again.
         if set(stamps.values()) == {f"{fingerprint}/{len(stamps)}"}:
             self.ids.update(stamps)
             self.report.unchanged += 1
-            return Outcome(notes=outcome.notes)
-        if outcome.reason:
-            return outcome
-        try:
-            documents = writer.as_stored(_documents(path, readers.read(file), fingerprint))
-            self.documents += documents
-            self.ids.update(document.id for document in documents)
-            outcome = Outcome(notes=tuple(file.notes))
-        except (TypeError, ValueError) as error:
-            outcome = Outcome(str(error))
-        if any(outcome):
-            self.outcomes[fingerprint] = outcome
-        return outcome
+            return self.notes.get(fingerprint, [])
+        documents = writer.as_stored(_documents(path, real, readers.read(file), fingerprint))
+        self.documents += documents
+        self.ids.update(document.id for document in documents)
+        if file.notes:
+            self.notes[fingerprint] = file.notes
+        return file.notes
 
 
-def _documents(path: Path, chunks: Sequence[Chunk], fingerprint: str) -> list[Document]:
+def _documents(path: Path, real: str, chunks: Sequence[Chunk], fingerprint: str) -> list[Document]:
     """An id depends on the chunk's text and not its place, so moved text is not embedded again."""
-    real, name = _real(path), _name(Path(path.name))
+    name = _name(path.name)
     about = {SOURCE: _name(path), PATH: real, STAMP: f"{fingerprint}/{len(chunks)}"}
     repeats: Counter[str] = Counter()
     documents = []
@@ -176,14 +168,16 @@ def _embedded(chunk: Document) -> str:
 
 
 def _is_under(roots: set[str], path: object, _: object = None) -> bool:
-    if not isinstance(path, str) or not roots:
+    if not isinstance(path, str):
         return False
-    return path in roots or not roots.isdisjoint(map(str, PurePath(path).parents))
+    while path not in roots and (parent := os.path.dirname(path)) != path:
+        path = parent
+    return path in roots
 
 
 def _real(path: Path) -> str:
     return _name(path.resolve())
 
 
-def _name(path: Path) -> str:
+def _name(path: str | Path) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")

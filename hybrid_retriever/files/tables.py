@@ -11,12 +11,14 @@ from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
 from hybrid_retriever.files import cells
+from hybrid_retriever.files.kinds import WORKBOOKS
 from hybrid_retriever.files.loading import File, parsing
 from hybrid_retriever.support.checks import MAX_DOCUMENT_CHARACTERS
 from hybrid_retriever.types.errors import require
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SAMPLED_ROWS = 50
+# Excel's hint at the separator, and the fence around a table that was pasted from Markdown.
+_NO_ROW = re.compile(r"(?i)sep=.?|```\w*")
 
 
 class Number(str):
@@ -51,8 +53,12 @@ def _csv_table(file: File) -> Table:
     lines = io.StringIO(file.text()).readlines()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_CHARACTERS))
     separator = max(",;\t|", key=lambda separator: _regularity(lines, separator))
-    rows = [row for row in _rows(lines, separator) if not row.cells[0].lower().startswith("sep=")]
+    rows = [row for row in _rows(lines, separator) if not _is_no_row(row)]
     return _table(rows, file.notes) if rows else Table([], [])
+
+
+def _is_no_row(row: Row) -> bool:
+    return row.filled == 1 and bool(_NO_ROW.fullmatch(row.cells[0]))
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
@@ -63,7 +69,7 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
             if any("\n" in cell for cell in found):
                 spanned = lines[start : reader.line_num]
                 list(csv.reader(spanned, reader.dialect, strict=True))
-            if any(stripped := [cell.strip() for cell in found]):
+            if any(stripped := [_tidy(cell) for cell in found]):
                 yield Row(start + 1, stripped)
             start = reader.line_num
     except csv.Error as error:
@@ -112,11 +118,14 @@ def _cell(value: Any) -> str:
         return Number(f"{value:.15g}")  # the digits that a spreadsheet shows
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
-    return (
-        value.isoformat()
-        if isinstance(value, date)
-        else str(getattr(value, "value", value)).strip()
-    )
+    if isinstance(value, date):
+        return value.isoformat()
+    return _tidy(str(getattr(value, "value", value)))  # an error, such as #N/A, has a value
+
+
+def _tidy(cell: str) -> str:
+    """Nobody would type a no-break space into a filter."""
+    return cell.replace("\xa0", " ").strip()
 
 
 def _table(rows: list[Row], notes: list[str], sheet: str | None = None) -> Table:
@@ -125,6 +134,9 @@ def _table(rows: list[Row], notes: list[str], sheet: str | None = None) -> Table
 
     start, rival = _header_place(rows[:_SAMPLED_ROWS])
     first = rows[start]
+    if start:
+        title = " ".join(filter(None, rows[0].cells))[:60]
+        notes.append(f"its table starts on {at(first)}; the text above was left out ({title!r})")
     if first.cells[0] and _is_data(first, rows[start + 1 : start + 2]):  # pandas writes ",0,1"
         notes.append(f"{at(first)} looks like data and not like a header, so columns are numbered")
         return Table([""] * max(len(row.cells) for row in rows), rows[start:], sheet)
@@ -132,6 +144,8 @@ def _table(rows: list[Row], notes: list[str], sheet: str | None = None) -> Table
         notes.append(f"{at(first)} was taken as the header, though {at(rival)} could be it")
     header = first.cells
     body = [row for row in rows[start + 1 :] if row.cells != header]
+    if not body:
+        notes.append(f"{at(first)} was taken as a header, and has no rows under it")
     for row in body:
         if any(row.cells[len(header) :]):
             raise ValueError(
@@ -142,7 +156,7 @@ def _table(rows: list[Row], notes: list[str], sheet: str | None = None) -> Table
 
 
 def _header_place(rows: Sequence[Row]) -> tuple[int, Row | None]:
-    """Which row is the header, and another that could be.
+    """Which row is the header, and one below it that could be.
 
     Titles fill fewer cells than the rows below them. So does a header with blank cells, but that
     lies just above the data and names at least half of its columns.
@@ -165,7 +179,7 @@ def _header_place(rows: Sequence[Row]) -> tuple[int, Row | None]:
         return start, None
     if above.filled > 1 or any(cell.endswith(("?", ".", "!")) for cell in row.cells):
         return start - 1, row
-    return start, above
+    return start, None
 
 
 def _is_remark(row: Row) -> bool:

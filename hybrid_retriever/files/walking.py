@@ -14,15 +14,17 @@ Skip = Callable[[Path, str | OSError], None]
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
-def walk(paths: Sequence[Path], skip: Skip) -> Iterator[Path]:
-    """A file that is named outright is read even if it is hidden or ignored."""
-    seen: set[Path] = set()
+def walk(paths: Sequence[Path], skip: Skip) -> dict[Path, Path]:
+    """Each file's real path -> its path as it was reached.
+
+    A file that is named outright is read even if it is hidden or ignored.
+    """
+    files: dict[Path, Path] = {}
     for path in paths:
-        found = _below(path, _inherited_rules(path), skip) if path.is_dir() else iter([path])
-        for file in found:
-            if (real := file.resolve()) not in seen:
-                seen.add(real)
-                yield file
+        alone = [(path.resolve(), path)]
+        for real, file in _below(path, _inherited_rules(path), skip) if path.is_dir() else alone:
+            files.setdefault(real, file)
+    return files
 
 
 def _own_rules(folder: Path) -> _Rules:
@@ -54,7 +56,7 @@ def _ignored(real: Path, is_folder: bool, rules: _Rules) -> bool:
     return False
 
 
-def _below(folder: Path, rules: _Rules, skip: Skip) -> Iterator[Path]:
+def _below(folder: Path, rules: _Rules, skip: Skip) -> Iterator[tuple[Path, Path]]:
     try:
         rules, real = rules + _own_rules(folder), folder.resolve()
         names = sorted(os.listdir(folder))
@@ -71,7 +73,7 @@ def _below(folder: Path, rules: _Rules, skip: Skip) -> Iterator[Path]:
         elif _ignored(real / name, path.is_dir(), rules):
             skip(path, "listed in .gitignore")
         elif not path.is_dir():
-            yield path
+            yield real / name, path
         elif is_index(path):
             skip(path, "an index folder")
         else:

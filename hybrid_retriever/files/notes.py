@@ -1,0 +1,24 @@
+"""Remembers what was noted about files, so that unchanged ones are reported without parsing."""
+
+from __future__ import annotations
+
+import json
+
+import numpy as np
+
+from hybrid_retriever.store.base import Shelf
+
+_NAME, _REMEMBERED = "file-notes", 10_000
+
+Notes = dict[str, list[str]]
+"""By a file's fingerprint."""
+
+
+def load(shelf: Shelf) -> Notes:
+    arrays = shelf.load(_NAME, "")
+    return dict(json.loads(arrays[_NAME].tobytes())) if arrays else {}
+
+
+def save(shelf: Shelf, notes: Notes) -> None:
+    latest = json.dumps(list(notes.items())[-_REMEMBERED:])
+    shelf.save(_NAME, "", {_NAME: np.frombuffer(latest.encode(), np.uint8)})
