@@ -78,7 +78,8 @@ def _trail(hit: Hit) -> str:
 
 
 def _unwrapped(text: str) -> str:
-    return re.sub(r"\0 *", " ", _WRAPPED_PROSE.sub("\\1\0", text.replace("\0", "\ufffd")))
+    text = text.replace("\0", "\ufffd").replace("\xa0", " ")
+    return re.sub(r"\0 *", " ", _WRAPPED_PROSE.sub("\\1\0", text))
 
 
 def _laid_out(text: str, start: int, end: int) -> list[str]:

@@ -122,9 +122,15 @@ def read_column(cells: Iterable[str], known: dict[str, Any] | None = None) -> Co
     if doubt := _doubt(left, values) or (kind == "number" and _no_amounts(values, others)):
         return _as_text(doubt)
     if not others:
-        return Column(values)
+        serials = kind == "number" and len(values) > 1 and all(map(_is_serial, values.values()))
+        return Column(values, "holds numbers that may be dates that lost their format" * serials)
     named = ", ".join(repr(cell[:_LONGEST]) for cell in others[:3]) + ", …" * (len(others) > 3)
     return Column(values, f"holds {kind}s, and filters by range will miss its rows with {named}")
+
+
+def _is_serial(number: float) -> bool:
+    """Whether it is a day from 2010 to 2035, as spreadsheets count them."""
+    return 40_179 <= number < 49_675
 
 
 def _as_text(reason: str) -> Column:

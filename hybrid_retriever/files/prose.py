@@ -17,10 +17,14 @@ from hybrid_retriever.files.loading import File, parsing
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-_UNDERLINED = re.compile(
+# After a blank line: an underlined title, or a short paragraph such as "2.1. Setting up".
+_HEADING = re.compile(
     r"(?m)(?:\A\n?|\n\n)(?P<all>(?P<over>[=\-~^*#+\"]{3,}\n)?(?P<title>[^\n]{1,200})\n"
-    r"(?P<rule>(?P<mark>[=\-~^*#+\"])(?P=mark){2,}+))[ \t]*$"
+    r"(?P<rule>(?P<mark>[=\-~^*#+\"])(?P=mark){2,}+)"
+    r"|(?P<number>\d\d?(?:\.\d\d?){1,5})\.?[ \xa0]+[^\W\da-z].{0,100}(?:\n.{1,100})?"
+    r"(?<![.,:;])(?=\n\n))[ \t]*$"
 )
+_NUMBERED_LEVEL = 100  # below every underlined one
 _FRONT_MATTER = re.compile(r"(?s)\s*(---|\+\+\+)[ \t]*\n(.{0,100000}?)\n\1[ \t]*(?:\n|\Z)")
 # The keys of front matter that are written for readers, and so are searched.
 _DESCRIBING = ("description", "summary", "tags", "keywords")
@@ -33,21 +37,25 @@ def source_code(file: File) -> Iterator[Chunk]:
 
 
 def plain_text(file: File) -> Iterator[Chunk]:
-    return chunks(_underlined_sections(file.text()))
+    return chunks(_sections(file.text()))
 
 
-def _underlined_sections(text: str) -> Iterator[Block]:
+def _sections(text: str) -> Iterator[Block]:
     """As in reStructuredText, each new style of underline is one level deeper."""
     levels: dict[tuple[bool, str], int] = {}
     line, done = 1, 0
-    for match in _UNDERLINED.finditer(text):
-        title = match["title"].strip()
-        if any(map(str.isalpha, title)) and len(match["rule"]) >= len(title) - 2:
-            yield Block(before := text[done : match.start("all")], {"line": line})
-            line += before.count("\n")
+    for match in _HEADING.finditer(text):
+        title = (match["title"] or match["all"]).strip()
+        if match["number"]:
+            level = _NUMBERED_LEVEL + match["number"].count(".")
+        elif any(map(str.isalpha, title)) and len(match["rule"]) >= len(title) - 2:
             level = levels.setdefault((bool(match["over"]), match["mark"]), len(levels))
-            yield heading(title, level, {"line": line}, match["all"])
-            line, done = line + match["all"].count("\n"), match.end()
+        else:
+            continue
+        yield Block(before := text[done : match.start("all")], {"line": line})
+        line += before.count("\n")
+        yield heading(title, level, {"line": line}, match["all"])
+        line, done = line + match["all"].count("\n"), match.end()
     yield Block(text[done:], {"line": line})
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from hybrid_retriever.files.loading import File
 SOURCE, PATH, STAMP = "source", "path", "file_stamp"
 _OUR_KEYS = frozenset({SOURCE, PATH, STAMP, HEADINGS, "line"})
 _TEXT_KEYS = ("text", "content", "contents", "page_content", "body")
-_LONGEST_VALUE = 200
+_LONGEST_VALUE, _SAMPLED_VALUES = 200, 20
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _decoder = json.JSONDecoder()
 
@@ -127,6 +128,13 @@ def _text_key(record: dict[str, Any]) -> str | None:
     return min(fitting, key=lambda k: not record[k], default=None)
 
 
+def _look_comparable(name: str, texts: list[str]) -> bool:
+    """Whether a user may take these strings for numbers or dates that a filter can compare."""
+    if len(texts) < 2 or re.search(r"(?i)(id|version|code|zip)$", name):
+        return False
+    return all(cells.kind_of(text) and not re.match(r"\d{4}-\d\d-\d\d", text) for text in texts)
+
+
 def json_lines(file: File) -> Iterator[Chunk]:
     return _json_records(list(json_values(file.text())), file.notes)
 
@@ -147,6 +155,7 @@ def _json_records(
     values: list[tuple[int, Any]], notes: list[str], every_field: bool = False
 ) -> Iterator[Chunk]:
     blank = []
+    quoted: dict[str, list[str]] = defaultdict(list)
     for line, value in values:
         record, place = value if isinstance(value, dict) else {"value": value}, {"line": line}
         if key := None if every_field else _text_key(record):
@@ -159,6 +168,14 @@ def _json_records(
         nested = record.pop("metadata") if isinstance(record.get("metadata"), dict) else {}
         # What is in the text is not copied whole to each of its chunks.
         kept = {k: v for k, v in record.items() if key or len(str(v)) <= 5 * _LONGEST_VALUE}
-        yield from chunks(blocks, own(kept | nested))
+        yield from chunks(blocks, fields := own(kept | nested))
+        for name, field in fields.items():
+            if isinstance(field, str) and len(quoted[name]) < _SAMPLED_VALUES:
+                quoted[name].append(field)
+    notes += [
+        f"{name!r} stays text for filters, since {texts[0]!r} is in quotes and is no ISO date"
+        for name, texts in quoted.items()
+        if _look_comparable(name, texts)
+    ]
     if blank:
         notes.append(f"records with no text were left out: {len(blank):,}, from line {blank[0]}")
