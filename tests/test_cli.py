@@ -1,12 +1,19 @@
 import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.cli.main import main
-from hybrid_retriever.files import readers
 from hybrid_retriever.models.embedders import Model
-from tests.samples import HELP, OFF_TOPIC, PARAPHRASE
+from tests import documents
+from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
@@ -59,7 +66,9 @@ def test_index_embeds_only_changes_and_drops_what_is_gone(folder, run, monkeypat
     run("index", "docs", "notes.txt", "--into", "docs/kb")
     embedded, embed = [], Model.documents
     monkeypatch.setattr(
-        Model, "documents", lambda self, texts: embed(self, embedded.extend(texts) or texts)
+        Model,
+        "documents",
+        lambda self, texts, *rest: embed(self, embedded.extend(texts) or texts, *rest),
     )
     (folder / "errors.txt").unlink()
     (folder / "new.py").write_text("def get_user_id(): ...")
@@ -95,7 +104,7 @@ def test_skipped_files_are_named_with_the_reason(folder, run):
         "a.log: listed in .gitignore",
         "build: listed",
         ".env: hidden",
-        "logo.png: not UTF-8",
+        "passed over 1 image or other binary (.png)",
         "empty.txt: it holds no text",
         "bad.pdf: not a readable PDF",
         "bad.jsonl: line 2",
@@ -110,65 +119,89 @@ def test_skipped_files_are_named_with_the_reason(folder, run):
         }
 
 
-@pytest.mark.parametrize(
-    ("content", "line"),
-    [
-        ('sku,name,stock\n007,"Kettle, red",3\n', 2),
-        ("\ufeffStock list;;\r\n;;\r\nsku;name;stock\r\n\r\n007; Kettle, red ;3\r\n", 5),
-    ],
-)
-def test_csv(tmp_path, content, line):
-    (tmp_path / "stock.CSV").write_text(content, newline="")
-    fields = {"sku": "007", "name": "Kettle, red", "stock": 3, "line": line}
-    assert readers.read(tmp_path / "stock.CSV") == [
-        ("sku: 007\nname: Kettle, red\nstock: 3", fields)
-    ]
+def test_a_mixed_folder_answers_about_each_kind(folder, run):
+    documents.word(folder / "staff.docx")
+    documents.slides(folder / "plans.pptx")
+    documents.workbook(folder / "it.xlsx", Laptops=[["asset", "room"], ["LT-2014", "Reception"]])
+    documents.pdf(folder / "manual.pdf", ["Contents"], [HELP["warranty"]])
+    documents.notebook(folder / "sales.ipynb", "# Sales\nRevenue doubled in autumn.")
+    (folder / "gifts.html").write_text(f"<nav>Home</nav>\n<p>{HELP['vouchers']}")
+    (folder / "de.json").write_text(json.dumps({"font": "Schriftgröße ändern"}))
+    (folder / "post.txt").write_text(HELP["delivery"], "utf-16")
+    run("index", "docs", "--into", "kb")
+    for query, place in {
+        "how much vacation do staff get": "staff.docx, paragraph 2",
+        "where is the office moving to": "plans.pptx, slide 2",
+        "which room is LT-2014 in": "it.xlsx, sheet Laptops, row 2",
+        "guarantee": "manual.pdf, page 2",
+        "when did revenue grow": "sales.ipynb, cell 1",
+        "do gift cards expire": "gifts.html:2",
+        "Schriftgröße": "de.json:1",
+        "how long does shipping take": "post.txt:1",
+    }.items():
+        assert run("search", query, "kb").out.startswith(f"docs/{place} "), query
 
 
-@pytest.mark.parametrize(
-    ("column", "expected"),
-    [
-        ("12.50|1,300.5|n/a", [12.5, 1300.5, "n/a"]),
-        ("12,5|1.300", [12.5, 1300]),
-        ("1.25E+01|-3", [12.5, -3]),
-        ("007|12", ["007", "12"]),
-        ("31/01/2024|01/02/2024", ["2024-01-31", "2024-02-01"]),
-        ("1/31/2024|1/2/2024", ["2024-01-31", "2024-01-02"]),
-        ("31 Jan 2024|1 May 2024", ["2024-01-31", "2024-05-01"]),
-    ],
-)
-def test_a_column_is_read_as_a_whole(tmp_path, column, expected):
-    (tmp_path / "a.csv").write_text("name;value\nx;" + column.replace("|", "\nx;"))
-    assert [fields["value"] for _, fields in readers.read(tmp_path / "a.csv")] == expected
+def test_a_hit_shows_its_heading_and_its_best_passage_in_whole_words(folder, run):
+    text = " ".join([*FILLER[:16], HELP["warranty"]])
+    (folder / "care.md").write_text(f"# Care\n## Small print\n{text}")
+    place, *lines = run("search", "manufacturing defects", "docs", "-k", "1").out.splitlines()
+    shown = " ".join(" ".join(lines).split())
+    assert place.endswith("  Care > Small print")
+    assert shown.startswith("… ") and shown.endswith(HELP["warranty"])
+    assert f" {shown[2:]}" in text
 
 
-@pytest.mark.parametrize("cell", ["01/02/2024", "1.234"])
-def test_an_ambiguous_column_stays_text_and_is_named(tmp_path, caplog, cell):
-    (tmp_path / "a.csv").write_text(f"name,value\nx,{cell}")
-    assert readers.read(tmp_path / "a.csv")[0][1]["value"] == cell
-    assert f"'value' stays text for filters, since '{cell}' could be" in caplog.text
+def test_lists_and_code_keep_their_layout(folder, run):
+    lines = ["- unplug the zebra", "  - wait", "```", "if zebra:", "    feed(zebra)", "```"]
+    (folder / "zoo.md").write_text("\n".join(lines))
+    shown = run("search", "zebra", "docs", "-k", "1").out.splitlines()[1:]
+    assert shown == [f"    {line}" for line in lines]
 
 
-def test_json_lines(tmp_path):
-    (tmp_path / "a.jsonl").write_text(
-        '\n{"Text": "a\u2028b", "metadata": {"tenant": "a"}}\n{"q": "why", "a": "because"}'
-    )
-    assert readers.read(tmp_path / "a.jsonl") == [
-        ("a\u2028b", {"tenant": "a", "line": 2}),
-        ("q: why\na: because", {"q": "why", "a": "because", "line": 3}),
-    ]
+def test_a_query_can_start_with_a_dash(folder, run, capsys):
+    (folder / "flags.txt").write_text("--force overwrites the target.")
+    assert run("search", "-k", "1", "--", "--force", "docs").out.startswith("docs/flags.txt")
+    for mistake in (["--force", "docs"], ["-rf", "docs", "docs"]):
+        with pytest.raises(SystemExit):
+            main(["search", *mistake])
+        assert "goes after --" in capsys.readouterr().err
 
 
-def test_pdf(folder, run):
-    from matplotlib.backends.backend_pdf import PdfPages
-    from matplotlib.figure import Figure
+def test_a_filter_on_a_misspelt_column_names_the_right_one(folder, run):
+    (folder / "stock.csv").write_text("Name,Price\nkettle,20\n")
+    errors = run("search", "kettle", "docs", "--where", '{"price": 20}').err
+    assert "Nothing has the key 'price'. Try 'Price'." in errors
 
-    with PdfPages(folder / "manual.pdf") as pdf:
-        for text in ("Contents", HELP["warranty"]):
-            figure = Figure()
-            figure.text(0.1, 0.5, text)
-            pdf.savefig(figure)
-    assert run("search", "guarantee", "docs").out.startswith("docs/manual.pdf, page 2")
+
+def test_info(folder, run):
+    run("index", "docs/errors.txt", "--into", "kb")
+    assert "documents: 1\n" in run("info", "kb").out
+    with HybridIndex("kb") as index:
+        assert json.loads(run("info", "kb", "--json").out) == index.info()
+
+
+def test_searching_an_index_loads_no_reader_and_nothing_heavy(folder, run):
+    run("index", "docs", "--into", "kb")
+    code = "from hybrid_retriever.cli.main import *; main(['search', 'refund', 'kb'])"
+    command = [sys.executable, "-c", f"{code}; print(*sys.modules)"]
+    output = subprocess.check_output(command, text=True)
+    assert output.startswith("docs/help.md")
+    loaded = set(output.splitlines()[-1].split())
+    ours = {name.rpartition(".")[2] for name in loaded if "hybrid_retriever.files." in name}
+    assert ours == {"kinds", "report"}
+    heavy = "chromadb torch pandas scipy matplotlib lxml markdown_it pypdfium2 mammoth pptx"
+    assert not loaded.intersection(heavy.split())
+
+
+def test_the_first_command_of_the_readme_puts_the_answer_first(run, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    command = re.search(r"(?m)^scripts/run (.*)", (ROOT / "README.md").read_text())[1]
+    output = run(*shlex.split(command, comments=True))
+    first = " ".join(output.out.split("\n\n")[0].split())
+    assert first.startswith("docs/storage.md:")
+    assert re.search(r"kill.*(loses nothing|(None|[Nn]othing).* lost)", first)
+    assert "skipped" not in output.err
 
 
 def test_eval(tmp_path, run):
@@ -193,6 +226,7 @@ def test_eval(tmp_path, run):
         (["search", "q", "docs", "--where", "null"], "--where must be"),
         (["index", "nowhere", "--into", "kb"], "nowhere: no such"),
         (["index", "docs", "--into", "docs"], "folder of its own"),
+        (["info", "docs"], "not an index folder"),
         (["eval", "docs"], "queries.jsonl is missing"),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 from hybrid_retriever import HybridIndex, Rerank, check_up, evaluate, tune
 from hybrid_retriever.evaluation.metrics import per_query
 from hybrid_retriever.evaluation.sets import labels_from
+from tests import documents
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder
 
 LABELS = {
@@ -49,6 +50,8 @@ def test_losses_are_listed_and_stay_text():
         "\ufeffLabels for March\r\n\r\nQuery;Doc ID;Relevance\r\n"
         "refund, please;007;2,0\r\n;;\r\nrefund;b;1\r\n",
         "Exported:\t2024-01-31\ngrade\tQUERY\tdoc-id\n2\trefund, please\t007\n1\trefund\tb",
+        'id,query,doc_id,grade\n1,"refund, please",007,2\n2,refund,b,1\n',
+        ',query,doc_id,grade\n0,"refund,\xa0please",007,2.0\n1,refund,b,1.0\n',
     ],
 )
 def test_labels_from_csv_as_people_save_it(tmp_path, content):
@@ -59,12 +62,33 @@ def test_labels_from_csv_as_people_save_it(tmp_path, content):
     }
 
 
+def test_labels_from_a_workbook(tmp_path):
+    documents.workbook(tmp_path / "a.xlsx", Labels=[["Question", "Document"], ["refund", 7]])
+    assert labels_from(tmp_path / "a.xlsx").relevant == {"refund": {"7": 1}}
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("query,doc_id,useful\nq,a,no\n", "every row counts as relevant, as 'useful'"),
+        ("query,doc_id,grade\nq,a,1\nTotal,,1\n", "line 3 has no document"),
+    ],
+)
+def test_doubtful_labels_get_a_warning(tmp_path, caplog, content, warning):
+    (tmp_path / "labels.csv").write_text(content)
+    assert labels_from(tmp_path / "labels.csv").relevant["q"] == {"a": 1}
+    assert warning in caplog.text
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("a,b\n1,2\n", "needs the columns"),
         ("query,doc_id,grade\nq,returns,high\n", "line 2"),
         ("query,doc_id\nq,returns\nr,returns\nrefund, please,returns\n", "line 4.*more cells"),
+        ("id,query,answer\n1,q,returns\n", "needs the columns"),
+        ('query,doc_id\n"q,returns\nr,returns\n', "line 2 opens a quote"),
+        ("query,doc_id,grade\nq,returns,1\nq,returns,2\n", "line 3.*other grade"),
         ("query,doc_id\nq,unknown\n", "none of the labelled ids"),
     ],
 )
