@@ -101,5 +101,11 @@ def test_a_document_scores_the_mean_of_its_best_and_its_average_window(share):
     mask, query = generator.random(len(rows)) < share, unit(rows[0].vectors)[0]
     each = [unit(row.vectors[1:] if row.windows else row.vectors) @ query for row in rows]
     expected = np.sort(np.array([(s.max() + s.mean()) / 2 for s in each])[mask])[::-1]
-    _, scores = stored.nearest(query, mask, int(mask.sum()), 10, np.arange(len(rows)))
+    _, scores = stored.nearest(query, mask, 10, np.arange(len(rows)))
     assert scores == pytest.approx(expected[:10], abs=1e-6)
+
+
+@pytest.mark.parametrize("gap", [" ", " " * 9000, ".\n\n"])
+def test_windows_cover_a_text_that_is_split_in_stretches(gap):
+    text = gap.join(" ".join(f"word{n}x{at}" for at in range(900)) for n in range(4))
+    assert " ".join(text[start:end] for start, end in windows_of(text)).split() == text.split()

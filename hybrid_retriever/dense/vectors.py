@@ -1,4 +1,7 @@
-"""Cosine search over every vector: a scan of one-byte codes, then exact scores for the best."""
+"""Cosine search: a scan of one byte for each dimension, then exact scores for the best.
+
+Two more bytes hold what the first leaves out. In a large corpus, bits choose what is scanned.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,24 @@ from typing import Protocol
 import numkong
 import numpy as np
 
+from hybrid_retriever.dense.sketches import Sketches
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.support.arrays import Array, Growable, best_first, leaders, unit
+from hybrid_retriever.support.arrays import Array, Growable, best_first, run_starts, unit
 from hybrid_retriever.types.documents import Document, Row
 
-# The shortlist reaches this many deviations of the rounding error below the last that is wanted.
+# Up to this many vectors, a scan of them all is about as fast as one of their bits.
+SCANNED_WHOLE = 65_536
+# What is scored again reaches this many deviations of the rounding error below the last wanted.
 _DEVIATIONS = 7
-_PARTS = {"entries": np.float32, "codes": np.int8, "scales": np.float32, "spans": np.int32}
+_FINE_STEPS = 65_534
+_PARTS = {
+    "codes": np.int8,
+    "rests": np.int16,
+    "scales": np.float32,
+    "spans": np.int32,
+    "owners": np.int32,
+}
+_BLOCK = 8192
 
 
 class VectorIndex(Protocol):
@@ -36,9 +50,12 @@ class VectorIndex(Protocol):
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]: ...
 
 
-def _quantize(units: Array) -> tuple[Array, Array]:
+def _quantize(units: Array) -> tuple[Array, Array, Array]:
+    """Each vector is `(codes + rests / _FINE_STEPS) * scale`."""
     scales = np.maximum(np.abs(units).max(axis=1), 1e-30) / 127
-    return np.rint(units / scales[:, None]).astype(np.int8), scales
+    steps = units / scales[:, None]
+    codes = np.rint(steps)
+    return codes.astype(np.int8), np.rint((steps - codes) * _FINE_STEPS).astype(np.int16), scales
 
 
 def blended(vectors: Array) -> Array:
@@ -60,95 +77,123 @@ class Vectors:
             name: Growable(arrays[name] if arrays else np.zeros(0, kind))
             for name, kind in _PARTS.items()
         }
+        self._codes, self._rests, self._scales, self._spans, self._owners = self._parts.values()
         self._ends = Growable(arrays["ends"] if arrays else np.zeros(1, np.int64))
         """Zero, then where each document's run ends."""
+        self._sketches = Sketches(arrays) if arrays and "bits" in arrays else None
+        self._sketch()
 
     def __len__(self) -> int:
         return len(self._ends.values) - 1
 
     @property
     def has_windows(self) -> bool:
-        return bool(self._ends.values[-1] != len(self))
+        return len(self._owners.values) != len(self)
 
     def to_arrays(self) -> dict[str, Array]:
-        return {"ends": self._ends.values, **{name: p.values for name, p in self._parts.items()}}
+        parts = {name: part.values for name, part in self._parts.items()}
+        sketches = self._sketches.to_arrays() if self._sketches else {}
+        return {"ends": self._ends.values, **parts, **sketches}
 
     def extend(self, rows: Sequence[Row]) -> None:
         entries = unit(np.array([row.vectors[0] for row in rows]))
         if any(row.windows for row in rows):
             entries = np.concatenate([blended(row.vectors) for row in rows])
         spans = np.array([span for row in rows for span in row.windows or [(0, 0)]], np.int32)
-        for part, more in zip(
-            self._parts.values(), (entries, *_quantize(entries), spans), strict=True
-        ):
+        sizes = [len(row.windows) or 1 for row in rows]
+        owners = np.arange(len(self), len(self) + len(rows)).repeat(sizes)
+        parts = (*_quantize(entries), spans, owners)
+        for part, more in zip(self._parts.values(), parts, strict=True):
             part.extend(more)
-        self._ends.extend(self._ends.values[-1] + np.cumsum([len(r.windows) or 1 for r in rows]))
+        self._ends.extend(self._ends.values[-1] + np.cumsum(sizes))
+        self._sketch()
+
+    def _sketch(self) -> None:
+        """The centre is found again whenever the corpus has doubled."""
+        if (count := len(self._owners.values)) <= SCANNED_WHOLE:
+            return
+        if self._sketches is None or count > 2 * self._sketches.centred_on:
+            sample = np.random.default_rng(0).integers(count, size=_BLOCK)
+            self._sketches = Sketches.around(self._entries(sample).mean(axis=0), count)
+        for start in range(len(self._sketches), count, _BLOCK):
+            self._sketches.extend(self._entries(np.arange(start, min(start + _BLOCK, count))))
 
     def compacted(self, alive: Array) -> Vectors:
-        sizes = np.diff(self._ends.values)
-        kept = {name: part.values[alive.repeat(sizes)] for name, part in self._parts.items()}
-        return Vectors({**kept, "ends": np.concatenate([[0], sizes[alive].cumsum()])})
+        sizes, staying = np.diff(self._ends.values)[alive], alive.take(self._owners.values)
+        kept = {name: part.values[staying] for name, part in self._parts.items()}
+        kept["owners"] = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+        return Vectors({**kept, "ends": np.concatenate([[0], sizes.cumsum()])})
+
+    def _steps(self, places: Array) -> Array:
+        steps: Array = self._rests.values.take(places, 0).astype(np.float32)
+        steps *= 1 / _FINE_STEPS
+        steps += self._codes.values.take(places, 0)
+        return steps
+
+    def _entries(self, places: Array) -> Array:
+        return np.asarray(self._steps(places) * self._scales.values.take(places)[:, None])
 
     def windows(self, row: int) -> tuple[Array, Array]:
-        run = slice(*self._ends.values[row : row + 2])
-        return self._parts["spans"].values[run].copy(), self._parts["entries"].values[run]
+        run = np.arange(*self._ends.values[row : row + 2])
+        return self._spans.values.take(run, 0), self._entries(run)
 
     def wholes(self, rows: Sequence[int]) -> Array:
         """A unit vector for each of these documents."""
         if not rows:
             return np.zeros((0, 0))
-        places, starts = self._runs(np.array(rows))
-        entries = self._parts["entries"].values.take(places, axis=0)
-        return entries if starts is None else unit(np.add.reduceat(entries, starts))
-
-    def _runs(self, rows: Array) -> tuple[Array, Array | None]:
-        """These documents' entries, and where each one's start among them, if any has several."""
-        ends = self._ends.values
         if not self.has_windows:
-            return rows, None
-        firsts = ends.take(rows)
-        sizes = ends.take(rows + 1) - firsts
+            return self._entries(np.array(rows))
+        firsts = self._ends.values.take(rows)
+        sizes = self._ends.values[1:].take(rows) - firsts
         starts = sizes.cumsum() - sizes
-        return np.arange(sizes.sum()) + (firsts - starts).repeat(sizes), starts
+        places = np.arange(sizes.sum()) + (firsts - starts).repeat(sizes)
+        return unit(np.add.reduceat(self._entries(places), starts))
 
     def nearest(
-        self, query: Array, mask: Array | None, candidates: int, depth: int, ties: Array
+        self, query: Array, mask: Array | None, depth: int, ties: Array
     ) -> tuple[Array, Array]:
         """Rows and similarities, best first, for a unit query among the rows in `mask`."""
-        codes, scales = self._parts["codes"].values, self._parts["scales"].values
-        if not candidates:
+        if mask is not None and self.has_windows:
+            mask = mask.take(self._owners.values)
+        inside = len(self._owners.values) if mask is None else int(np.count_nonzero(mask))
+        if not inside:
             return np.zeros(0, np.intp), np.zeros(0, np.float32)
-        if candidates <= 2 * depth:
-            rows = np.arange(len(self)) if mask is None else mask.nonzero()[0]
-        elif mask is not None and candidates < len(self) // 4:
-            places, starts = self._runs(rows := mask.nonzero()[0])
-            rows = rows[
-                _shortlist(codes.take(places, axis=0), scales[places], starts, None, query, depth)
-            ]
-        else:
-            starts = self._ends.values[:-1] if self.has_windows else None
-            rows = _shortlist(codes, scales, starts, mask, query, depth)
-        places, starts = self._runs(rows)
+        size = Sketches.shortlist_size(inside, depth)
+        if self._sketches and inside > 4 * size:
+            shortlist = self._sketches.shortlist(query, mask, size)
+            rows, scores = self._best(query, shortlist, None, depth, ties)
+            if len(rows) == depth:  # else a few long documents have filled the shortlist
+                return rows, scores
+        if mask is not None and inside < len(mask) // 3:
+            return self._best(query, mask.nonzero()[0], None, depth, ties)
+        return self._best(query, None, mask, depth, ties)
+
+    def _best(
+        self, query: Array, places: Array | None, mask: Array | None, depth: int, ties: Array
+    ) -> tuple[Array, Array]:
+        """Among the entries at `places`, or else those in `mask`, or else all."""
+        code, _, [step] = _quantize(query[None])
+        codes, scales, owners = self._codes.values, self._scales.values, self._owners.values
+        if places is not None:
+            codes, scales, owners = codes.take(places, 0), scales.take(places), owners.take(places)
+        dots = np.asarray(numkong.dots_packed(codes, numkong.dots_pack(code)))
+        rough = np.multiply(dots[:, 0], scales, dtype=np.float32)
+        if mask is not None:
+            rough = np.where(mask, rough, -np.inf)
+        # Each side's rounding is uniform over one step, and is weighed by the other's unit vector.
+        error = math.hypot(scales.max(), step) / math.sqrt(12) / step
+        bests = self._by_document(rough, owners)[1]
+        last = np.partition(bests, -depth)[-depth] if len(bests) > depth else -np.inf
+        kept = (rough > last - _DEVIATIONS * error).nonzero()[0]
+        kept = kept if places is None else places.take(kept)
         # Unlike BLAS, einsum starts no threads and rounds equal rows alike wherever they stand.
-        scores = np.einsum("ij,j->i", self._parts["entries"].values.take(places, axis=0), query)
-        scores = scores if starts is None else np.maximum.reduceat(scores, starts)
-        order = best_first(scores, ties[rows], depth)
-        return rows[order], scores[order]
+        exact = np.einsum("ij,j->i", self._steps(kept), query) * self._scales.values.take(kept)
+        rows, scores = self._by_document(exact, self._owners.values.take(kept))
+        order = best_first(scores, ties.take(rows), depth)
+        return rows.take(order), scores.take(order)
 
-
-def _shortlist(
-    codes: Array, scales: Array, starts: Array | None, mask: Array | None, query: Array, depth: int
-) -> Array:
-    """Every row that rounding could have kept out of the best `depth`."""
-    [query_code], [query_scale] = _quantize(query[None])
-    rough = np.multiply(np.asarray(numkong.dot(codes, query_code)), scales, dtype=np.float32)
-    if starts is not None:
-        rough = np.maximum.reduceat(rough, starts)
-    if mask is not None:
-        rough = np.where(mask, rough, -np.inf)
-    best = leaders(rough, depth)
-    # Each side's rounding is uniform over one step, and is weighed by the other's unit vector.
-    error = math.hypot(
-        scales.take(best if starts is None else starts.take(best)).max(), query_scale
-    ) / math.sqrt(12)
-    return np.flatnonzero(rough >= rough.take(best).min() - _DEVIATIONS * error / query_scale)
+    def _by_document(self, scores: Array, owners: Array) -> tuple[Array, Array]:
+        if not self.has_windows:
+            return owners, scores
+        starts = self._ends.values[:-1] if owners is self._owners.values else run_starts(owners)
+        return owners.take(starts), np.maximum.reduceat(scores, starts)

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
 from hybrid_retriever.files.kinds import HEADINGS
+from hybrid_retriever.text.windows import split
 
 # About 256 tokens, which the built-in models read whole.
 CHUNK_CHARACTERS = 1000
 _LONGEST_HEADING, _LONGEST_HEADER = 200, 400
-# The splitters take quadratic time on text without line breaks, so they see this much at once.
-_STRETCH = 8 * CHUNK_CHARACTERS
 
 Place = dict[str, Any]
 
@@ -136,7 +135,8 @@ def _pieces(block: Block, taken: int = 0) -> Iterator[Block]:
     room = CHUNK_CHARACTERS - max(taken, len(block.header) + bool(block.header))
     whole = block.text.encode(errors="replace").decode()  # JSON and PDF can spell lone surrogates
     line, done = block.place["line"], 0
-    for offset, piece in _split(whole, room, block.markdown):
+    splitter = (MarkdownSplitter if block.markdown else TextSplitter)(room, trim=False)
+    for offset, piece in split(splitter, whole) if len(whole) > room else [(0, whole)]:
         if piece.strip():
             start = offset + piece.rfind("\n", 0, len(piece) - len(piece.lstrip())) + 1
             end = offset + len(piece.rstrip())
@@ -146,15 +146,3 @@ def _pieces(block: Block, taken: int = 0) -> Iterator[Block]:
             place = block.place if block.flat else {**block.place, "line": line}
             yield replace(block, text=text, place=place, gap=between if done else block.gap)
             line, done = line + text.count("\n"), end
-
-
-def _split(text: str, room: int, markdown: bool) -> Iterator[tuple[int, str]]:
-    """Each piece with its offset."""
-    start = 0
-    while len(text) - start > room:
-        splitter = (MarkdownSplitter if markdown else TextSplitter)(room, trim=False)
-        # The last piece may run on past the stretch, so it opens the next one.
-        *pieces, (last, _) = splitter.chunk_indices(text[start : start + _STRETCH])
-        yield from ((start + offset, piece) for offset, piece in pieces)
-        start += last
-    yield start, text[start:]

@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical.vocabulary import Vocabulary
-from hybrid_retriever.support.arrays import Array, hash_texts
+from hybrid_retriever.support.arrays import Array, hash_texts, run_starts
 from hybrid_retriever.text.terms import STOP
 
 # A posting is three 16-bit numbers: its row within the segment, its count, and its marks.
@@ -41,7 +41,7 @@ class Segment(NamedTuple):
         """From postings whose rows ascend within each term."""
         order = np.argsort(hashes, kind="stable")
         hashes = hashes[order]
-        starts = _run_starts(hashes)
+        starts = run_starts(hashes)
         offsets = np.concatenate([starts, [len(hashes)] * 2]).astype(np.uint32)
         terms = np.concatenate([hashes[starts], _LAST_HASH])
         return cls(first_row, rows, terms, offsets, postings.take(order, axis=1))
@@ -173,10 +173,6 @@ class Postings:
         return loaded
 
 
-def _run_starts(ordered: Array) -> Array:
-    return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
-
-
 def _merge(older: Segment, newer: Segment) -> Segment:
     postings = np.concatenate([older.postings, newer.postings], axis=1)
     postings[0, older.postings.shape[1] :] += older.rows
@@ -203,7 +199,7 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
 
     keys = terms * SEGMENT_ROWS + rows
     order = np.argsort(keys)
-    starts = _run_starts(keys[order])
+    starts = run_starts(keys[order])
     first = order[starts]
     counts = np.minimum(np.diff(starts, append=len(keys)), np.iinfo(np.uint16).max)
     merged = np.bitwise_or.reduceat(marks[order], starts) if len(keys) else marks

@@ -6,12 +6,15 @@ The next hit is the one with the highest (1 - diversity) * relevance - diversity
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from hybrid_retriever.stages.base import Corpus, Stage, noted
 from hybrid_retriever.support.checks import check_count, check_number
 from hybrid_retriever.types.results import Hit
+
+_COMPARED = 200
 
 
 class MMR(Stage):
@@ -28,19 +31,19 @@ class MMR(Stage):
         if len(hits) < 3:
             return hits
         vectors = corpus.vectors(hits)
-        similarity = np.einsum("ik,jk->ij", vectors, vectors)
         # Models differ in how alike unrelated texts look, so the least alike pair counts as zero.
-        # Squaring spares hits that only share a subject.
-        least = min(float(similarity.min()), 0.8)
-        overlap = ((similarity - least) / (1 - least)) ** 2
+        compared = vectors[:_COMPARED]
+        least = min(float(np.einsum("ik,jk->ij", compared, compared).min()), 0.8)
         relevance = np.array([hit.score for hit in hits]) / hits[0].score
         merit = (1 - self.diversity) * relevance + 1e6 * np.array([hit.exact for hit in hits])
         redundancy = np.zeros(len(hits))
         chosen: list[Hit] = []
-        for place in range(len(hits)):
+        for place in range(min(len(hits), max(k, self._candidates))):
             at = int(np.argmax(merit - self.diversity * redundancy))
             note = f"MMR: rank {at + 1} to {place + 1}, redundancy {redundancy[at]:.2f}"
             chosen.append(noted(hits[at], note))
             merit[at] = -np.inf
-            redundancy = np.maximum(redundancy, overlap[at])
-        return chosen
+            # Squaring spares hits that only share a subject.
+            overlap = (np.maximum(vectors @ vectors[at] - least, 0) / (1 - least)) ** 2
+            redundancy = np.maximum(redundancy, overlap)
+        return [*chosen, *compress(hits, np.isfinite(merit))]

@@ -156,9 +156,7 @@ class MirrorView:
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
         terms = self.terms
-        rows, scores = self._mirror.vectors.nearest(
-            query, terms.rows.mask, self.size, depth, terms.ties
-        )
+        rows, scores = self._mirror.vectors.nearest(query, terms.rows.mask, depth, terms.ties)
         return [terms.ids[row] for row in rows.tolist()], scores
 
     def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:

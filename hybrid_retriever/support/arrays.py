@@ -55,6 +55,11 @@ class Growable:
         self.values = self._buffer[:new]
 
 
+def run_starts(ordered: Array) -> Array:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
+
+
 def leaders(scores: Array, depth: int, above: float = -np.inf) -> Array:
     """Positions of the `depth` highest scores over `above`, unordered, with all that tie."""
     if len(scores) > 4 * depth:
