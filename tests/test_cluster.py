@@ -15,11 +15,14 @@ import pytest
 from hypothesis import given, settings
 from opensearchpy import OpenSearch, Transport, TransportError
 
-from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, Ranking, ServerError
+from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, ServerError
 from hybrid_retriever.filters import parse
 from hybrid_retriever.filters.tree import Not, Satisfies
+from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.store.servers import view as server_view
+from hybrid_retriever.store.servers.terms import measure
 from hybrid_retriever.text import analyzer
+from hybrid_retriever.types.legs import Variant
 from tests import strategies
 from tests.conftest import QUIET
 from tests.samples import (
@@ -146,7 +149,7 @@ def test_filters_keep_their_meaning(varied, where):
 
 
 def test_what_a_server_cannot_express_is_applied_to_deeper_fetches(monkeypatch):
-    monkeypatch.setattr(server_view, "_SCANNED_SCOPE", 0)
+    monkeypatch.setattr(server_view, "SMALL_SCOPE", 0)
     index = connect(embedder=WordEmbedder())
     index.add(
         [f"kettle n{n % 7}" for n in range(500)], map(str, range(500)), [{"name": "common"}] * 500
@@ -355,35 +358,76 @@ def test_the_newest_stemmer_rewrites_the_index_once(monkeypatch):
 
 
 def test_the_age_follows_writes_and_not_the_shelf(large):
-    age = large.store._cluster.writes()
+    age = measure(large.store._cluster, None).writes
     large.store.shelf.save("progress", "stamp", {"a": np.ones(1)})
     opensearch().indices.refresh(index=large.store._cluster.name)
-    assert large.store._cluster.writes() == age == pytest.approx(900, rel=0.2)
+    assert measure(large.store._cluster, None).writes == age == pytest.approx(900, rel=0.2)
+
+
+@pytest.fixture
+def counted(monkeypatch):
+    """Opens an index again, and gives a search of it that lists its requests to both servers."""
+    monkeypatch.setattr("hybrid_retriever.store.servers.store._LOOK_SECONDS", 1000)
+    send, client = httpx.Client.send, gated()
+    monkeypatch.setattr(
+        httpx.Client, "send", lambda *a, **k: client.requests.append(a[1].url) or send(*a, **k)
+    )
+
+    def reopened(index, where=None):
+        index = connect(name_of(index), WordEmbedder(), client)
+        index.calibrate()
+        index.search("n47", where=where)
+
+        def search(query, after_a_pause=False):
+            index.store._looked -= 2000 * after_a_pause
+            client.requests.clear()
+            return index.search(query, where=where), list(client.requests)
+
+        return search
+
+    return reopened
 
 
 @pytest.mark.parametrize("where", [None, {"group": {"$lt": 20}}, {"group": 7}])
-def test_a_search_makes_four_requests(large, where, monkeypatch):
-    monkeypatch.setattr("hybrid_retriever.store.servers.store._LOOK_SECONDS", 1000)
-    index = connect(name_of(large), WordEmbedder(), client := gated())
-    index.search("n47", where=where)
-    send, requests = httpx.Client.send, client.requests
-    monkeypatch.setattr(httpx.Client, "send", lambda *a, **k: requests.append(a) or send(*a, **k))
-    requests.clear()
-    assert index.search("note n7", where=where)[0].id == "7"
-    assert len(requests) == 4
+@pytest.mark.parametrize(
+    "query", ["note n7", "note about group7", "note N7 group7", 'note "n7 about"']
+)
+def test_a_search_makes_four_requests(large, counted, where, query):
+    result, requests = counted(large, where)(query)
+    assert (result[0].metadata["group"], len(requests)) == (7, 4)
 
 
-def test_a_view_reads_vectors_and_the_likely_hits_in_one_request(large, monkeypatch):
-    def work(view):
-        vector = view.units(["7"])["7"]
-        [ranking] = view.run({"dense": lambda: Ranking("dense", *view.nearest(vector, 50))})
-        monkeypatch.setattr(httpx.Client, "send", lambda *a, **k: sent.append(a) or send(*a, **k))
-        assert view.units(["1", "2", "gone"]).keys() == {"1", "2"}
-        assert len(view.fetch([*ranking.ids[:10], "gone"])) == 10 and view.units(["2"])
+def test_a_search_after_a_pause_makes_three_more(large, counted):
+    assert len(counted(large)("note n7", after_a_pause=True)[1]) == 4 + 3
 
-    send, sent = httpx.Client.send, []
-    large.store.read(None, work)
-    assert len(sent) == 1
+
+def test_common_terms_are_counted_once(large, counted):
+    search = counted(large)
+    (first, asked), (second, asked_again) = search("note"), search("note")
+    assert (first[0].votes, len(asked)) == (second[0].votes, len(asked_again) + 1)
+
+
+def test_holders_of_a_code_are_listed_however_low_they_score():
+    index = connect(embedder=WordEmbedder())
+    texts = ["filler " * 3000 + "ERR-4012", *["red steel kettle lid"] * 200, *NOTES[:700]]
+    index.add(texts, map(str, range(901)))
+
+    def rank(view):
+        leg = LexicalLeg(lambda: view.terms, view.indexer.analyzer)
+        return leg.rank(Variant("red steel kettle lid ERR-4012"), 150)
+
+    assert index.store.read(None, rank).ids[150:] == ["0"]
+
+
+def test_windows_cost_two_more_requests_and_another_releases_are_found(counted, monkeypatch):
+    index = connect(embedder=WordEmbedder(), windows=True)
+    index.add([*NOTES[:300], MANUALS["returns"]], [*NOTES[:300], "manual"])
+    result, requests = counted(index)(HELP["returns"])
+    assert "manual" in ids(result) and len(requests) == 4 + 2
+    [row] = index.store.rows(["manual"])
+    other_cuts = [(row.windows[0][0], 100), (100, 900)]
+    monkeypatch.setattr("hybrid_retriever.store.servers.windows.windows_of", lambda _: other_cuts)
+    assert index.store.rows(["manual"])[0].windows == row.windows
 
 
 def test_another_clients_writes_are_counted_and_found_at_once():
@@ -423,10 +467,13 @@ def test_chroma_cloud_gives_what_a_server_without_quotas_does(large):
 
 def test_windows_and_long_keys_on_chroma_cloud():
     key = "a date under a key of 36 bytes......"
-    metadatas = [{key: "2024-01-01"} | dict.fromkeys(NOTES[:31], 1)] * 12
+    metadatas = [{key: "2024-01-01"} | dict.fromkeys(NOTES[:30], 1)] * 12
     with Cloud(PORT + 3) as cloud:
         index = connect(embedder=WordEmbedder(), chroma=cloud.client(), windows=True)
-        written = index.add([f"{n} {MANUALS['returns']}" for n in range(12)], None, metadatas)
+        names = [f"#{n} =".ljust(95 + 3 * n, "x") for n in range(12)]
+        written = index.add([f"{n} {MANUALS['returns']}" for n in range(12)], names, metadatas)
+        nearest = index.store._windows.nearest(np.ones(32, np.float32), None, 150)
+        assert nearest.keys() == set(names)
         assert all(row.windows for row in index.store.rows(written))
         where = {key: {"$gte": "2023-01-01"}, NOTES[0]: 1}
         assert len(index.search(HELP["returns"], 12, where, mode="dense", abstain=False)) == 12

@@ -56,9 +56,8 @@ class Quotas(NamedTuple):
         """What is too large in this metadata, and for which quota."""
         if len(row) > self.metadata_keys:
             ours = sum(key.startswith(RESERVED) for key in row)
-            return f"It has {len(row)} metadata keys" + f", {ours} ours" * bool(
-                ours
-            ), "metadata_keys"
+            of_them = f" ({ours} of them this library's)" if ours else ""
+            return f"It has {len(row)} metadata keys{of_them}", "metadata_keys"
         for key, value in row.items():
             texts = value if isinstance(value, list) else [value]
             longest = max((t for t in texts if isinstance(t, str)), key=size_of, default="")

@@ -161,12 +161,6 @@ class Cluster:
     def leave_notes(self, notes: Mapping[str, Any]) -> None:
         self._bulk({key: {"kept": value} for key, value in notes.items()})
 
-    def writes(self) -> int:
-        """About how many writes the index has seen. Each shard numbers its own."""
-        last = {"last": {"max": {"field": "_seq_no"}}}
-        reply = self.search({"query": {"exists": {"field": "id"}}, "size": 0, "aggs": last})
-        return int((reply["aggregations"]["last"]["value"] or 0) * reply["_shards"]["total"])
-
     def write(self, changes: Mapping[str, Json | None]) -> None:
         """Index each key's body, or delete it where that is None. Searches see it on return."""
         if not (versions := self._bulk(changes)):

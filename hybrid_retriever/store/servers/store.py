@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
@@ -20,7 +21,7 @@ from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.rows import to_row
 from hybrid_retriever.store.servers import versions
 from hybrid_retriever.store.servers.cluster import Cluster, Json, key_of
-from hybrid_retriever.store.servers.deadlines import TimedRows
+from hybrid_retriever.store.servers.deadlines import TimedRows, start
 from hybrid_retriever.store.servers.shelf import ClusterShelf
 from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measure, tokens, within
 from hybrid_retriever.store.servers.view import ServerView
@@ -94,13 +95,19 @@ class ServerStore:
 
     def read(self, where: Filter | None, work: Callable[[ServerView], T]) -> T:
         if self._closed or not self.extent[0] or time.monotonic() - self._looked > _LOOK_SECONDS:
-            self._statistics = LRUCache(_REMEMBERED_FILTERS)
-            with suppress(*self._tolerated):
-                self._read_manifest()
-                self.extent = self._chroma.count(), self.extent[1]
-                self.extent = self.extent[0], self._cluster.writes()
-            self._looked = time.monotonic()
+            self._look()
         return work(self._view(where))
+
+    def _look(self) -> None:
+        """At what other clients have done. Its three requests go side by side."""
+        check_open(self._closed)
+        self._statistics = LRUCache(_REMEMBERED_FILTERS)
+        count, whole = start(self._chroma.count), start(partial(self._measure, None))
+        with suppress(*self._tolerated):
+            self._read_manifest()
+            self.extent = count.result(), self.extent[1]
+            self.extent = self.extent[0], whole.result().writes
+        self._looked = time.monotonic()
 
     def _view(self, where: Filter | None) -> ServerView:
         windows = self._windows if self.manifest.has_windows else None

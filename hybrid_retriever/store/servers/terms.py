@@ -7,6 +7,7 @@ filter in its statistics.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -80,9 +81,9 @@ def tokens(terms: Sequence[str]) -> Json:
 
 
 def within(where: Filter | None, *more: Json) -> Json:
-    """Documents only: the index also holds a note or two, which have no id."""
+    """Documents only: the index also holds a few notes, which have no id and no terms."""
     pushed = [] if where is None else [to_opensearch(where)]
-    return {"bool": {"filter": [{"exists": {"field": "id"}}, *pushed, *more]}}
+    return {"bool": {"filter": [*pushed, *(more or [{"exists": {"field": "id"}}])]}}
 
 
 class Statistics(NamedTuple):
@@ -92,8 +93,12 @@ class Statistics(NamedTuple):
     average_length: float
     languages: dict[str, int]
     shards: int
+    writes: int
+    """About how many there have been. Each shard numbers its own."""
     sample: list[str]
     """Under a filter, the first `SMALL_SCOPE` ids in the order of `sampling`."""
+    common: dict[tuple[str, str], int]
+    """The counts of the common terms met so far, which cost the most and change the least."""
 
 
 def sampling(where: Filter | None, size: int) -> Json:
@@ -109,6 +114,7 @@ def measure(cluster: Cluster, where: Filter | None) -> Statistics:
     aggregations = {
         "length": {"avg": {"field": "length"}},
         "languages": {"terms": {"field": "language", "size": len(languages.known())}},
+        "last": {"max": {"field": "_seq_no"}},
     }
     body = sampling(where, 0 if where is None else SMALL_SCOPE)
     reply = cluster.search(
@@ -119,8 +125,10 @@ def measure(cluster: Cluster, where: Filter | None) -> Statistics:
         reply["hits"]["total"]["value"],
         reply["aggregations"]["length"]["value"] or 0.0,
         {"en": 0} | counts if counts.keys() - {"en"} else {},
-        reply["_shards"]["total"],
+        shards := reply["_shards"]["total"],
+        int((reply["aggregations"]["last"]["value"] or 0) * shards),
         ids_in(reply),
+        {},
     )
 
 
@@ -131,7 +139,8 @@ class OpenSearchTerms:
         self, cluster: Cluster, where: Filter | None, statistics: Statistics, passing: Passing
     ) -> None:
         self.cluster, self.where, self.passing = cluster, where, passing
-        self.size, self.average_length, self.languages, self.shards, self.sample = statistics
+        self.statistics = statistics
+        self.size, self.languages = statistics.size, statistics.languages
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
         return _Lookup(self, terms, followers)
@@ -140,7 +149,14 @@ class OpenSearchTerms:
         return self.counts([(_field(term), _token(term)) for term in terms])
 
     def counts(self, wanted: Sequence[tuple[str, str]]) -> list[int]:
-        if not (wanted and self.average_length):
+        common = self.statistics.common
+        new = [token for token in dict.fromkeys(wanted) if token not in common]
+        found = dict(zip(new, self._counted(new), strict=True))
+        common.update((token, count) for token, count in found.items() if count > SMALL_SCOPE)
+        return [found[token] if token in found else common[token] for token in wanted]
+
+    def _counted(self, wanted: Sequence[tuple[str, str]]) -> list[int]:
+        if not (wanted and self.statistics.average_length):
             return [0] * len(wanted)
         fields = {field: [t for f, t in wanted if f == field] for field in dict(wanted)}
         body = {
@@ -182,7 +198,8 @@ class _Lookup:
         hits = self._search(present, scoring, [], depth) if present else {}
         # A list that is not full already has every document with any of the terms.
         for holding in also if len(hits) >= depth else ():
-            hits |= self._search(present, scoring, holding, depth)
+            if not self._lists_all(holding, hits):
+                hits |= self._search(present, scoring, holding, depth)
         ids = list(hits)
         scores = np.maximum([hit["_score"] for hit in hits.values()], 1e-9)
         order = best_first(scores, np.array(list(map(tiebreak, ids))), len(ids))
@@ -194,6 +211,11 @@ class _Lookup:
             scores[order],
             held[order if also else order[:EXAMINED]],
         )
+
+    def _lists_all(self, holding: Holding, hits: Mapping[str, Json]) -> bool:
+        """Whether, for one of the groups, every document with any of its terms is among these."""
+        listed = Counter(int(at) for hit in hits.values() for at in hit["matched_queries"])
+        return any(all(listed[at] >= self.frequencies[at] for at in group) for group in holding)
 
     def _term(self, at: int, **options: str) -> Json:
         field, token = self._tokens[at]
@@ -213,7 +235,7 @@ class _Lookup:
         parameters = {
             "k1": constants.K1,
             "b": constants.B,
-            "average": self._index.average_length,
+            "average": self._index.statistics.average_length,
             "lead": scoring.lead_weight,
             "terms": terms,
         }
@@ -224,13 +246,15 @@ class _Lookup:
         self, present: list[int], scoring: Scoring, holding: Holding, depth: int
     ) -> dict[str, Json]:
         index, size = self._index, depth
-        needed = within(index.where, *(any_of(list(map(self._term, group))) for group in holding))
+        needed = [any_of(list(map(self._term, group))) for group in holding]
+        needed += [] if index.where is None else [to_opensearch(index.where)]
         should = any_of([self._term(at, _name=str(at)) for at in present])
         while True:
+            window = max(size, _CANDIDATES * size // index.statistics.shards)
             body = {
-                "query": {"bool": needed["bool"] | should["bool"]},
+                "query": {"bool": {"filter": needed, **should["bool"]}},
                 "rescore": {
-                    "window_size": min(max(size, _CANDIDATES * size // index.shards), DEEPEST),
+                    "window_size": min(window, DEEPEST),
                     "query": {"rescore_query": self._script(present, scoring), "query_weight": 0},
                 },
                 "size": size,

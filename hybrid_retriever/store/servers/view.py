@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -33,8 +34,6 @@ from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import ServerError
 from hybrid_retriever.types.results import Ranking
 
-# A scope this small is scanned exactly, whatever Chroma can express of its filter.
-_SCANNED_SCOPE = SMALL_SCOPE
 # A search's hits are mostly among so many of each leg's first.
 _LEADERS = 10
 
@@ -84,7 +83,8 @@ class ServerView:
 
     @property
     def has_words(self) -> bool:
-        return isinstance(self._measured, ServerError) or self._measured.average_length > 0
+        measured = self._measured
+        return isinstance(measured, ServerError) or measured.statistics.average_length > 0
 
     @property
     def has_windows(self) -> bool:
@@ -110,6 +110,8 @@ class ServerView:
         pushed = self.chroma.pushed(self.where, self.times)
         asked = start(partial(self.stored_windows.nearest, query, pushed, depth))
         found, windows = self._nearest_wholes(query, depth), asked.result()
+        if self.where is None:  # no filter will drop any, so the rest need not be read
+            windows = dict(islice(windows.items(), depth))
         scores = dict(zip(found[0], found[1].tolist(), strict=True))
         least = min((score for score, _ in windows.values()), default=1.0)
         for id_, document in self._recorded([*scores, *windows]).items():
@@ -122,8 +124,8 @@ class ServerView:
 
     def _nearest_wholes(self, query: Array, depth: int) -> tuple[list[str], Array]:
         measured = isinstance(self._measured, OpenSearchTerms)
-        if self.where is not None and measured and self.size <= _SCANNED_SCOPE:
-            units = self.units(self.terms.sample)
+        if self.where is not None and measured and self.size <= SMALL_SCOPE:
+            units = self.units(self.terms.statistics.sample)
             return neighbours.among(list(units), np.array(list(units.values())), query, depth)
 
         def scope() -> list[str]:
@@ -139,9 +141,7 @@ class ServerView:
         return {}
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
-        """A request for them brings the likely hits too, which then need none of their own."""
         if new := [id_ for id_ in ids if id_ not in self._units]:
-            new += [id_ for id_ in self._leaders if id_ not in self._documents]
             stored = self.chroma.page(new)
             self._documents |= dict.fromkeys(new) | {r.document.id: r.document for r in stored}
             self._units |= dict.fromkeys(new) | {
@@ -156,7 +156,9 @@ class ServerView:
         return {d.id: d for d in (rows.from_row(*json.loads(copy)) for copy in copies)}
 
     def _recorded(self, ids: Sequence[str]) -> dict[str, Document]:
+        """A request brings the likely hits too, which then need none of their own."""
         if new := [id_ for id_ in ids if id_ not in self._documents]:
+            new += [id_ for id_ in self._leaders if id_ not in self._documents]
             self._documents |= dict.fromkeys(new) | self.chroma.get(new)
         return {id_: document for id_ in ids if (document := self._documents[id_])}
 

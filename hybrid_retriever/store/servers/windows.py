@@ -16,16 +16,25 @@ import numpy as np
 from hybrid_retriever.dense.vectors import blended
 from hybrid_retriever.filters.chroma import OVERFLOWS
 from hybrid_retriever.store import rows as layout
+from hybrid_retriever.store.quotas import size_of
 from hybrid_retriever.store.servers.cluster import key_of
 from hybrid_retriever.store.servers.deadlines import TimedRows
 from hybrid_retriever.support.arrays import Array, batches, hash_text
-from hybrid_retriever.text.windows import LONG
+from hybrid_retriever.text.windows import LONG, Span, windows_of
 from hybrid_retriever.types.documents import Document, Row
 
 _PARENT, _PLACE = layout.RESERVED + "parent", layout.RESERVED + "window"
 # Several of the nearest windows are usually one document's.
 _WINDOWS_PER_DOCUMENT = 4
 _PAGE = 500
+# So that a window's id is within Chroma Cloud's 128 bytes.
+_LONGEST_NAMED = 100
+
+
+def _id_of(parent: str, stamp: int, span: Span) -> str:
+    """It says what a search needs, as a query that returns metadata takes three times as long."""
+    name = f"={parent}" if size_of(parent) <= _LONGEST_NAMED else f"#{key_of(parent)}"
+    return f"{stamp:016x} {span[0]} {name}"
 
 
 class ServerWindows:
@@ -56,7 +65,7 @@ class ServerWindows:
             if quotas and quotas.excess(shared | {_PARENT: document.id, _PLACE: ""}):
                 shared = {OVERFLOWS: True}
             for span, vector in zip(row.windows, blended(row.vectors), strict=True):
-                ids.append(f"{key_of(document.id)} {span[0]}")
+                ids.append(_id_of(document.id, stamp, span))
                 vectors.append(vector)
                 metadatas.append(
                     shared | {_PARENT: document.id, _PLACE: json.dumps([*span, stamp])}
@@ -66,38 +75,49 @@ class ServerWindows:
         )
 
     def nearest(self, query: Array, pushed: Any, depth: int) -> dict[str, tuple[float, int]]:
-        """For each document, its best window's score, and the hash of the text that it is from."""
+        """Documents, best first, with their best window's score and the hash of its text."""
         size = min(_WINDOWS_PER_DOCUMENT * depth, self.rows.deepest)
         reply = self.rows.call(
             self.rows.collection.query,
             query_embeddings=[query],
             n_results=size,
             where=pushed,
-            include=["distances", "metadatas"],
+            include=["distances"],
         )
-        best: dict[str, tuple[float, int]] = {}
-        for distance, row in zip(reply["distances"][0], reply["metadatas"][0], strict=True):
-            if row:
-                best.setdefault(row[_PARENT], (1 - distance, json.loads(row[_PLACE])[2]))
-        return best
+        firsts: dict[str, tuple[str, float, int]] = {}
+        for id_, distance in zip(reply["ids"][0], reply["distances"][0], strict=True):
+            stamp, _, name = id_.split(" ", 2)
+            firsts.setdefault(name, (id_, 1 - distance, int(stamp, 16)))
+        parents = {first[0]: name[1:] for name, first in firsts.items() if name[0] == "="}
+        unnamed = [id_ for id_, *_ in firsts.values() if id_ not in parents]
+        for rows in self.rows.replies(unnamed, ["metadatas"]):
+            parents.update(zip(rows["ids"], (r[_PARENT] for r in rows["metadatas"]), strict=True))
+        return {parents[i]: (score, stamp) for i, score, stamp in firsts.values() if i in parents}
 
     def of(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
-        """The spans and blended vectors of those that have windows of their present text."""
-        found = defaultdict(list)
+        """The spans and blended vectors of those that have windows of their present text.
+
+        Their ids follow from the text, unless another release has cut it. Then they are listed.
+        """
         stamps = {i: hash_text(d.text) for i, d in documents.items() if len(d.text) > LONG}
-        for reply in self.rows.replies(self._ids_of(list(stamps)), ["metadatas", "embeddings"]):
-            for row, vector in zip(reply["metadatas"], reply["embeddings"], strict=True):
-                *span, stamp = json.loads(row[_PLACE])
-                if stamp == stamps[row[_PARENT]]:
-                    found[row[_PARENT]].append((span, vector))
-        ordered = {id_: sorted(pairs, key=lambda pair: pair[0]) for id_, pairs in found.items()}
+        cuts = {id_: windows_of(documents[id_].text) for id_ in stamps}
+        found = self._read([_id_of(i, stamps[i], span) for i in cuts for span in cuts[i]], stamps)
+        if otherwise := [id_ for id_ in found if list(found[id_]) != list(cuts[id_])]:
+            found |= self._read(self._ids_of(otherwise), stamps)
         return {
-            id_: (
-                np.array([span for span, _ in pairs]),
-                np.array([v for _, v in pairs], np.float32),
-            )
-            for id_, pairs in ordered.items()
+            id_: (np.array(list(windows)), np.array(list(windows.values()), np.float32))
+            for id_, windows in found.items()
         }
+
+    def _read(self, ids: Sequence[str], stamps: Mapping[str, int]) -> dict[str, dict[Span, Array]]:
+        """Each document's vectors, in the order of their spans."""
+        found: defaultdict[str, dict[Span, Array]] = defaultdict(dict)
+        for reply in self.rows.replies(ids, ["metadatas", "embeddings"]):
+            for row, vector in zip(reply["metadatas"], reply["embeddings"], strict=True):
+                start, end, stamp = json.loads(row[_PLACE])
+                if stamp == stamps[row[_PARENT]]:
+                    found[row[_PARENT]][start, end] = vector
+        return {id_: dict(sorted(windows.items())) for id_, windows in found.items()}
 
     def restored(self, stored: Sequence[Row]) -> list[Row]:
         """The rows with their windows as the model made them."""
