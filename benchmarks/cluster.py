@@ -6,6 +6,7 @@ import subprocess
 import sys
 import uuid
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import chromadb
@@ -14,11 +15,10 @@ import psutil
 from chromadb.config import Settings
 from opensearchpy import OpenSearch
 
-from benchmarks.common import CachedEmbedder, Table, build_index, ids_of, ndcg
+from benchmarks.common import Table, embedder_for, ids_of, ndcg
 from benchmarks.timing import medians
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
-from hybrid_retriever.models import catalogue
 
 PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
 DIMENSION = 16  # the client keeps no vectors, so their size plays no part in its memory
@@ -34,21 +34,24 @@ def connect(name, embedder=None):
 
 
 def ranking(sets):
-    embedder = CachedEmbedder(catalogue.MINILM)
-    table = Table("set", "nDCG@10 embedded", "on the servers", "ms embedded", "on the servers")
-    for path in sets:
-        labels = read_beir_labels(path).sample(600)
+    table = Table(
+        "set", "windows", "nDCG@10 embedded", "on the servers", "ms embedded", "on the servers"
+    )
+    for path, windows in product(sets, (False, True)):
+        documents, labels = read_beir_corpus(path), read_beir_labels(path).sample(600)
         queries = list(labels.queries.values())
-        with build_index(read_beir_corpus(path), embedder) as local:
+        with HybridIndex(None, embedder_for(documents), windows=windows) as local:
+            local.add_documents(documents)
             local.copy_to(remote := connect(str(uuid.uuid4())))
-            scores = [
-                ndcg(labels, ids_of(index.search_many(queries, 10))).mean()
-                for index in (local, remote)
-            ]
+            scores = []
+            for index in (local, remote):  # this also lets OpenSearch's JVM warm up
+                index.calibrate()
+                scores.append(ndcg(labels, ids_of(index.search_many(queries, 10))).mean())
             times = medians(
                 {at: partial(i.search, k=10) for at, i in enumerate((local, remote))}, queries[:120]
             )
-        table.row(path.name, *scores, *(f"{ms:.1f}" for ms in times.values()), digits=4)
+        shown = (f"{ms:.1f}" for ms in times.values())
+        table.row(path.name, "on" if windows else "off", *scores, *shown, digits=4)
 
 
 def note(generator):
@@ -59,7 +62,8 @@ def client(name):
     """A new process opens the index, searches, and prints its memory."""
     index, generator = connect(name, False), np.random.default_rng(1)
     for _ in range(100):
-        assert index.search(note(generator)[:24], 10, vector=generator.normal(size=DIMENSION))
+        vector = generator.normal(size=DIMENSION)
+        assert index.search(note(generator)[:24], 10, vector=vector, abstain=False)
     print(psutil.Process().memory_info().rss / 2**20)
 
 
