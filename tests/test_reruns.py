@@ -5,7 +5,13 @@ import uuid
 import pytest
 from langchain_core.documents import Document as LangChainDocument
 from langchain_text_splitters import RecursiveCharacterTextSplitter
-from llama_index.core import Document, MockEmbedding, StorageContext, VectorStoreIndex
+from llama_index.core import (
+    Document,
+    MockEmbedding,
+    SimpleDirectoryReader,
+    StorageContext,
+    VectorStoreIndex,
+)
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.schema import TextNode
 
@@ -67,6 +73,23 @@ def test_splitting_the_same_documents_again_replaces_their_nodes():
         context = StorageContext.from_defaults(vector_store=store)
         VectorStoreIndex(SPLITTER(documents), storage_context=context, embed_model=MockEmbedding(8))
     assert len(store.get_nodes()) == len(SPLITTER(documents))
+
+
+def test_a_cell_that_reads_files_into_the_vector_store(tmp_path):
+    (files := tmp_path / "files").mkdir()
+    for name, text in {"a.txt": PAGES[0], "its copy.txt": PAGES[0], "b.txt": PAGES[1]}.items():
+        (files / name).write_text(text)
+
+    def cell():
+        documents = SimpleDirectoryReader(files).load_data()
+        store = for_llamaindex.HybridVectorStore(tmp_path / "kb")
+        context = StorageContext.from_defaults(vector_store=store)
+        VectorStoreIndex.from_documents(documents, context, embed_model=MockEmbedding(8))
+        return documents, store
+
+    cell()
+    documents, store = cell()
+    assert sorted(n.ref_doc_id for n in store.get_nodes()) == sorted(d.id_ for d in documents)
 
 
 def test_equal_nodes_that_the_user_keeps_apart_stay_apart(index, tmp_path):

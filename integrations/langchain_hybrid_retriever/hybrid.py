@@ -54,7 +54,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
     weights: Any = None
 
     def __init__(self, **fields: Any) -> None:
-        fields = fields if "index" in fields else opened(fields, create=False)
+        fields = opened(fields, create=False) if fields.get("index") is None else fields
         # Past DocumentIndex, whose constructor would give every user a beta warning.
         BaseRetriever.__init__(self, **fields)
 

@@ -14,8 +14,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from llama_index.core.schema import NodeRelationship
 
 from hybrid_retriever import Document, HybridIndex
-from hybrid_retriever.adapting import Filter, OneOf, copy_vectors, narrow
+from hybrid_retriever.adapting import Filter, OneOf, Or, copy_vectors, narrow
 
+_PATH = "file_path"  # as LlamaIndex's readers name it
 _UUID4 = re.compile(r"[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}")
 
 
@@ -24,19 +25,24 @@ def take_over(
 ) -> list[str]:
     """Hands the vectors of an earlier run to these documents, and returns the ids to delete.
 
-    Two source documents with equal contents may be two uploads that are deleted apart. So only
-    with `any_source` are their random ids overlooked as well.
+    Two source documents with equal contents may be two uploads that are deleted apart. So their
+    random ids are overlooked as well only if they were read from one path, or with `any_source`.
     """
     new: defaultdict[Hashable, list[Document]] = defaultdict(list)
-    sources = set()
+    sources: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
     for document in documents:
         if document.node and _UUID4.fullmatch(document.id):
             new[_likeness(document, any_source)].append(document)
-            sources.add(document.node.parent)
-    if not (sources := sources if any_source else sources - {"None"}):
+            if path := _path_of(document):
+                sources[_PATH].add(("text", path))
+            elif any_source or document.node.parent != "None":
+                sources["ref_doc_id"].add(("text", document.node.parent))
+    if not sources:
         return []
-    same_source = narrow(within, OneOf("ref_doc_id", frozenset(("text", id_) for id_ in sources)))
-    stored: Iterable[Document] = index if any_source else index.get(where=same_source)
+    same_source = Or(tuple(OneOf(key, frozenset(values)) for key, values in sources.items()))
+    stored: Iterable[Document] = (
+        index if any_source else index.get(where=narrow(within, same_source))
+    )
     ids, heirs, outdated = {document.id for document in documents}, {}, []
     for old in stored:
         if old.node and old.id not in ids and _UUID4.fullmatch(old.id):
@@ -52,9 +58,14 @@ def _likeness(document: Document, any_source: bool) -> Hashable:
     assert document.node
     node = json.loads(document.node.content)
     source = node.pop("relationships", {}).get(NodeRelationship.SOURCE.value, {})
-    parent = _unless_random(document.node.parent) if any_source else document.node.parent
+    overlooked = any_source or _path_of(document)
+    parent = _unless_random(document.node.parent) if overlooked else document.node.parent
     node |= {"id_": None, "index_id": _unless_random(node.get("index_id", ""))}
     return document.text, parent, source.get("hash"), json.dumps(node, sort_keys=True)
+
+
+def _path_of(document: Document) -> str | None:
+    return path if isinstance(path := document.metadata.get(_PATH), str) else None
 
 
 def _unless_random(id_: str) -> str | None:
