@@ -10,10 +10,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langchain_core.documents import Document as LangChainDocument
+from llama_index.core.embeddings import BaseEmbedding
+from llama_index.core.schema import TextNode
 
+import langchain_hybrid_retriever as for_langchain
 from hybrid_retriever import HybridIndex, MismatchError, ModelError, StoreError
 from hybrid_retriever.support import errands, loops
 from hybrid_retriever.support.loops import either_way, off_the_loop
+from llama_index.retrievers import hybrid_retriever as for_llamaindex
 from tests.conftest import QUIET
 from tests.samples import FILLER, MANUALS, WordEmbedder, ids
 from tests.services import AsyncHosted, Hosted, RateLimitError, collection_cache  # noqa: F401
@@ -199,6 +204,43 @@ async def test_async_calls_use_the_async_methods_and_others_do_not(awaited):
     service.calls.clear()
     assert index.search("kettle")[0].text == "red kettle"
     assert service.calls == ["embed_query"]
+
+
+async def test_langchains_async_calls_use_the_async_methods():
+    store = await for_langchain.HybridVectorStore.afrom_texts(TEXTS, service := AsyncHosted())
+    retriever = for_langchain.HybridRetriever(index=store.index, k=1)
+    await retriever.aadd_documents([LangChainDocument("red kettle")])
+    found = [
+        await store.asimilarity_search("kettle", 1),
+        await store.as_retriever(search_kwargs={"k": 1}).ainvoke("kettle"),
+        await retriever.ainvoke("kettle"),
+        *await retriever.abatch(["kettle", "red kettle"]),
+    ]
+    assert [document.page_content for [document] in found] == ["red kettle"] * 5
+    assert set(service.calls) == {"aembed_query", "aembed_documents"}
+
+
+async def test_llamaindexs_async_calls_use_the_async_methods():
+    service = AsyncHosted()
+
+    class Model(BaseEmbedding):
+        def _get_query_embedding(self, query):
+            return service.embed_query(query)
+
+        def _get_text_embedding(self, text):
+            return service.embed_documents([text])[0]
+
+        async def _aget_query_embedding(self, query):
+            return await service.aembed_query(query)
+
+        async def _aget_text_embedding(self, text):
+            return (await service.aembed_documents([text]))[0]
+
+    nodes = [TextNode(text=text) for text in TEXTS]
+    retriever = for_llamaindex.HybridRetriever.from_defaults(nodes=nodes, embed_model=Model())
+    service.calls.clear()
+    assert (await retriever.aretrieve("n7"))[0].text == TEXTS[7]
+    assert set(service.calls) == {"aembed_query", "aembed_documents"}
 
 
 async def test_an_async_embedders_error_reaches_the_caller(awaited):
