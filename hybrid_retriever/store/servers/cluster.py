@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
@@ -69,6 +70,11 @@ class Cluster:
             advice = _READER * (getattr(error, "status_code", None) == 403)
             raise self._failure(f"{type(error).__name__}: {str(error)[:500]}{advice}") from error
 
+    def _read(self, method: Any, **arguments: Any) -> Json:
+        """It is repeated while a node is overloaded, or an index that was just made is starting."""
+        attempt = partial(self._call, method, index=self.name, **arguments)
+        return retrying(attempt, lambda error: _status(error) in (429, 503))
+
     def _failure(self, what: str) -> ServerError:
         # Only host and port: the client's other settings may hold credentials.
         hosts = self._client.transport.hosts
@@ -108,9 +114,8 @@ class Cluster:
         self._call(self._client.indices.put_mapping, index=self.name, body=body)
 
     def search(self, body: Json, **options: Any) -> Json:
-        reply = self._call(
+        reply = self._read(
             self._client.search,
-            index=self.name,
             body=body,
             allow_partial_search_results=False,
             filter_path="-hits.hits._index",
@@ -150,13 +155,7 @@ class Cluster:
 
     def note(self, key: str) -> Any:
         """The value that was left under this key, or None."""
-
-        def get() -> Any:
-            found = self._call(self._client.get, index=self.name, id=key, ignore=404)
-            return found.get("_source", {}).get("kept")
-
-        # An index that another client has just made may still be starting.
-        return retrying(get, lambda error: _status(error) == 503)
+        return self._read(self._client.get, id=key, ignore=404).get("_source", {}).get("kept")
 
     def leave_notes(self, notes: Mapping[str, Any]) -> None:
         self._bulk({key: {"kept": value} for key, value in notes.items()})

@@ -29,17 +29,19 @@ def take_over(
     random ids are overlooked as well only if they were read from one path, or with `any_source`.
     """
     new: defaultdict[Hashable, list[Document]] = defaultdict(list)
-    sources: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+    sources: defaultdict[str, set[str]] = defaultdict(set)
     for document in documents:
         if document.node and _UUID4.fullmatch(document.id):
             new[_likeness(document, any_source)].append(document)
             if path := _path_of(document):
-                sources[_PATH].add(("text", path))
+                sources[_PATH].add(path)
             elif any_source or document.node.parent != "None":
-                sources["ref_doc_id"].add(("text", document.node.parent))
+                sources["ref_doc_id"].add(document.node.parent)
     if not sources:
         return []
-    same_source = Or(tuple(OneOf(key, frozenset(values)) for key, values in sources.items()))
+    same_source = Or(
+        tuple(OneOf(k, frozenset(("text", v) for v in of)) for k, of in sources.items())
+    )
     stored: Iterable[Document] = (
         index if any_source else index.get(where=narrow(within, same_source))
     )
