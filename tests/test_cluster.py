@@ -429,9 +429,11 @@ def test_holders_of_a_code_are_listed_however_low_they_score():
 
 def test_windows_cost_three_more_requests_and_another_releases_are_found(counted, monkeypatch):
     index = connect(embedder=WordEmbedder(), windows=True)
-    index.add([*NOTES[:300], MANUALS["returns"]], [*NOTES[:300], "manual"])
-    result, requests = counted(index)("refund policy")
-    assert "manual" in ids(result) and len(requests) <= 4 + 3
+    manual = "Descale the copper kettle monthly. " * 40
+    index.add([*NOTES[:300], manual], [*NOTES[:300], "manual"])
+    result, requests = counted(index)("descale the copper kettle")
+    assert (result[0].id, set(result[0].votes)) == ("manual", {"lexical", "dense"})
+    assert len(requests) <= 4 + 3
     [row] = index.store.rows(["manual"])
     other_cuts = [(row.windows[0][0], 100), (100, 900)]
     monkeypatch.setattr("hybrid_retriever.store.servers.windows.windows_of", lambda _: other_cuts)
