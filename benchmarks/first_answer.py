@@ -1,49 +1,61 @@
-"""Opens a stored index and answers one query, importing only what that system needs."""
+"""A new process that opens a stored index and searches it, importing only what its system needs.
 
-import json
+It prints a line at its first answer, and its peak memory after the other queries.
+"""
+
+import contextlib
+import io
 import sys
+from functools import partial
 from pathlib import Path
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+MODEL = "ibm-granite/granite-embedding-30m-english"
 
 
-def core(folder, query):
+def core(folder):
     from hybrid_retriever import HybridIndex
 
-    return HybridIndex(folder / "ours").search(query, 10)
+    return partial(HybridIndex(folder / "ours").search, k=10)
 
 
-def our_langchain(folder, query):
-    from hybrid_retriever import HybridIndex
+def our_langchain(folder):
     from langchain_hybrid_retriever import HybridRetriever
 
-    return HybridRetriever(index=HybridIndex(folder / "ours"), k=10).invoke(query)
+    return HybridRetriever(persist_directory=folder / "ours", k=10).invoke
 
 
-def our_llamaindex(folder, query):
+def our_llamaindex(folder):
     from llama_index.retrievers.hybrid_retriever import HybridRetriever
 
-    return HybridRetriever.from_defaults(persist_dir=folder / "ours", similarity_top_k=10).retrieve(
-        query
-    )
+    return HybridRetriever.from_defaults(persist_dir=folder / "ours", similarity_top_k=10).retrieve
 
 
-def langchain(folder, query):
+def cli(folder):
+    from hybrid_retriever.cli.main import main
+
+    def search(query):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            main(["search", "-k", "10", "--", query, str(folder / "ours")])
+        return printed.getvalue()
+
+    return search
+
+
+def langchain(folder):
     from langchain_chroma import Chroma
     from langchain_classic.retrievers import EnsembleRetriever
     from langchain_community.retrievers import BM25Retriever
     from langchain_huggingface import HuggingFaceEmbeddings
 
-    store = Chroma(
-        "hybrid-retriever", HuggingFaceEmbeddings(model_name=MODEL), str(folder / "chroma")
-    )
-    keyword = BM25Retriever.from_texts(store.get(include=["documents"])["documents"], k=10)
-    return EnsembleRetriever(
-        retrievers=[keyword, store.as_retriever(search_kwargs={"k": 10})]
-    ).invoke(query)
+    model = HuggingFaceEmbeddings(model_name=MODEL)
+    store, texts = Chroma("hybrid-retriever", model, str(folder / "chroma")), []
+    while page := store.get(include=["documents"], limit=25_000, offset=len(texts))["documents"]:
+        texts += page
+    children = [BM25Retriever.from_texts(texts, k=10), store.as_retriever(search_kwargs={"k": 10})]
+    return EnsembleRetriever(retrievers=children).invoke
 
 
-def llamaindex(folder, query):
+def llamaindex(folder):
     import chromadb
     from huggingface_hub.constants import HF_HUB_CACHE
     from llama_index.core import VectorStoreIndex
@@ -54,28 +66,28 @@ def llamaindex(folder, query):
     from llama_index.vector_stores.chroma import ChromaVectorStore
 
     collection = chromadb.PersistentClient(folder / "chroma").get_collection("hybrid-retriever")
-    store = ChromaVectorStore(chroma_collection=collection)
-    dense = VectorStoreIndex.from_vector_store(
-        store, HuggingFaceEmbedding(MODEL, cache_folder=HF_HUB_CACHE)
-    ).as_retriever()
-    children = [BM25Retriever.from_persist_dir(str(folder / "bm25s")), dense]
+    model = HuggingFaceEmbedding(MODEL, cache_folder=HF_HUB_CACHE)
+    index = VectorStoreIndex.from_vector_store(ChromaVectorStore(collection), model)
+    children = [
+        BM25Retriever.from_persist_dir(str(folder / "bm25s")),
+        index.as_retriever(similarity_top_k=10),
+    ]
     options = {"mode": "reciprocal_rerank", "num_queries": 1, "use_async": False}
-    return QueryFusionRetriever(children, MockLLM(), **options).retrieve(query)
+    return QueryFusionRetriever(children, MockLLM(), similarity_top_k=10, **options).retrieve
 
 
-def lance(folder, query):
+def lance(folder):
     import lancedb
     from sentence_transformers import SentenceTransformer
 
     table = lancedb.connect(folder / "lance").open_table("documents")
-    vector = SentenceTransformer(MODEL).encode(query)
-    return table.search(query_type="hybrid").vector(vector).text(query).limit(10).to_list()
+    model = SentenceTransformer(MODEL)
 
+    def search(query):
+        hybrid = table.search(query_type="hybrid").vector(model.encode(query))
+        return hybrid.text(query.replace('"', " ")).limit(10).to_list()
 
-def cli(folder, query):
-    from hybrid_retriever.cli.main import main
-
-    return [main(["search", query, str(folder / "ours"), "-k", "10", "--json"])]
+    return search
 
 
 SYSTEMS = {
@@ -89,9 +101,11 @@ SYSTEMS = {
 }
 
 if __name__ == "__main__":
-    assert len(SYSTEMS[sys.argv[1]](Path(sys.argv[2]), sys.argv[3]))
+    name, folder, first, *others = sys.argv[1:]
+    search = SYSTEMS[name](Path(folder))
+    assert len(search(first))
+    print("answered", flush=True)
+    for query in others:
+        search(query)
     # Not getrusage, whose peak starts from that of the parent process.
-    peak = next(
-        line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
-    )
-    print(json.dumps({"peak_mb": int(peak.split()[1]) / 1024}), flush=True)
+    print("peak kB", Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])

@@ -26,12 +26,13 @@ REMARKS = [
 OURS = ["lexical", "dense", "plain RRF", "hybrid", "hybrid - better leg"]
 
 
-def peer_systems(documents, embedder, ensembles):
+def peer_systems(documents, embedder, ensembles, embed_query=None):
     from benchmarks import peers
     from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
     from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
 
     embeddings = peers.LangChainEmbeddings(embedder)
+    embeddings.query = embed_query or embeddings.query
     chain = peers.langchain_children(
         documents, embeddings, peers.chroma_collection(documents, embedder)
     )
@@ -40,14 +41,17 @@ def peer_systems(documents, embedder, ensembles):
         peers.LlamaEmbedding(inner=embeddings),
         peers.llamaindex_collection(documents, embedder),
     )
+    ours = [ForLangChain(retrievers=chain), ForLlamaIndex(llama, peers.K)] * ensembles
+    for ensemble in ours:
+        ensemble.calibrate()
+    wrappers = (peers.from_langchain, peers.from_llamaindex)
     systems = [
         peers.langchain(chain),
         peers.llamaindex(llama),
         peers.lance(peers.lancedb_table(documents, embedder), embeddings),
-        peers.from_langchain(ForLangChain(retrievers=chain)),
-        peers.from_llamaindex(ForLlamaIndex(llama, peers.K)),
+        *(wrap(own) for wrap, own in zip(wrappers, ours, strict=False)),
     ]
-    return [system.search for system in systems[: None if ensembles else len(PEERS)]]
+    return [system.search for system in systems]
 
 
 def rivals(documents, embedder, options):

@@ -102,7 +102,7 @@ class Vectors:
         spans = np.array([span for row in rows for span in row.windows or [(0, 0)]], np.int32)
         sizes = [len(row.windows) or 1 for row in rows]
         owners = np.arange(len(self), len(self) + len(rows)).repeat(sizes)
-        parts = (*_quantize(entries), spans, owners)
+        parts: tuple[Array, ...] = (*_quantize(entries), spans, owners)
         for part, more in zip(self._parts.values(), parts, strict=True):
             part.extend(more)
         self._ends.extend(self._ends.values[-1] + np.cumsum(sizes))
