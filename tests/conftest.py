@@ -12,6 +12,7 @@ from chromadb.config import Settings
 from hypothesis import HealthCheck, settings
 
 from hybrid_retriever import HybridIndex
+from hybrid_retriever.store.visits import CACHE_VARIABLE
 from tests.samples import HELP, WordEmbedder, tenants
 
 settings.register_profile(
@@ -40,6 +41,14 @@ def in_own_mounts(mount, folder, code):
 
 def read_only(folder, code):
     return in_own_mounts('mount --bind -o ro "$0" "$0"', folder, code)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def collection_cache(tmp_path_factory):
+    """Keeps what tests remember of collections out of the user's cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("collections")))
+        yield
 
 
 @pytest.fixture(scope="session")

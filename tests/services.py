@@ -9,18 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import chromadb
 import httpx
-import pytest
 
-from hybrid_retriever.store.visits import CACHE_VARIABLE
 from tests.samples import WordEmbedder
-
-
-@pytest.fixture(scope="session", autouse=True)
-def collection_cache(tmp_path_factory):
-    """Keeps what tests remember of collections out of the user's cache folder."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(CACHE_VARIABLE, str(folder := tmp_path_factory.mktemp("collections")))
-        yield folder
 
 
 class RateLimitError(Exception):

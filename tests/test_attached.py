@@ -7,7 +7,6 @@ import pytest
 
 from hybrid_retriever import HybridIndex, MismatchError, ServerError
 from tests.samples import WordEmbedder, ids
-from tests.services import collection_cache  # noqa: F401
 
 EMBEDDER = WordEmbedder()
 

@@ -36,7 +36,7 @@ from tests.samples import (
     ids,
     tenants,
 )
-from tests.services import Cloud, Hosted, collection_cache  # noqa: F401
+from tests.services import Cloud, Hosted
 from tests.test_docs import NEEDS_SERVERS, ROOT, run_page
 from tests.test_legs import LegContract, fill
 from tests.test_windows import check_manuals

@@ -14,7 +14,7 @@ from hybrid_retriever.filters.chroma import for_our_rows
 from hybrid_retriever.store.chroma import ChromaRows
 from tests import strategies
 from tests.samples import WordEmbedder, ids
-from tests.services import Cloud, Hosted, collection_cache, predicates  # noqa: F401
+from tests.services import Cloud, Hosted, predicates
 
 NAMES = [f"n{n}" for n in range(700)]
 

@@ -21,7 +21,7 @@ from hybrid_retriever.support.loops import either_way, off_the_loop
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 from tests.conftest import QUIET
 from tests.samples import FILLER, MANUALS, WordEmbedder, ids
-from tests.services import AsyncHosted, Hosted, RateLimitError, collection_cache  # noqa: F401
+from tests.services import AsyncHosted, Hosted, RateLimitError
 
 TEXTS = [f"note n{n} " + "word " * (n % 7) for n in range(100)]
 

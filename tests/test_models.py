@@ -11,7 +11,6 @@ from hybrid_retriever.models import catalogue, encoder, runtime
 from hybrid_retriever.models.catalogue import ENGLISH, MINILM, MULTILINGUAL, RERANKER
 from hybrid_retriever.models.embedders import Model
 from tests.samples import FILLER, GERMAN, HELP, PARAPHRASE
-from tests.services import collection_cache  # noqa: F401
 
 TEXTS = [*HELP.values(), *FILLER[::10], *GERMAN, PARAPHRASE, " ".join(HELP.values()) * 9]
 

@@ -30,7 +30,7 @@ def scale_of(scores: Array, cosines: Array) -> Scale | None:
     for shape in _SHAPES:
         with np.errstate(all="ignore"):
             shaped = shape(scores)
-        if np.isfinite(shaped).all() and np.ptp(shaped):
+        if np.isfinite(shaped).all() and not np.allclose(shaped, shaped[0]):
             scale = Scale(shape, *np.polyfit(shaped, cosines, 1).tolist())
             errors[scale] = float(np.median(np.abs(scale(scores) - cosines)))
     best = min(errors, key=errors.__getitem__, default=None)

@@ -23,10 +23,11 @@ from hybrid_retriever.store.base import T, View, changed, check_open, check_with
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.log import Log, State
 from hybrid_retriever.store.manifest import Choices, Manifest
-from hybrid_retriever.store.mirror import Mirror
+from hybrid_retriever.store.mirror import LAYOUT, Mirror
 from hybrid_retriever.store.projection import Projection
 from hybrid_retriever.support.locks import Lock, ReadWriteLock
 from hybrid_retriever.support.progress import progress
+from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Row
 from hybrid_retriever.types.errors import StoreError
 
@@ -36,6 +37,10 @@ _LOCK_SECONDS = 900  # another writer may be rebuilding a large collection
 
 def is_index(folder: Path) -> bool:
     return (folder / log.FILE).is_file() or (folder / clients.DATABASE).is_file()
+
+
+def _stamp(state: State, indexer: Indexer) -> str:
+    return f"{state.name} {indexer.stamp} {LAYOUT}"
 
 
 class LoggedStore:
@@ -112,7 +117,7 @@ class LoggedStore:
         indexer = self._choices.indexer(self.manifest)
         since = before.head if before else -1
         if indexer.stamp != self._mirror.indexer.stamp or since < state.floor:
-            analysed, arrays = {}, self.shelf.load("mirror", f"{state.name} {indexer.stamp}")
+            analysed, arrays = {}, self.shelf.load("mirror", _stamp(state, indexer))
             since = self._saved = int(arrays["head"]) if arrays else 0
             if arrays and state.floor <= since <= state.head:
                 self._mirror = Mirror.from_arrays(indexer, arrays)
@@ -131,7 +136,7 @@ class LoggedStore:
         state, mirror = self._state, self._mirror
         if state and self._log.path and state.head - self._saved > if_changed * len(mirror):
             arrays = mirror.to_arrays() | {"head": np.array(state.head)}
-            self.shelf.save("mirror", f"{state.name} {mirror.indexer.stamp}", arrays)
+            self.shelf.save("mirror", _stamp(state, mirror.indexer), arrays)
             self._saved = state.head
 
     @property

@@ -23,6 +23,8 @@ from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.results import Ranking
 
 Fetch = Callable[[Sequence[str]], dict[str, Document]]
+# Raise it when the saved arrays change: they are then built again from the record.
+LAYOUT = 2
 # From here on, the vector scan is long enough to be worth a second core.
 _PARALLEL_ROWS = 10_000
 
