@@ -200,7 +200,7 @@ def test_the_first_command_of_the_readme_puts_the_answer_first(run, monkeypatch)
     output = run(*shlex.split(command, comments=True))
     first = " ".join(output.out.split("\n\n")[0].split())
     assert first.startswith("docs/storage.md:")
-    assert re.search(r"kill.*(loses nothing|(None|[Nn]othing).* lost)", first)
+    assert re.search("kill.*loses nothing", first)
     assert "skipped" not in output.err
 
 

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.types.results import Ranking
-from hybrid_retriever.types.signs import Nearness
+from hybrid_retriever.types.signs import LEADERS, Nearness
 
-_LEADERS = 5
 _MOST_WORDS = 20
 _MOST_FOCUS = 0.5
 
@@ -47,7 +46,8 @@ def case_of(model: Ranking, nearness: Nearness, words: Ranking | None) -> Case:
     elif words.wording.foreign:
         count, coverage = 1, max(words.wording.coverage, constants.FOREIGN_COVERAGE)
     else:
-        count, coverage, leaders = words.wording.words, words.wording.coverage, words.ids[:_LEADERS]
+        count, coverage = words.wording.words, words.wording.coverage
+        leaders = words.ids[:LEADERS] if words.wording.leaders is None else words.wording.leaders
         agreed = next((at for at in range(last) if ids[at] in leaders), last)
     best, near, tail = ((float(scores[at]) - nearness.chance) / room for at in (0, agreed, last))
     return Case(

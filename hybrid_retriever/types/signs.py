@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
+
+LEADERS = 5
 
 
 class Wording(NamedTuple):
@@ -16,6 +19,8 @@ class Wording(NamedTuple):
     """Whether a document holds just what was asked for, so that no model need agree."""
     foreign: bool = False
     """Whether the query is in another language, so that its missing words show nothing."""
+    leaders: Collection[str] | None = None
+    """The ids of the best few documents by these words, if they are not the ranking's own."""
 
 
 class Nearness(NamedTuple):

@@ -91,7 +91,7 @@ class _Postings:
             ours = list(map(to_ours, self._docs))
             self._keywords = KeywordSearch(ours, self._analyzer, bm25=self._bm25)
         answer = driver.answer(self._keywords, query, None, request).placed(self._docs, to_ours)
-        return replace(answer, wording=partial(self.witness.wording, query, request))
+        return replace(answer, testimony=partial(self.witness.testimony, query, request))
 
 
 def _bm25(child: Any) -> Reader:

@@ -36,8 +36,8 @@ class Answer:
     """Whether the list is long enough, or complete, for its scores to show their spread."""
     subjectless: bool = False
     """Whether the child has found that the query names no subject."""
-    wording: Callable[[], Wording | None] | None = None
-    """For a keyword search that is not ours: what ours sees in the same documents."""
+    testimony: Callable[[], tuple[Wording, set[str]] | None] | None = None
+    """For a keyword search that is not ours: what ours sees there, and the texts that lead."""
     notes: tuple[str, ...] = ()
 
     def placed(self, originals: Sequence[Any], convert: Callable[[Any], Document]) -> Answer:

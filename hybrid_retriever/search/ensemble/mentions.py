@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 
 from hybrid_retriever.lexical.query import rarity
@@ -14,7 +13,7 @@ from hybrid_retriever.text.scripts import fold, normalize
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.mentions import Identifier, Mention
 
-_SEPARATORS = re.compile(r"[\W_]+")
+_NOT_ALPHANUMERIC = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 
 
 def mentions_among(
@@ -66,5 +65,7 @@ def _holders(asked: list[Identifier], texts: Mapping[str, str]) -> dict[Identifi
     return holders
 
 
-def _squeezed(text: str) -> str:
-    return _SEPARATORS.sub("", fold(normalize(text).casefold()))
+def _squeezed(text: str) -> bytes:
+    """Its ASCII letters and digits. A text that holds an identifier has the identifier's."""
+    plain = text.lower() if text.isascii() else fold(normalize(text).casefold())
+    return plain.encode("ascii", "ignore").translate(None, _NOT_ALPHANUMERIC)

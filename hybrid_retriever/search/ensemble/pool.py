@@ -69,7 +69,7 @@ class Pool:
 
     def _by_text(self, document: Document, kin: set[int], taken: set[int]) -> Entry | None:
         same = self._by_content[self._content(document)]
-        if self._id_key:
+        if self._id_key or not same:
             return next(iter(same), None)
         free = [
             entry

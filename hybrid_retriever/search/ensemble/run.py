@@ -21,6 +21,7 @@ from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking, Result
+from hybrid_retriever.types.signs import Wording
 
 T = TypeVar("T")
 Child = Callable[[str, Request], Answer]
@@ -79,10 +80,12 @@ class EnsembleSearch:
         asked = [self._ask(variant.text, request, weights) for variant in variants]
         for variant, answers in zip(variants, asked, strict=True):
             judged = any(r.nearness for answer in answers for r in answer.rankings)
+            pooled = [self.pool.add(at, answer) for at, answer in enumerate(answers)]
             for at, (name, answer) in enumerate(zip(self.children, answers, strict=True)):
-                for ranking, share in zip(self.pool.add(at, answer), answer.weights, strict=True):
-                    if answer.wording:
-                        ranking = replace(ranking, wording=answer.wording() if judged else None)
+                for ranking, share in zip(pooled[at], answer.weights, strict=True):
+                    if answer.testimony:
+                        seen = answer.testimony() if judged else None
+                        ranking = replace(ranking, wording=seen and self._pooled(*seen))
                     own = f"{name} {ranking.name}" if len(answer.rankings) > 1 else name
                     rankings.append(driver.for_variant(replace(ranking, name=own), query, variant))
                     shares.append(weights[at] * share * variant.weight)
@@ -99,6 +102,12 @@ class EnsembleSearch:
         notes = tuple(f"{name}: {note}" for name, answer in named for note in answer.notes)
         rankings = self._with_mentions(query, rankings)
         return driver.Poll(rankings, shares, request, subjectless, notes)
+
+    def _pooled(self, wording: Wording, leading_texts: set[str]) -> Wording:
+        entries = self.pool.entries.values()
+        return wording._replace(
+            leaders={e.key for e in entries if e.document.text in leading_texts}
+        )
 
     def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[Answer]:
         failures: list[Exception] = []

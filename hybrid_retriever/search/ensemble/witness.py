@@ -12,7 +12,7 @@ from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.errands import Allowance, Errand
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.legs import Variant
-from hybrid_retriever.types.signs import Wording
+from hybrid_retriever.types.signs import LEADERS, Wording
 
 
 class Witness:
@@ -28,10 +28,12 @@ class Witness:
     def _build(self, allowance: Allowance) -> None:
         self._keywords = self._keywords or KeywordSearch(self._documents())
 
-    def wording(self, query: str, request: Request) -> Wording | None:
+    def testimony(self, query: str, request: Request) -> tuple[Wording, set[str]] | None:
         if self._keywords is None:
             self._errand.push(self._build)
         if (keywords := self._keywords) is None:
             return None
         poll = keywords.read(request.where, lambda v: keywords.poll(v, [Variant(query)], request))
-        return poll.rankings[0].wording
+        [ranking] = poll.rankings
+        texts = {keywords.documents[id_].text for id_ in ranking.ids[:LEADERS]}
+        return ranking.wording and (ranking.wording, texts)

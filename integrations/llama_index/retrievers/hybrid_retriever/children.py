@@ -145,7 +145,7 @@ def _bm25(child: Any) -> Reader:
 
     def answer(bundle: QueryBundle, request: Request) -> Answer:
         found = from_listing(deepened(partial(listing_at, bundle), request), request.where, True)
-        found = replace(found, wording=partial(witness.wording, bundle.query_str, request))
+        found = replace(found, testimony=partial(witness.testimony, bundle.query_str, request))
         return _unless_linked(child, found, bundle, request)
 
     return Reader(answer, witness.calibrate)
