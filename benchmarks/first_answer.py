@@ -1,6 +1,6 @@
 """A new process that opens a stored index and searches it, importing only what its system needs.
 
-It prints a line at its first answer, and its peak memory after the other queries.
+It prints a line at its first answer, and its peak and its private memory after the other queries.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 MODEL = "ibm-granite/granite-embedding-30m-english"
+FP32 = {"model_kwargs": {"dtype": "float32"}}
 
 
 def core(folder):
@@ -47,7 +48,7 @@ def langchain(folder):
     from langchain_community.retrievers import BM25Retriever
     from langchain_huggingface import HuggingFaceEmbeddings
 
-    model = HuggingFaceEmbeddings(model_name=MODEL)
+    model = HuggingFaceEmbeddings(model_name=MODEL, model_kwargs=FP32)
     store, texts = Chroma("hybrid-retriever", model, str(folder / "chroma")), []
     while page := store.get(include=["documents"], limit=25_000, offset=len(texts))["documents"]:
         texts += page
@@ -66,7 +67,7 @@ def llamaindex(folder):
     from llama_index.vector_stores.chroma import ChromaVectorStore
 
     collection = chromadb.PersistentClient(folder / "chroma").get_collection("hybrid-retriever")
-    model = HuggingFaceEmbedding(MODEL, cache_folder=HF_HUB_CACHE)
+    model = HuggingFaceEmbedding(MODEL, cache_folder=HF_HUB_CACHE, **FP32)
     index = VectorStoreIndex.from_vector_store(ChromaVectorStore(collection), model)
     children = [
         BM25Retriever.from_persist_dir(str(folder / "bm25s")),
@@ -81,7 +82,7 @@ def lance(folder):
     from sentence_transformers import SentenceTransformer
 
     table = lancedb.connect(folder / "lance").open_table("documents")
-    model = SentenceTransformer(MODEL)
+    model = SentenceTransformer(MODEL, **FP32)
 
     def search(query):
         hybrid = table.search(query_type="hybrid").vector(model.encode(query))
@@ -108,4 +109,5 @@ if __name__ == "__main__":
     for query in others:
         search(query)
     # Not getrusage, whose peak starts from that of the parent process.
-    print("peak kB", Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    status = Path("/proc/self/status").read_text()
+    print("kB", *(status.partition(name)[2].split()[0] for name in ("VmHWM:", "RssAnon:")))

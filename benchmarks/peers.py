@@ -15,6 +15,7 @@ from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.llms import MockLLM
 from llama_index.core.schema import QueryBundle, TextNode
 
+from benchmarks.first_answer import FP32, MODEL
 from hybrid_retriever.support.arrays import batches
 
 K = 10
@@ -31,6 +32,13 @@ class LangChainEmbeddings(Embeddings):
 
     def embed_query(self, text):
         return np.asarray(self.query(text)).tolist()
+
+
+def stock_model():
+    """Our default model as the peers run it: through sentence-transformers, in fp32."""
+    from langchain_huggingface import HuggingFaceEmbeddings
+
+    return HuggingFaceEmbeddings(model_name=MODEL, model_kwargs=FP32)
 
 
 class LlamaEmbedding(BaseEmbedding):

@@ -7,13 +7,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import count, cycle, islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 from langchain_chroma import Chroma
 from langchain_community.retrievers import BM25Retriever
-from langchain_huggingface import HuggingFaceEmbeddings
 from llama_index.core.schema import TextNode
 
 import langchain_hybrid_retriever as for_langchain
@@ -55,9 +54,9 @@ def throughput(stores, queries, threads=None):
     return dict(zip(systems, np.median(rates, axis=0), strict=True))
 
 
-def filter_costs(stores, queries):
-    """As multiples of no filter, with the vector given. Each query has a filter of its own."""
-    plain, of_nodes = stores.given
+def filter_costs(stores, queries, distinct):
+    """As multiples of no filter, with the embedding. The queries share `distinct` filters."""
+    plain, of_nodes = stores.embedding
     chain = for_langchain.HybridRetriever(index=plain, k=K)
     llama = for_llamaindex.HybridRetriever(of_nodes, K)
 
@@ -66,7 +65,7 @@ def filter_costs(stores, queries):
         return llama.retrieve(query)
 
     def filtered(search, width, turns, query):
-        low = next(turns) % (1000 - width)
+        low = next(turns) / 900 * (1000 - width)  # a fraction, so that no two are the same filter
         return search(query, {"bucket": {"$gte": low, "$lt": low + width}} if width else None)
 
     ways = (
@@ -75,7 +74,7 @@ def filter_costs(stores, queries):
         by_llamaindex,
     )
     calls = {
-        (name, width): partial(filtered, way, width, count(at * 300))
+        (name, width): partial(filtered, way, width, cycle(range(at * 300, at * 300 + distinct)))
         for at, (name, way) in enumerate(zip(OURS, ways, strict=True))
         for width in (0, *THOUSANDTHS)
     }
@@ -94,15 +93,15 @@ def recall(stores, queries):
 
 
 def new_process(name, folder, queries):
-    """Seconds to the first answer, and the peak of megabytes after all the queries."""
+    """Seconds to the first answer, then the peak and the private megabytes after all queries."""
     command = [sys.executable, "-m", "benchmarks.first_answer", name, str(folder), *queries]
     quiet = {**os.environ, "ANONYMIZED_TELEMETRY": "False", "HF_HUB_OFFLINE": "1"}
     quiet.pop("PYTHONDONTWRITEBYTECODE", None)
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=-1, stderr=subprocess.DEVNULL, env=quiet) as child:
         first = next(time.perf_counter() for line in child.stdout if line.startswith(b"answered"))
-        peak = next(line for line in child.stdout if line.startswith(b"peak kB"))
-    return first - began, int(peak.split()[-1]) / 1024
+        sizes = next(line for line in child.stdout if line.startswith(b"kB"))
+    return first - began, *(int(size) / 1024 for size in sizes.split()[1:])
 
 
 def indexing(texts, model):
@@ -149,14 +148,16 @@ def measure(stores, size, fresh):
         compare(table, "8 threads, queries/s", throughput(stores, fresh(), 8), False, 0)
     lines = [
         f"the model alone: {np.median(times['model']):.2f} ms",
-        f"filters passing {THOUSANDTHS} thousandths: {filter_costs(stores, fresh()[:160])}",
+        f"a filter passing {THOUSANDTHS} thousandths: {filter_costs(stores, fresh()[:140], 1)}",
+        f"a new filter for each query: {filter_costs(stores, fresh()[:140], 140)}",
         f"dense recall@10: {recall(stores, fresh()):.4f}",
     ]
     stores.close()
     queries = ["What limits the heat transfer to a wing at high speed?", *fresh()[:100]]
     if size > LARGE:
-        peaks = {name: new_process(name, stores.folder, queries)[1] for name in (*OURS, *PEERS)}
-        compare(table, "peak memory, MB", peaks, digits=0)
+        runs = {name: new_process(name, stores.folder, queries) for name in (*OURS, *PEERS)}
+        for at, name in enumerate(("peak memory, MB", "without mapped files, MB"), 1):
+            compare(table, name, {system: run[at] for system, run in runs.items()}, digits=0)
     elif size > 10_000:
         # The best of three, of which the first writes the bytecode caches.
         firsts = {
@@ -176,7 +177,7 @@ def main():
     parser.add_argument("--indexed", type=int, default=1000, help="texts in each round of indexing")
     options = parser.parse_args()
     texts, pool = corpora.real(options.sets)
-    cached, model = CachedEmbedder(), HuggingFaceEmbeddings(model_name=catalogue.ENGLISH)
+    cached, model = CachedEmbedder(), peers.stock_model()
     for size in options.sizes:
         build(texts, size, cached)
     cached.embed_queries(pool)

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from langchain_huggingface import HuggingFaceEmbeddings
 from matplotlib.figure import Figure
 
+from benchmarks import peers
 from benchmarks.common import Table, cached, ndcg
 from benchmarks.quality import PEERS, peer_systems
 from benchmarks.timing import in_turns
@@ -66,7 +66,7 @@ def main():
     parser.add_argument("--queries", type=int, default=300)
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
-    model = HuggingFaceEmbeddings(model_name=catalogue.ENGLISH)
+    model = peers.stock_model()
     means = np.mean([measure(path, model, options.queries) for path in options.sets], axis=0)
     points = dict(zip([*PEERS, *OURS], means.tolist(), strict=True))
     table = Table("system", "nDCG@10", "median ms")

@@ -53,14 +53,17 @@ class Levels(NamedTuple):
         """
         unrelated, asked = probes[: len(UNRELATED)], probes[: len(OFF_TOPIC)]
         # Small products stay on one thread, and leave no BLAS workers spinning.
-        similarities = np.concatenate([part @ asked.T for part in np.array_split(sample, 32)])
+        parts = (sample[at : at + 20] for at in range(0, len(sample), 20))
+        similarities = np.concatenate([part @ asked.T for part in parts])
         best = similarities.max(axis=0) if best is None else best
         chance = max(float(np.sort(best)[len(best) // 4]), float(similarities.mean()))
         middle, count = unrelated.mean(axis=0), len(unrelated)
-        pull = sample.mean(axis=0) - middle
+        centre = np.einsum("ij->j", sample) / len(sample)
+        pull = centre - middle
+        variance = np.einsum("ij,ij", sample, sample) / len(sample) - centre @ centre
         # A probe is part of the middle that it is measured from, and a new query is not.
         usual = float(middle @ pull) + (1 - float(middle @ middle)) / (count - 1)
-        focus = float(pull @ pull - sample.var(axis=0).sum() / len(sample))
+        focus = float(pull @ pull - variance / len(sample))
         return cls(float(similarities.std()), chance, pull, usual, focus)
 
 
@@ -172,7 +175,7 @@ def snippet(text: str) -> str:
 
 
 def _levels(probes: Array, index: VectorIndex) -> Levels:
-    sample = np.array(list(index.units(index.ids(_SAMPLED_VECTORS)).values()))
+    sample = index.sample(_SAMPLED_VECTORS)
     if not len(sample):
         return Levels(0.0, 0.0, np.zeros_like(probes[0]), 0.0, 0.0)
     # A sample's best is too low for a larger corpus, and a whole text's for its windows.

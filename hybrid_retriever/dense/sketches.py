@@ -13,6 +13,8 @@ from hybrid_retriever.support.arrays import Array, Growable
 _SHARE, _FEWEST = 0.025, 4000
 _SAMPLED_EVERY = 37
 _BEST = 10
+# What is compared at once stays in the processor's cache.
+_BLOCK_WORDS = 200_000
 
 
 class Sketches:
@@ -20,8 +22,8 @@ class Sketches:
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._centre, self.centred_on = arrays["centre"], int(arrays["centred_on"])
-        # An array for each 64 dimensions, as NumPy is fast along an array and slow across one.
-        self._words = [Growable(words) for words in arrays["bits"]]
+        # Column by column, as NumPy is fast along a long row and slow across many short ones.
+        self._words = Growable(arrays["bits"].T, "F")
 
     @classmethod
     def around(cls, centre: Array, count: int) -> Sketches:
@@ -29,20 +31,27 @@ class Sketches:
         return cls({"centre": centre, "centred_on": np.array(count), "bits": bits})
 
     def __len__(self) -> int:
-        return len(self._words[0].values)
+        return len(self._words.values)
 
     def to_arrays(self) -> dict[str, Array]:
-        bits = np.array([words.values for words in self._words])
+        bits = self._words.values.T
         return {"centre": self._centre, "centred_on": np.array(self.centred_on), "bits": bits}
 
     def _bits(self, vectors: Array) -> Array:
-        signs = np.zeros((len(vectors), 64 * len(self._words)), bool)
+        signs = np.zeros((len(vectors), 64 * self._words.values.shape[1]), bool)
         np.greater(vectors, self._centre, out=signs[:, : len(self._centre)])
         return np.packbits(signs, axis=1).view(np.uint64)
 
     def extend(self, vectors: Array) -> None:
-        for words, more in zip(self._words, self._bits(vectors).T, strict=True):
-            words.extend(more)
+        self._words.extend(self._bits(vectors))
+
+    def _distances(self, query: Array) -> Array:
+        words, own = self._words.values.T, self._bits(query[None]).T
+        distances, step = np.empty(len(self), np.uint16), _BLOCK_WORDS // len(own)
+        for start in range(0, len(self), step):
+            counts = np.bitwise_count(words[:, start : start + step] ^ own)
+            counts.sum(axis=0, dtype=np.uint16, out=distances[start : start + step])
+        return distances
 
     @staticmethod
     def shortlist_size(candidates: int, depth: int) -> int:
@@ -50,16 +59,15 @@ class Sketches:
 
     def shortlist(self, query: Array, mask: Array | None, size: int) -> Array:
         """About `size` of those in `mask`, in their order, whose bits are most like the query's."""
-        distances = np.zeros(len(self), np.uint16)
-        differing = np.empty(len(self), np.uint64)
-        for words, own in zip(self._words, self._bits(query[None])[0], strict=True):
-            distances += np.bitwise_count(np.bitwise_xor(words.values, own, out=differing))
-        inside = distances if mask is None else distances[mask]
+        distances = self._distances(query)
+        if mask is not None:
+            distances += ~mask * np.uint16(len(query) + 1)
         # A sample finds the cut, unless the order of the vectors keeps time with it.
-        sample = np.sort(inside[::_SAMPLED_EVERY])
-        cut = int(sample[size // _SAMPLED_EVERY])
-        if len(near := inside[inside <= cut]) < size // 2:
-            cut, near = int(np.partition(inside, size)[size]), inside
+        cut = int(np.sort(distances[::_SAMPLED_EVERY])[size // _SAMPLED_EVERY])
+        near = np.flatnonzero(distances <= min(cut, len(query)))
+        if not size // 2 < len(near) < 3 * size:
+            cut = int(np.partition(distances, size)[size])
+            near = np.flatnonzero(distances <= cut)
         # Bits cannot order near-identical vectors, so all that are about as near as the best stay.
-        cut = max(cut, int(np.partition(near, _BEST)[_BEST]) + math.isqrt(len(query)))
-        return np.flatnonzero(distances <= cut if mask is None else (distances <= cut) & mask)
+        reach = int(np.partition(distances.take(near), _BEST)[_BEST]) + math.isqrt(len(query))
+        return near if reach <= cut else np.flatnonzero(distances <= min(reach, len(query)))

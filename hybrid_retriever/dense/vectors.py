@@ -45,6 +45,9 @@ class VectorIndex(Protocol):
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
         """Ids and cosine similarities, best first, for a unit vector."""
 
+    def sample(self, size: int) -> Array:
+        """The unit vectors of `ids(size)`."""
+
     def ids(self, sample: int | None = None) -> list[str]: ...
     def units(self, ids: Sequence[str]) -> dict[str, Array]: ...
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]: ...

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,14 @@ def _identity(value: Any) -> Hashable:
     return (repr(found or value),)
 
 
+def _on_one_key(where: Filter) -> list[Condition]:
+    """A condition, or several that must all hold of one value, as a range's two ends."""
+    parts = where.parts if isinstance(where, And) else [where]
+    conditions = [part for part in parts if isinstance(part, Condition)]
+    alike = len(conditions) == len(parts) and len({part.key for part in conditions}) == 1
+    return conditions if alike else []
+
+
 class Columns:
     def __init__(self, columns: dict[str, Column] | None = None) -> None:
         self.columns = columns or {}
@@ -113,14 +122,15 @@ class Columns:
         mask = np.full(size, isinstance(where, And))
         if isinstance(where, HasId):
             mask[[row_of[id_] for id_ in where.ids if id_ in row_of]] = True
-        elif isinstance(where, Condition):
-            if column := self.columns.get(where.key):
+        elif conditions := _on_one_key(where):
+            mask = np.zeros(size, bool)
+            if column := self.columns.get(conditions[0].key):
                 rows, codes = column.entries.values.T
-                passing = column.passing(where).take(codes)
+                passing = reduce(np.logical_and, map(column.passing, conditions)).take(codes)
                 if len(rows) == size:
                     return np.asarray(passing)
                 mask[rows] = passing
-        else:
+        elif not isinstance(where, Condition):
             combine = np.logical_and if isinstance(where, And) else np.logical_or
             for part in where.parts:
                 combine(mask, self.mask(part, size, row_of), out=mask)

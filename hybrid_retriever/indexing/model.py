@@ -58,6 +58,10 @@ class IndexModel:
         """As far as is known without a look at the store."""
         return self._model is not None
 
+    @property
+    def is_quick(self) -> bool:
+        return bool(self._bound and self._model and self._model.is_quick)
+
     def __reduce__(self) -> tuple[type[IndexModel], tuple[object, ...]]:
         return type(self), (self._store, self._given)
 

@@ -91,6 +91,11 @@ class Model:
         library = sys.modules.get("sentence_transformers")
         return isinstance(self._embedder, (str, library.SentenceTransformer) if library else str)
 
+    @property
+    def is_quick(self) -> bool:
+        """Whether it is one of ours and loaded, so that a lock may be held while it runs."""
+        return self._calls is not None and self.by_name and self.name in catalogue.MODELS
+
     def __reduce__(self) -> tuple[type[Model], tuple[object, int]]:
         return type(self), (self._embedder, self.batch_size)
 

@@ -21,6 +21,7 @@ from hybrid_retriever.models import runtime
 from hybrid_retriever.models.catalogue import MODELS
 from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.support.locks import Lock, watch_forks
+from hybrid_retriever.support.threads import cores, is_alone
 
 # Raise it when a graph or a table changes: built models are then built again.
 _BUILD = 1
@@ -33,7 +34,7 @@ class Encoder:
     """On a working GPU in fp32. Otherwise in int8, if that agrees with fp32 on this machine."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._lock, self._cores = name, Lock(), runtime.cores()
+        self._name, self._lock, self._cores = name, Lock(), cores()
         self._sessions: dict[int, Any] = {}
         watch_forks(self)
         self.precision, self.on_gpu = "fp32", True
@@ -72,7 +73,7 @@ class Encoder:
 
     def outputs(self, inputs: Sequence[tuple[str, ...]]) -> Array:
         """A row for each text, or for each pair of a query and a text."""
-        alone = len(inputs) == 1 and not self.on_gpu
+        alone = len(inputs) == 1 and not self.on_gpu and is_alone()
         session = self._session(min(self._cores, _MOST_THREADS_FOR_ONE_TEXT) if alone else 1)
 
         def run(texts: tuple[str, ...]) -> Any:

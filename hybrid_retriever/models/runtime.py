@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +13,6 @@ GPU = "CUDAExecutionProvider"
 TRIAL = ("When does the night ferry leave for the islands, and can I take a bicycle on board?",)
 # No token is this long, so the tokenizer is spared the rest of a long text.
 _CHARACTERS_PER_TOKEN = 40
-
-
-def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Those that this process may use. A container often sees all of the host's."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):  # no such file, or "max"
-            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
-            count = min(count, math.ceil(quota / period)) if quota > 0 else count
-    return count
 
 
 def lists_a_gpu() -> bool:

@@ -6,8 +6,6 @@ expand -> embed -> legs -> fuse -> read the hits -> stages
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -29,7 +27,7 @@ from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
 T = TypeVar("T")
-_EMBEDDED_TOGETHER = 32
+_EMBEDDED_TOGETHER = 256
 
 
 class Documents(Protocol):
@@ -52,6 +50,8 @@ class Poll(NamedTuple):
     subjectless: bool = False
     """Whether the query is a follow-up or about the whole corpus, and so cannot be refused."""
     notes: tuple[str, ...] = ()
+    vector: Array | None = None
+    """The query's, if it has one."""
 
 
 class Source(Protocol):
@@ -60,7 +60,7 @@ class Source(Protocol):
     def legs(self, request: Request) -> Sequence[str]: ...
 
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
-        """Every call to a model, made before any lock is taken."""
+        """Every call to a model that may be slow, made before any lock is taken."""
 
     def read(self, where: Filter | None, work: Callable[[Any], T]) -> T:
         """Calls `work` with the `Documents` inside the filter."""
@@ -113,23 +113,10 @@ def _asked(
     source: Source, queries: Sequence[str], vectors: Array | None, request: Request
 ) -> Iterator[list[Variant]]:
     """Each query's variants, the query itself first. A blank query has none."""
-
-    def prepare(places: Sequence[int]) -> list[list[Variant]]:
-        given = [None if vectors is None else vectors[at] for at in places]
-        pairs = zip(places, given, strict=True)
-        return source.embedded(
-            [_variants(source, queries[at], v, request) for at, v in pairs], request
-        )
-
-    places = range(len(queries))
-    if len(places) <= _EMBEDDED_TOGETHER or vectors is not None:
-        yield from prepare(places)
-        return
-    # Of many queries, the next are embedded while the last are searched.
-    context, groups = copy_context(), batches(places, _EMBEDDED_TOGETHER)
-    with ThreadPoolExecutor(1) as pool:
-        for prepared in pool.map(lambda group: context.run(prepare, group), groups):
-            yield from prepared
+    for places in batches(range(len(queries)), _EMBEDDED_TOGETHER):
+        given = {at: None if vectors is None else vectors[at] for at in places}
+        asked = [_variants(source, queries[at], vector, request) for at, vector in given.items()]
+        yield from source.embedded(asked, request)
 
 
 def _variants(source: Source, query: str, vector: Array | None, request: Request) -> list[Variant]:
@@ -156,7 +143,7 @@ def _search(
     source: Source, variants: list[Variant], asked: Request, documents: Documents
 ) -> tuple[Result, int]:
     """The fused hits, and how many are wanted in the end."""
-    rankings, weights, request, subjectless, notes = source.poll(documents, variants, asked)
+    rankings, weights, request, subjectless, notes, vector = source.poll(documents, variants, asked)
     if subjectless:
         request = replace(request, abstain=False)
         notes += ("the query names no subject of its own, so nothing is refused",)
@@ -166,7 +153,7 @@ def _search(
     if not request.abstain and len(result) < request.wanted:
         spare = documents.ids(2 * request.wanted)
         result = selection.padded(result, spare, request, documents.fetch)
-    hits = _with_passages(result.hits, variants[0], documents)
+    hits = _with_passages(result.hits, Variant(variants[0].text, vector=vector), documents)
     return Result(result.query, hits, result.abstained, (*result.notes, *notes)), request.k
 
 

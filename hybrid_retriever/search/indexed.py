@@ -15,8 +15,10 @@ from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.search.driver import Poll, T, for_variant
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import Store, View
-from hybrid_retriever.support.arrays import unit
-from hybrid_retriever.types.legs import Leg, Variant
+from hybrid_retriever.store.logged import LoggedStore
+from hybrid_retriever.support.arrays import Array, unit
+from hybrid_retriever.support.threads import is_alone, on_a_core
+from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
 
 LEGS = (LexicalLeg.NAME, DenseLeg.NAME)
@@ -34,12 +36,16 @@ class IndexSource:
         return weights if request.mode == "hybrid" else {request.mode: 1.0}
 
     def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
-        return self._store.read(where, work)
+        read = partial(self._store.read, where, work)
+        return on_a_core(read) if isinstance(self._store, LoggedStore) else read()
 
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         if not (any(queries) and self._weights(request).get(DenseLeg.NAME)):
             return queries
         if not (self._store.extent[0] or self._store.read(None, lambda view: view.size)):
+            return queries
+        if len(queries) == 1 and is_alone() and self._is_embedded_late(queries[0], request):
+            self._model.keep_calibrated()
             return queries
         texts = [v.text for variants in queries for v in variants if v.vector is None]
         # Without a model, the variants of a given vector are searched by their words alone.
@@ -48,36 +54,47 @@ class IndexSource:
         if texts and not (given and self._model.embedder is None):
             vectors = dict(zip(texts, self._model.queries(texts), strict=True))
         self._model.keep_calibrated()
+        return [[self._placed(v, vectors.get(v.text)) for v in variants] for variants in queries]
 
-        def placed(variant: Variant) -> Variant:
-            vector = vectors.get(variant.text) if variant.vector is None else variant.vector
-            if vector is None:
-                return variant
-            own = unit(self._model.checked(vector[None]))[0]
-            return Variant(variant.text, variant.weight, own, variant.vetted)
+    def _is_embedded_late(self, variants: Sequence[Variant], request: Request) -> bool:
+        """A plain query for a quick model is embedded while the lexical leg runs."""
+        plain = len(variants) == 1 and variants[0].vector is None and not request.stages
+        return plain and self._model.is_quick
 
-        return [list(map(placed, variants)) for variants in queries]
+    def _placed(self, variant: Variant, made: Array | None) -> Variant:
+        vector = made if variant.vector is None else variant.vector
+        if vector is None:
+            return variant
+        own = unit(self._model.checked(vector[None]))[0]
+        return Variant(variant.text, variant.weight, own, variant.vetted)
 
     def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> Poll:
         weight_of, own = self._weights(request), variants[0]
         calibration = self._model.calibration if weight_of.get(DenseLeg.NAME) else None
-        legs: dict[str, Leg] = {
-            LexicalLeg.NAME: LexicalLeg(lambda: documents.terms, documents.indexer.analyzer),
-            DenseLeg.NAME: DenseLeg(documents, calibration),
-        }
+        lexical = LexicalLeg(lambda: documents.terms, documents.indexer.analyzer)
+        late = self._is_embedded_late(variants, request)
+
+        def by_meaning(variant: Variant, depth: int) -> Ranking:
+            nonlocal own
+            if late:
+                own = variant = self._placed(variant, self._model.queries([variant.text])[0])
+            return DenseLeg(documents, calibration).rank(variant, depth)
+
+        legs = {LexicalLeg.NAME: lexical.rank, DenseLeg.NAME: by_meaning}
         rankings, weights = [], []
         for variant in variants:
             reason = self._objection(documents, own, variant, calibration)
             asked = [] if reason else [name for name, weight in weight_of.items() if weight]
-            calls = {name: partial(legs[name].rank, variant, request.depth) for name in asked}
-            answers = dict(zip(asked, documents.run(calls), strict=True))
+            calls = {name: partial(legs[name], variant, request.depth) for name in asked}
+            answers = dict(zip(asked, documents.run(calls, late), strict=True))
             for name, weight in weight_of.items():
                 ranking = answers[name] if name in answers else Ranking(name, reason=reason)
                 rankings.append(for_variant(ranking, own.text, variant))
                 weights.append(weight * variant.weight)
         waiting = own.vector is not None and not calibration and self._model.has_embedder
         notes = (UNCALIBRATED,) * bool(waiting and weight_of.get(DenseLeg.NAME) and documents.size)
-        return Poll(rankings, weights, request, names_no_subject(own, calibration), notes)
+        subjectless = names_no_subject(own, calibration)
+        return Poll(rankings, weights, request, subjectless, notes, own.vector)
 
     def _objection(
         self, documents: View, own: Variant, variant: Variant, calibration: Calibration | None

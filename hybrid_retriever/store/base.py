@@ -36,8 +36,8 @@ class View(VectorIndex, Protocol):
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
         """The spans and blended vectors of those that have windows."""
 
-    def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:
-        """Runs the legs, side by side where that pays."""
+    def run(self, legs: Mapping[str, Callable[[], Ranking]], embedding: bool) -> list[Ranking]:
+        """Runs the legs, side by side where that pays. One may be `embedding` the query first."""
 
 
 class Shelf(Protocol):

@@ -15,7 +15,7 @@ from hybrid_retriever.filters.columns import Columns
 from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.local import LocalTerms
 from hybrid_retriever.lexical.postings import Postings
-from hybrid_retriever.support.arrays import Array, Growable, tiebreak
+from hybrid_retriever.support.arrays import TIES, Array, Growable, tiebreak
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.threads import side_by_side
 from hybrid_retriever.text.fields import Indexer
@@ -26,7 +26,7 @@ Fetch = Callable[[Sequence[str]], dict[str, Document]]
 # Raise it when the saved arrays change: they are then built again from the record.
 LAYOUT = 2
 # From here on, the vector scan is long enough to be worth a second core.
-_PARALLEL_ROWS = 10_000
+_PARALLEL_ROWS = 50_000
 
 
 class Mirror:
@@ -135,6 +135,9 @@ class MirrorView:
 
     def _rows(self, sample: int | None) -> Array:
         mask, ties = self.terms.rows.mask, self.terms.ties
+        if sample and self.size > 8 * sample:  # ties are even hashes, so a cut finds the lowest
+            low = ties < min(2 * (sample + 20) * TIES // self.size, TIES)
+            mask = low if mask is None else low & mask
         rows = np.arange(len(ties)) if mask is None else mask.nonzero()[0]
         if sample is None:
             return rows
@@ -151,9 +154,12 @@ class MirrorView:
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
         return self._mirror.units(ids)
 
+    def sample(self, size: int) -> Array:
+        return self._mirror.vectors.wholes(self._rows(size).tolist())
+
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
         vectors, rows = self._mirror.vectors, self._mirror.row_of
-        found = {i: vectors.windows(rows[i]) for i in documents if i in rows and len(vectors)}
+        found = {i: vectors.windows(rows[i]) for i in documents if self.has_windows and i in rows}
         return {id_: pair for id_, pair in found.items() if len(pair[0]) > 1}
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
@@ -161,7 +167,7 @@ class MirrorView:
         rows, scores = self._mirror.vectors.nearest(query, terms.rows.mask, depth, terms.ties)
         return [terms.ids[row] for row in rows.tolist()], scores
 
-    def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:
-        if len(legs) == 2 and self.size >= _PARALLEL_ROWS:
+    def run(self, legs: Mapping[str, Callable[[], Ranking]], embedding: bool) -> list[Ranking]:
+        if len(legs) == 2 and (embedding or self.size >= _PARALLEL_ROWS):
             return side_by_side(*legs.values())
         return [leg() for leg in legs.values()]

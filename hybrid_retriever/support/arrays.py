@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 Array: TypeAlias = NDArray[Any]
+TIES = 2**31
+"""Every `tiebreak` is under this."""
 
 
 def hash_text(text: str) -> int:
@@ -42,13 +44,15 @@ def unit(vectors: Array) -> Array:
 class Growable:
     """An array that appends in amortised constant time. `values` is the filled part."""
 
-    def __init__(self, values: Array) -> None:
+    def __init__(self, values: Array, order: Literal["C", "F"] = "C") -> None:
         self.values = self._buffer = values
+        self._order = order
 
     def extend(self, more: Array) -> None:
         old, new = len(self.values), len(self.values) + len(more)
         if new > len(self._buffer):
-            self._buffer = np.empty((new + new // 2, *more.shape[1:]), self._buffer.dtype)
+            shape = (new + new // 2, *more.shape[1:])
+            self._buffer = np.empty(shape, self._buffer.dtype, self._order)
             if old:
                 self._buffer[:old] = self.values
         self._buffer[old:new] = more

@@ -1,39 +1,87 @@
-"""One spare thread, for two pieces of array work that can share the time."""
+"""Shares out the cores. Python threads that outnumber them mostly take turns at waiting."""
 
 from __future__ import annotations
 
+import math
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 from hybrid_retriever.support.locks import watch_forks
 
 T = TypeVar("T")
+_PATIENCE_SECONDS = 0.25
 
 
-class _Spare:
+def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Those that this process may use. A container often sees all of the host's."""
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no such file, or "max"
+            quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
+            count = min(count, math.ceil(quota / period)) if quota > 0 else count
+    return count
+
+
+class _Cores:
     def __init__(self) -> None:
+        self.count = cores()
         self.after_fork()
         watch_forks(self)
 
     def after_fork(self) -> None:
-        self.pool, self.free = ThreadPoolExecutor(1), threading.Lock()
+        self.spare, self.spare_is_free = ThreadPoolExecutor(1), threading.Lock()
+        self.mutex = threading.Lock()
+        self.line: dict[int, threading.Lock] = {}
+        """Those that have a core, then those that wait. It is by thread, so that if an interrupt
+        keeps one from leaving, its next use mends that.
+        """
 
 
-_spare = _Spare()
+_cores = _Cores()
+
+
+def is_alone() -> bool:
+    """Whether this thread may spread out: there is a second core, and no other search needs it."""
+    return _cores.count > 1 and len(_cores.line) <= (threading.get_ident() in _cores.line)
+
+
+def on_a_core(work: Callable[[], T]) -> T:
+    """Waits its turn, but not for long."""
+    me, turn, line = threading.get_ident(), threading.Lock(), _cores.line
+    try:
+        with _cores.mutex:
+            line[me] = turn
+            if len(line) > _cores.count:
+                turn.acquire()
+        turn.acquire(timeout=_PATIENCE_SECONDS)
+        return work()
+    finally:
+        with _cores.mutex:
+            line.pop(me, None)
+            for other in islice(line.values(), _cores.count):
+                if other.locked():
+                    other.release()
 
 
 def side_by_side(first: Callable[[], T], second: Callable[[], T]) -> list[T]:
-    """One after the other if the spare thread is taken, since the cores are then busy anyway."""
-    if not _spare.free.acquire(blocking=False):
+    """The first runs on a spare thread, if this one is alone."""
+    if not (is_alone() and _cores.spare_is_free.acquire(blocking=False)):
         return [first(), second()]
     try:
-        future = _spare.pool.submit(second)
+        future = _cores.spare.submit(first)
         try:
-            result = first()
-        finally:
+            result = second()
+        except BaseException:
             wait([future])  # it must not outlive the caller's locks
-        return [result, future.result()]
+            raise
+        return [future.result(), result]
     finally:
-        _spare.free.release()
+        _cores.spare_is_free.release()

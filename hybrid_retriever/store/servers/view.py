@@ -90,7 +90,7 @@ class ServerView:
     def has_windows(self) -> bool:
         return self.stored_windows is not None
 
-    def run(self, legs: Mapping[str, Callable[[], Ranking]]) -> list[Ranking]:
+    def run(self, legs: Mapping[str, Callable[[], Ranking]], embedding: bool) -> list[Ranking]:
         futures = {name: start(leg) for name, leg in legs.items()}
         failed = {
             n: e for n, f in futures.items() if isinstance(e := f.exception(), self.tolerated)
@@ -148,6 +148,9 @@ class ServerView:
                 r.document.id: unit(r.vectors)[0] for r in stored if r.document.passes(self.where)
             }
         return {id_: vector for id_ in ids if (vector := self._units[id_]) is not None}
+
+    def sample(self, size: int) -> Array:
+        return np.array(list(self.units(self.ids(size)).values()))
 
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         with suppress(*self.tolerated):
