@@ -185,9 +185,12 @@ class Vectors:
             rough = np.where(mask, rough, -np.inf)
         # Each side's rounding is uniform over one step, and is weighed by the other's unit vector.
         error = math.hypot(scales.max(), step) / math.sqrt(12) / step
-        bests = self._by_document(rough, owners)[1]
-        last = np.partition(bests, -depth)[-depth] if len(bests) > depth else -np.inf
-        kept = (rough > last - _DEVIATIONS * error).nonzero()[0]
+        rows, bests = self._by_document(rough, owners)
+        least = np.partition(bests, -depth)[-depth] if len(bests) > depth else np.float32(-np.inf)
+        kept = (rough > least - _DEVIATIONS * error).nonzero()[0]
+        if self.has_windows:  # only those that may be their document's best
+            own_best = bests.take(rows.searchsorted(owners.take(kept)))
+            kept = kept[rough.take(kept) > own_best - _DEVIATIONS * error]
         kept = kept if places is None else places.take(kept)
         # Unlike BLAS, einsum starts no threads and rounds equal rows alike wherever they stand.
         exact = np.einsum("ij,j->i", self._steps(kept), query) * self._scales.values.take(kept)
