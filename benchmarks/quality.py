@@ -100,7 +100,7 @@ def main():
         for path in options.sets:
             remark_table(path, labels[path.name], options)
         return
-    table = Table("set", *rival_names(options), *OURS)
+    table, in_english = Table("set", *rival_names(options), *OURS), []
     for path in options.sets:
         own, documents = labels[path.name], read_beir_corpus(path)
         queries, embedder = list(own.queries.values()), embedder_for(documents, options.model)
@@ -115,7 +115,11 @@ def main():
             lexical, dense, plain, hybrid = (ndcg(own, run).mean() for run in runs)
         theirs = scores_of(rivals(documents, embedder, options), own)
         table.row(path.name, *theirs, lexical, dense, plain, hybrid, hybrid - max(lexical, dense))
-    table.mean()
+        in_english.append(catalogue.is_english([document.text for document in documents]))
+    rows, english = np.array(table.rows), np.array(in_english)
+    for name, chosen in {"English": rows[english], "other languages": rows[~english]}.items():
+        if len(chosen):
+            table.row(f"**mean, {name}**", *chosen.mean(axis=0).tolist())
 
 
 if __name__ == "__main__":
