@@ -53,7 +53,7 @@ def leaning(ranking: Ranking, peers: Sequence[Ranking]) -> float:
     Words lead, unless the model has earned more on this corpus, or no document has most of them,
     which marks a paraphrase.
     """
-    models = [peer for peer in peers if peer.convincing is not None and len(peer)]
+    models = [p for p in peers if p.convincing is not None and len(p) and not p.untried]
     if ranking.coverage is None or not models:
         return 1.0
     missing = constants.PARAPHRASE_LEAN * (1 - ranking.coverage)

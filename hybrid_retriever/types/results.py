@@ -49,6 +49,8 @@ class Ranking:
     wording: Wording | None = None
     nearness: Nearness | None = None
     """From our own legs. Where a model gives the second, these judge in place of `evidence`."""
+    untried: bool = False
+    """For a model whose trust is assumed and not measured. Fusion then leans neither way."""
 
     def __post_init__(self) -> None:
         if isinstance(self.ids, str):

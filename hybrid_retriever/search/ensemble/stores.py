@@ -146,4 +146,5 @@ def _judged(
         return answer
     size = len(found) if len(found) < constants.DEPTH else constants.LARGE_SIZE
     ranking = leg.calibrated(query, found.ids, np.array(found.scores), known, known.levels, size)
-    return replace(answer, rankings=[ranking], subjectless=leg.names_no_subject(query, known))
+    subjectless = leg.names_no_subject(query, known)
+    return replace(answer, rankings=[replace(ranking, untried=True)], subjectless=subjectless)
