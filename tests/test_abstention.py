@@ -227,3 +227,8 @@ def test_a_doubtful_answer_scores_less_than_a_sure_one(shop):
     assert (
         shop.search("postage")[0].score < 0.5 < shop.search("how do I reset my password")[0].score
     )
+
+
+def test_a_refusal_gives_each_reason_once(shop):
+    refusal = shop.search("what does ERR-4013 mean").refusal
+    assert refusal == "The documents do not cover that (no document holds ERR-4013)."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from html import escape
+from itertools import chain
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -52,7 +53,10 @@ def remarks(result: Result) -> list[str]:
 
 
 def refusal(result: Result) -> str:
-    why = "; ".join(dict.fromkeys([*result.abstained.values(), *result.notes]))
+    # A silent leg's reason says all that a note on that leg, or on that reason, would.
+    said = tuple(chain.from_iterable(result.abstained.items()))
+    notes = (note for note in result.notes if not note.startswith(said))
+    why = "; ".join(dict.fromkeys([*result.abstained.values(), *notes]))
     return printable(f"The documents do not cover that{f' ({why})' * bool(why)}.")
 
 

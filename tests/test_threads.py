@@ -1,0 +1,44 @@
+"""How searches share the cores."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from hybrid_retriever.support import threads
+from tests.samples import HELP, OFF_TOPIC, PARAPHRASE
+
+
+def test_no_more_run_at_once_than_there_are_cores(monkeypatch):
+    monkeypatch.setattr(threads._cores, "count", 2)
+    monkeypatch.setattr(threads, "_PATIENCE_SECONDS", 60)
+    running, seen, pair = set(), [], threading.Barrier(2, timeout=30)
+
+    def work():
+        running.add(threading.get_ident())
+        pair.wait()
+        seen.append(len(running))
+        pair.wait()
+        running.remove(threading.get_ident())
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(threads.on_a_core, [work] * 40))
+    assert seen == [2] * 40
+
+
+def test_slow_or_failed_work_holds_nobody_up_for_long(monkeypatch):
+    monkeypatch.setattr(threads._cores, "count", 1)
+    together = threading.Barrier(3, timeout=30)
+    with ThreadPoolExecutor(3) as pool:
+        assert sorted(pool.map(threads.on_a_core, [together.wait] * 3)) == [0, 1, 2]
+    with pytest.raises(ZeroDivisionError):
+        threads.on_a_core(lambda: 1 / 0)
+    assert not threads._cores.line
+
+
+def test_alone_in_a_batch_and_in_a_crowd_a_query_gets_the_same(help_index):
+    queries = [PARAPHRASE, OFF_TOPIC, "ERR-4012", "tell me more", *HELP.values()]
+    alone = [help_index.search(query) for query in queries]
+    assert help_index.search_many(queries) == alone
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(help_index.search, queries * 5)) == alone * 5
