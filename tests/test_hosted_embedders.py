@@ -74,6 +74,18 @@ def test_what_was_paid_for_is_stored_before_the_error(tmp_path):
         assert (len(index), list(service.paid)) == (100, TEXTS[64:])
 
 
+def test_nodes_of_which_some_have_vectors_are_paid_for_once():
+    nodes = [TextNode(id_=text, text=text) for text in TEXTS]
+    nodes[0].embedding = WordEmbedder().embed_query(TEXTS[0])
+    retriever = for_llamaindex.HybridRetriever(HybridIndex(None, service := Hosted(allowance=2)))
+    with pytest.raises(RateLimitError):
+        retriever.insert_nodes(nodes)
+    service.allowance = 100
+    retriever.insert_nodes(nodes)
+    assert (len(retriever.index), list(service.paid.values())) == (100, [1] * 99)
+    assert not retriever.index.model.embedder.unstored
+
+
 @settings(max_examples=15)
 @given(st.integers(1, 4), st.integers(1, 9), st.booleans())
 def test_retries_finish_and_pay_for_each_text_once(allowance, size, windows):

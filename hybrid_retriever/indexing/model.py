@@ -168,7 +168,7 @@ class IndexModel:
             _check_dimension(vectors.shape[1], known)
         return vectors
 
-    def _needed(self, instead: str) -> Model:
+    def needed(self, instead: str) -> Model:
         if self.embedder is None:
             raise MismatchError(
                 f"This index holds vectors that you supplied, and has no embedder. Pass {instead}, "
@@ -177,10 +177,10 @@ class IndexModel:
         return self.embedder
 
     def documents(self, texts: Sequence[str]) -> Array:
-        return self.checked(self._needed("vectors=").documents(texts))
+        return self.checked(self.needed("vectors=").documents(texts))
 
     def queries(self, texts: Sequence[str]) -> Array:
-        return self.checked(self._needed("vector= or mode='lexical'").queries(texts))
+        return self.checked(self.needed("vector= or mode='lexical'").queries(texts))
 
     def calibrate(self) -> Calibration | None:
         """The calibration, made now if it is missing or the corpus has drifted."""

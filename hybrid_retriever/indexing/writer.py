@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -102,8 +103,6 @@ def write(
             rows, known = _planned(model, [bare[id_] for id_ in ids], store.rows(ids))
             lacking = (text for row in filter(_lacks_vectors, rows) for text in _pieces(row))
             new = [text for text in dict.fromkeys(lacking) if text not in known]
-            if new and model.embedder is None:
-                model.documents(new)  # it raises, and says what to give instead
             try:
                 for made in _embedded(model, new, batch_size):
                     known.update(made)
@@ -112,7 +111,7 @@ def write(
                 if done := _completed(rows, known):
                     model.admit(done, embedded_here=given is None)
                     store.put(done, within)
-                    _release(model.embedder, done)
+                    _release(model.embedder, chain.from_iterable(map(_pieces, done)))
             bar.update(0 if new else len(rows))
     return [document.id for document in documents]
 
@@ -203,8 +202,9 @@ def _embedded(
 
     The embedder holds each until it is stored, as the store may fail, or a later window.
     """
-    if not (texts and (embedder := model.embedder)):
+    if not texts:
         return
+    embedder = model.needed("vectors=")
     unstored, size = embedder.unstored, batch_size or embedder.batch_size
     yield (held := {t: vector for t in texts if (vector := unstored.get(t)) is not None})
     for text in list(unstored)[:-_MOST_UNSTORED]:
@@ -218,9 +218,17 @@ def _embedded(
         yield vectors
 
 
-def _release(embedder: Model | None, stored: Sequence[Row]) -> None:
+@contextmanager
+def vectors_to_store(model: IndexModel, texts: Sequence[str]) -> Iterator[dict[str, Array]]:
+    """For a caller that writes them itself. If anything fails, a retry pays only for the rest."""
+    distinct = list(dict.fromkeys(texts))
+    yield {text: v for made in _embedded(model, distinct, None) for text, v in made.items()}
+    _release(model.embedder, distinct)
+
+
+def _release(embedder: Model | None, stored: Iterable[str]) -> None:
     if embedder and embedder.unstored:
-        for text in chain.from_iterable(map(_pieces, stored)):
+        for text in stored:
             embedder.unstored.pop(text, None)
 
 

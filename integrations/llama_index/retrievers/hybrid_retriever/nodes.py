@@ -22,6 +22,7 @@ from hybrid_retriever.adapting import (
     checks,
     off_the_loop,
     plain,
+    vectors_to_store,
 )
 from llama_index.retrievers.hybrid_retriever import reruns
 
@@ -142,10 +143,9 @@ def write(
     bare = [at for at, vector in enumerate(vectors) if vector is None]
     if len(bare) == len(nodes):
         return index.add_documents(documents, None, texts, within=within)
-    if bare:
-        for at, vector in zip(bare, index.model.documents([texts[at] for at in bare]), strict=True):
-            vectors[at] = vector
-    return index.add_documents(documents, vectors, within=within)
+    with vectors_to_store(index.model, [texts[at] for at in bare]) as made:
+        whole = [made[t] if v is None else v for t, v in zip(texts, vectors, strict=True)]
+        return index.add_documents(documents, whole, within=within)
 
 
 def to_node(found: Document | Hit) -> BaseNode:
