@@ -1,11 +1,14 @@
 """How searches share the cores."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hybrid_retriever.support import threads
+from tests.conftest import PRELUDE
 from tests.samples import HELP, OFF_TOPIC, PARAPHRASE
 
 
@@ -42,3 +45,19 @@ def test_alone_in_a_batch_and_in_a_crowd_a_query_gets_the_same(help_index):
     assert help_index.search_many(queries) == alone
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(help_index.search, queries * 5)) == alone * 5
+
+
+def test_a_thread_can_search_after_the_main_one_has_ended():
+    code = """
+import threading
+index = HybridIndex()
+index.add(HELP.values(), HELP.keys())
+index.search("refund")
+
+def serve():
+    threading.main_thread().join()
+    print(index.search(PARAPHRASE)[0].id)
+
+threading.Thread(target=serve).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", PRELUDE + code]).strip() == b"returns"

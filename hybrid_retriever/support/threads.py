@@ -50,7 +50,8 @@ _cores = _Cores()
 
 def is_alone() -> bool:
     """Whether this thread may spread out: there is a second core, and no other search needs it."""
-    return _cores.count > 1 and len(_cores.line) <= (threading.get_ident() in _cores.line)
+    free = _cores.count > 1 and len(_cores.line) <= (threading.get_ident() in _cores.line)
+    return free and threading.main_thread().is_alive()  # pools take no work once it has ended
 
 
 def on_a_core(work: Callable[[], T]) -> T:
