@@ -79,7 +79,7 @@ def verify(folder, acknowledged, in_flight):
         for id_, copied in zip(copy["ids"], copy["embeddings"], strict=True):
             expected = vector(id_, found[id_])
             assert np.allclose(copied, expected, atol=1e-4), id_
-            assert np.allclose(units[id_], expected / np.linalg.norm(expected), atol=1e-5), id_
+            assert np.allclose(units[id_], expected / np.linalg.norm(expected), atol=1e-4), id_
     return found
 
 

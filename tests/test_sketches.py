@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from hybrid_retriever import Document
+from hybrid_retriever.dense.sketches import Sketches, highest
 from hybrid_retriever.dense.vectors import SCANNED_WHOLE, Vectors
 from hybrid_retriever.support.arrays import unit
 from hybrid_retriever.types.documents import Row
 
-SIZE, COPIES, BLANK = SCANNED_WHOLE + 15_000, 9000, Document("", "")
+SIZE, COPIES, BLANK = SCANNED_WHOLE + 47_000, 9000, Document("", "")
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def recall(units, vectors, queries, mask=None):
         rows, _ = vectors.nearest(query, mask, 10, np.arange(len(units)))
         assert mask is None or mask[rows].all()
         scores = np.where(True if mask is None else mask, units @ query, -1)
-        found.append(np.mean(scores[rows] >= np.sort(scores)[-10] - 1e-6))
+        found.append(np.mean(scores[rows] >= np.sort(scores)[-10] - 2e-5))
     return np.mean(found)
 
 
@@ -38,6 +39,37 @@ def recall(units, vectors, queries, mask=None):
 def test_the_best_are_found_under_any_filter(corpus, share):
     mask = np.random.default_rng(1).random(SIZE) < share
     assert recall(*corpus, corpus[0][1:30], mask) >= 0.99
+
+
+def test_vectors_without_structure_widen_the_shortlist():
+    units = unit(np.random.default_rng(3).normal(size=(40_060, 384)).astype("f"))
+    vectors = Vectors()
+    vectors.extend([Row(BLANK, vector[None]) for vector in units[60:]])
+    assert recall(units[60:], vectors, units[:60]) >= 0.99
+
+
+@pytest.mark.parametrize("dimension", [128, 200, 384, 1536])
+def test_bits_are_counted_rightly_however_they_were_added(dimension):
+    generator = np.random.default_rng(dimension)
+    units, query = generator.normal(size=(700, dimension)), generator.normal(size=dimension)
+    sketches = Sketches.around(np.array([[1.0] * dimension, [-1.0] * dimension]), 0)
+    for end in (1, 2, 63, 64, 65, 128, 500, 700):
+        sketches.extend(units[sketches.settled : end])
+        sketches = Sketches(sketches.to_arrays())
+    count = {128: 63, 200: 63, 384: 127, 1536: 511}[dimension]
+    telling = np.argsort(-np.abs(query))[:count]
+    expected = ((units > 0) == (query > 0))[:, telling].sum(axis=1) + 1
+    assert sketches.agreements(query).tolist() == expected.tolist()
+    assert sketches.agreements(units[5])[5] == count + 1
+
+
+@pytest.mark.parametrize("period", [1, 36, 37, 74])
+def test_the_highest_are_found_in_any_order(period):
+    agreements = np.random.default_rng(0).integers(1, 100, 50_000).astype(np.uint8)
+    agreements[::period] += 100
+    places = highest(agreements, 2000)
+    assert 1000 < len(places) < 6000
+    assert agreements[places].min() > np.delete(agreements, places).max()
 
 
 def test_near_copies_are_told_apart(corpus):

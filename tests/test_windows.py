@@ -102,7 +102,7 @@ def test_a_document_scores_the_mean_of_its_best_and_its_average_window(share):
     each = [unit(row.vectors[1:] if row.windows else row.vectors) @ query for row in rows]
     expected = np.sort(np.array([(s.max() + s.mean()) / 2 for s in each])[mask])[::-1]
     _, scores = stored.nearest(query, mask, 10, np.arange(len(rows)))
-    assert scores == pytest.approx(expected[:10], abs=1e-6)
+    assert scores == pytest.approx(expected[:10], abs=2e-5)
 
 
 @pytest.mark.parametrize("gap", [" ", " " * 9000, ".\n\n"])

@@ -1,73 +1,98 @@
-"""One bit for each dimension of a vector, to find the few in a large corpus worth comparing."""
+"""One bit for each dimension of a vector, to find the few in a large corpus worth comparing.
+
+The bits of one dimension lie together, so a query reads only the dimensions that it leans on most.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from hybrid_retriever.support.arrays import Array, Growable
 
-# With the default model, a shortlist of this share holds over 99.5% of the true best ten.
-_SHARE, _FEWEST = 0.025, 4000
+# Fewer bits say too little, and such short vectors are quick to scan whole.
+FEWEST_DIMENSIONS = 128
+WORD = 64
+# Every document has about as much of the corpus's centre, so that part of a query tells little.
+_CENTRE_IGNORED = 0.75
 _SAMPLED_EVERY = 37
-_BEST = 10
-# What is compared at once stays in the processor's cache.
-_BLOCK_WORDS = 200_000
 
 
 class Sketches:
     """A bit says on which side of the corpus's centre a vector lies."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._centre, self.centred_on = arrays["centre"], int(arrays["centred_on"])
-        # Column by column, as NumPy is fast along a long row and slow across many short ones.
+        self._centre, self._spread = arrays["centre"], arrays["spread"]
+        self.centred_on, self._count = arrays["sketched"].tolist()
         self._words = Growable(arrays["bits"].T, "F")
 
     @classmethod
-    def around(cls, centre: Array, count: int) -> Sketches:
-        bits = np.zeros((math.ceil(len(centre) / 64), 0), np.uint64)
-        return cls({"centre": centre, "centred_on": np.array(count), "bits": bits})
-
-    def __len__(self) -> int:
-        return len(self._words.values)
+    def around(cls, sample: Array, count: int) -> Sketches:
+        """Empty ones, for a corpus of `count` vectors that are like these."""
+        centre, bits = sample.mean(axis=0), np.zeros((sample.shape[1], 0), np.uint64)
+        spread, sketched = np.abs(sample - centre).mean(axis=0), np.array([count, 0])
+        return cls({"centre": centre, "spread": spread, "sketched": sketched, "bits": bits})
 
     def to_arrays(self) -> dict[str, Array]:
-        bits = self._words.values.T
-        return {"centre": self._centre, "centred_on": np.array(self.centred_on), "bits": bits}
+        sketched, bits = np.array([self.centred_on, self._count]), self._words.values.T
+        return {"centre": self._centre, "spread": self._spread, "sketched": sketched, "bits": bits}
 
-    def _bits(self, vectors: Array) -> Array:
-        signs = np.zeros((len(vectors), 64 * self._words.values.shape[1]), bool)
-        np.greater(vectors, self._centre, out=signs[:, : len(self._centre)])
-        return np.packbits(signs, axis=1).view(np.uint64)
+    @property
+    def settled(self) -> int:
+        """How many vectors lie in full words. `extend` takes the vectors from there on."""
+        return int(self._count - self._count % WORD)
 
     def extend(self, vectors: Array) -> None:
-        self._words.extend(self._bits(vectors))
+        sides = np.zeros((len(self._centre), len(vectors) + -len(vectors) % WORD), bool)
+        sides[:, : len(vectors)] = (vectors > self._centre).T
+        self._words.values = self._words.values[: self.settled // WORD]
+        self._words.extend(np.packbits(sides, axis=1).view(np.uint64).T)
+        self._count = self.settled + len(vectors)
 
-    def _distances(self, query: Array) -> Array:
-        words, own = self._words.values.T, self._bits(query[None]).T
-        distances, step = np.empty(len(self), np.uint16), _BLOCK_WORDS // len(own)
-        for start in range(0, len(self), step):
-            counts = np.bitwise_count(words[:, start : start + step] ^ own)
-            counts.sum(axis=0, dtype=np.uint16, out=distances[start : start + step])
-        return distances
+    def agreements(self, query: Array) -> Array:
+        """For each vector, one more than the number of telling dimensions on the query's side."""
+        leaning = (query - _CENTRE_IGNORED * self._centre) * self._spread
+        count = 2 ** (len(query).bit_length() - 2) - 1  # from a quarter to a half of them
+        telling = np.abs(leaning).argsort()[-count:]
+        below, above = telling[leaning[telling] <= 0], telling[leaning[telling] > 0]
+        rows = self._words.values.T[np.concatenate([below, above])]
+        np.invert(rows[: len(below)], out=rows[: len(below)])
+        sums = np.zeros(self._count, np.min_scalar_type(count + 1))
+        for digit in reversed(_counted(rows)):
+            sums += sums
+            sums += np.unpackbits(digit.view(np.uint8), count=self._count)
+        sums += 1
+        return sums
 
-    @staticmethod
-    def shortlist_size(candidates: int, depth: int) -> int:
-        return max(int(_SHARE * candidates), _FEWEST, 10 * depth)
 
-    def shortlist(self, query: Array, mask: Array | None, size: int) -> Array:
-        """About `size` of those in `mask`, in their order, whose bits are most like the query's."""
-        distances = self._distances(query)
-        if mask is not None:
-            distances += ~mask * np.uint16(len(query) + 1)
-        # A sample finds the cut, unless the order of the vectors keeps time with it.
-        cut = int(np.sort(distances[::_SAMPLED_EVERY])[size // _SAMPLED_EVERY])
-        near = np.flatnonzero(distances <= min(cut, len(query)))
-        if not size // 2 < len(near) < 3 * size:
-            cut = int(np.partition(distances, size)[size])
-            near = np.flatnonzero(distances <= cut)
-        # Bits cannot order near-identical vectors, so all that are about as near as the best stay.
-        reach = int(np.partition(distances.take(near), _BEST)[_BEST]) + math.isqrt(len(query))
-        return near if reach <= cut else np.flatnonzero(distances <= min(reach, len(query)))
+def _counted(rows: Array) -> list[Array]:
+    """How many of 2^n - 1 rows have each bit set, as n binary digits, lowest first.
+
+    It is a tree of adders, each of which takes one more row as its carry. It overwrites the rows.
+    """
+    half = (len(rows) + 1) // 2
+    digits, unused = [rows[:half]], rows[half:]
+    while half := half // 2:
+        carry, unused, sums = unused[:half], unused[half:], []
+        for digit in digits:
+            first, second = digit[:half], digit[half:]
+            second ^= first
+            first ^= carry
+            first |= second
+            carry ^= second  # now the sum
+            first ^= carry  # now the carry
+            sums.append(carry)
+            carry = first
+        digits = [*sums, carry]
+    return digits
+
+
+def highest(agreements: Array, size: int) -> Array:
+    """The places of about `size` of the highest, with all that tie, and none that is zero."""
+    # A sample finds the cut, unless the order of the vectors keeps time with it.
+    cut = np.sort(agreements[::_SAMPLED_EVERY], kind="stable")[-1 - size // _SAMPLED_EVERY]
+    places = (agreements >= max(cut, 1)).nonzero()[0]
+    if size // 2 < len(places) < 3 * size:
+        return places
+    return (agreements >= max(np.sort(agreements, kind="stable")[-size], 1)).nonzero()[0]

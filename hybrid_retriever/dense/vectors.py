@@ -1,6 +1,7 @@
 """Cosine search: a scan of one byte for each dimension, then exact scores for the best.
 
-Two more bytes hold what the first leaves out. In a large corpus, bits choose what is scanned.
+A second byte holds what the first leaves out, so "exact" means to about 0.00001. In a large corpus,
+bits choose what is scanned.
 """
 
 from __future__ import annotations
@@ -12,19 +13,26 @@ from typing import Protocol
 import numkong
 import numpy as np
 
-from hybrid_retriever.dense.sketches import Sketches
+from hybrid_retriever.dense.sketches import FEWEST_DIMENSIONS, Sketches, highest
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.support.arrays import Array, Growable, best_first, run_starts, unit
 from hybrid_retriever.types.documents import Document, Row
 
 # Up to this many vectors, a scan of them all is about as fast as one of their bits.
-SCANNED_WHOLE = 65_536
+SCANNED_WHOLE = 32_768
+# A shortlist starts at this share of the vectors. It grows by `_WIDENING` until the best `_CHECKED`
+# documents were all in its first part, as then few better ones can lie beyond it.
+_SHORTLISTED, _FEWEST_SHORTLISTED = 0.01, 1500
+_WIDENING, _CHECKED = 4, 20
+# Picking a vector out costs as much as scanning so many.
+_PICKING = 3
 # What is scored again reaches this many deviations of the rounding error below the last wanted.
 _DEVIATIONS = 7
-_FINE_STEPS = 65_534
+_FINE_STEPS = 256
+_BYTE_WEIGHTS = np.array([1, 1 / _FINE_STEPS])
 _PARTS = {
     "codes": np.int8,
-    "rests": np.int16,
+    "rests": np.int8,
     "scales": np.float32,
     "spans": np.int32,
     "owners": np.int32,
@@ -55,10 +63,13 @@ class VectorIndex(Protocol):
 
 def _quantize(units: Array) -> tuple[Array, Array, Array]:
     """Each vector is `(codes + rests / _FINE_STEPS) * scale`."""
-    scales = np.maximum(np.abs(units).max(axis=1), 1e-30) / 127
-    steps = units / scales[:, None]
-    codes = np.rint(steps)
-    return codes.astype(np.int8), np.rint((steps - codes) * _FINE_STEPS).astype(np.int16), scales
+    steps = units * (127 * _FINE_STEPS / np.abs(units).max(axis=1, initial=1e-30, keepdims=True))
+    rounded = np.rint(steps, out=steps)
+    # The scale keeps the vector's length, so that its cosine with itself is still 1.
+    squares = np.vecdot(units, units) / (np.vecdot(rounded, rounded) + 1)
+    fine = rounded.astype(np.int16)
+    rests = fine.astype(np.int8)  # the low byte, from -128 to 127
+    return ((fine - rests) >> 8).astype(np.int8), rests, _FINE_STEPS * np.sqrt(squares) + 1e-30
 
 
 def blended(vectors: Array) -> Array:
@@ -83,8 +94,10 @@ class Vectors:
         self._codes, self._rests, self._scales, self._spans, self._owners = self._parts.values()
         self._ends = Growable(arrays["ends"] if arrays else np.zeros(1, np.int64))
         """Zero, then where each document's run ends."""
+        self._largest_scale = float(self._scales.values.max(initial=0))
         self._sketches = Sketches(arrays) if arrays and "bits" in arrays else None
-        self._sketch()
+        if self._sketches is None:
+            self._sketch()
 
     def __len__(self) -> int:
         return len(self._ends.values) - 1
@@ -105,20 +118,23 @@ class Vectors:
         spans = np.array([span for row in rows for span in row.windows or [(0, 0)]], np.int32)
         sizes = [len(row.windows) or 1 for row in rows]
         owners = np.arange(len(self), len(self) + len(rows)).repeat(sizes)
-        parts: tuple[Array, ...] = (*_quantize(entries), spans, owners)
+        codes, rests, scales = _quantize(entries)
+        parts: tuple[Array, ...] = (codes, rests, scales, spans, owners)
         for part, more in zip(self._parts.values(), parts, strict=True):
             part.extend(more)
+        self._largest_scale = max(self._largest_scale, float(scales.max()))
         self._ends.extend(self._ends.values[-1] + np.cumsum(sizes))
         self._sketch()
 
     def _sketch(self) -> None:
         """The centre is found again whenever the corpus has doubled."""
-        if (count := len(self._owners.values)) <= SCANNED_WHOLE:
+        count = len(self._owners.values)
+        if count <= SCANNED_WHOLE or self._codes.values.shape[1] < FEWEST_DIMENSIONS:
             return
         if self._sketches is None or count > 2 * self._sketches.centred_on:
             sample = np.random.default_rng(0).integers(count, size=_BLOCK)
-            self._sketches = Sketches.around(self._entries(sample).mean(axis=0), count)
-        for start in range(len(self._sketches), count, _BLOCK):
+            self._sketches = Sketches.around(self._entries(sample), count)
+        for start in range(self._sketches.settled, count, _BLOCK):
             self._sketches.extend(self._entries(np.arange(start, min(start + _BLOCK, count))))
 
     def compacted(self, alive: Array) -> Vectors:
@@ -127,14 +143,12 @@ class Vectors:
         kept["owners"] = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
         return Vectors({**kept, "ends": np.concatenate([[0], sizes.cumsum()])})
 
-    def _steps(self, places: Array) -> Array:
+    def _entries(self, places: Array) -> Array:
         steps: Array = self._rests.values.take(places, 0).astype(np.float32)
         steps *= 1 / _FINE_STEPS
         steps += self._codes.values.take(places, 0)
+        steps *= self._scales.values.take(places)[:, None]
         return steps
-
-    def _entries(self, places: Array) -> Array:
-        return np.asarray(self._steps(places) * self._scales.values.take(places)[:, None])
 
     def windows(self, row: int) -> tuple[Array, Array]:
         run = np.arange(*self._ends.values[row : row + 2])
@@ -161,42 +175,70 @@ class Vectors:
         inside = len(self._owners.values) if mask is None else int(np.count_nonzero(mask))
         if not inside:
             return np.zeros(0, np.intp), np.zeros(0, np.float32)
-        size = Sketches.shortlist_size(inside, depth)
-        if self._sketches and inside > 4 * size:
-            shortlist = self._sketches.shortlist(query, mask, size)
-            rows, scores = self._best(query, shortlist, None, depth, ties)
-            if len(rows) == depth:  # else a few long documents have filled the shortlist
-                return rows, scores
-        if mask is not None and inside < len(mask) // 3:
+        if found := self._by_bits(query, mask, inside, depth, ties):
+            return found
+        if mask is not None and _PICKING * inside < len(mask):
             return self._best(query, mask.nonzero()[0], None, depth, ties)
         return self._best(query, None, mask, depth, ties)
+
+    def _by_bits(
+        self, query: Array, mask: Array | None, inside: int, depth: int, ties: Array
+    ) -> tuple[Array, Array] | None:
+        """None where the bits cannot single out the best of the `inside` entries in `mask`."""
+        size = max(int(_SHORTLISTED * inside), _FEWEST_SHORTLISTED, 10 * depth)
+        if self._sketches is None or _WIDENING * size > inside:
+            return None
+        agreements = self._sketches.agreements(query)
+        if mask is not None:
+            agreements *= mask.view(np.uint8)
+        while _WIDENING * size <= inside:
+            shortlist = highest(agreements, size)
+            rows, scores = self._best(query, shortlist, None, max(depth, _CHECKED), ties)
+            first = shortlist.take(highest(agreements.take(shortlist), size // _WIDENING))
+            expected = set(self._owners.values.take(first).tolist())
+            if len(rows) >= depth and expected.issuperset(rows[:_CHECKED].tolist()):
+                return rows[:depth], scores[:depth]
+            size *= _WIDENING
+        return None
 
     def _best(
         self, query: Array, places: Array | None, mask: Array | None, depth: int, ties: Array
     ) -> tuple[Array, Array]:
         """Among the entries at `places`, or else those in `mask`, or else all."""
-        code, _, [step] = _quantize(query[None])
-        codes, scales, owners = self._codes.values, self._scales.values, self._owners.values
+        code, rest, steps = _quantize(query[None])
+        codes, scales, step = self._codes.values, self._scales.values, float(steps[0])
         if places is not None:
-            codes, scales, owners = codes.take(places, 0), scales.take(places), owners.take(places)
-        dots = np.asarray(numkong.dots_packed(codes, numkong.dots_pack(code)))
-        rough = np.multiply(dots[:, 0], scales, dtype=np.float32)
+            codes, scales = codes.take(places, 0), scales.take(places)
+        rough = np.asarray(numkong.dot(codes, code[0], out_dtype="float32"))
+        rough *= scales
         if mask is not None:
             rough = np.where(mask, rough, -np.inf)
         # Each side's rounding is uniform over one step, and is weighed by the other's unit vector.
-        error = math.hypot(scales.max(), step) / math.sqrt(12) / step
-        rows, bests = self._by_document(rough, owners)
+        slack = _DEVIATIONS * math.hypot(self._largest_scale, step) / math.sqrt(12) / step
+        bests = rough
+        if self.has_windows:
+            owners = self._owners.values if places is None else self._owners.values.take(places)
+            rows, bests = self._by_document(rough, owners)
         least = np.partition(bests, -depth)[-depth] if len(bests) > depth else np.float32(-np.inf)
-        kept = (rough > least - _DEVIATIONS * error).nonzero()[0]
+        kept = (rough > least - slack).nonzero()[0]
         if self.has_windows:  # only those that may be their document's best
             own_best = bests.take(rows.searchsorted(owners.take(kept)))
-            kept = kept[rough.take(kept) > own_best - _DEVIATIONS * error]
+            kept = kept[rough.take(kept) > own_best - slack]
         kept = kept if places is None else places.take(kept)
-        # Unlike BLAS, einsum starts no threads and rounds equal rows alike wherever they stand.
-        exact = np.einsum("ij,j->i", self._steps(kept), query) * self._scales.values.take(kept)
+        exact = self._exact(kept, np.concatenate([code, rest]), step)
         rows, scores = self._by_document(exact, self._owners.values.take(kept))
         order = best_first(scores, ties.take(rows), depth)
         return rows.take(order), scores.take(order)
+
+    def _exact(self, places: Array, query: Array, step: float) -> Array:
+        """From the query's two rows of bytes. Sums of whole numbers score equal vectors alike."""
+        packed = numkong.dots_pack(query)
+        coarse, fine = (
+            np.asarray(numkong.dots_packed(part.values.take(places, 0), packed))
+            for part in (self._codes, self._rests)
+        )
+        sums = (coarse + fine / _FINE_STEPS).dot(_BYTE_WEIGHTS)
+        return np.asarray(sums * (self._scales.values.take(places) * step), np.float32)
 
     def _by_document(self, scores: Array, owners: Array) -> tuple[Array, Array]:
         if not self.has_windows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -116,12 +116,14 @@ class Columns:
                 self.columns[key] = Column([], np.zeros((0, 2), np.int32))
             self.columns[key].extend(rows, values)
 
-    def mask(self, where: Filter, size: int, row_of: Mapping[str, int]) -> Array:
+    def mask(
+        self, where: Filter, size: int, rows_of: Callable[[Iterable[str]], list[int]]
+    ) -> Array:
         if isinstance(where, Not):
-            return ~self.mask(where.part, size, row_of)
+            return ~self.mask(where.part, size, rows_of)
         mask = np.full(size, isinstance(where, And))
         if isinstance(where, HasId):
-            mask[[row_of[id_] for id_ in where.ids if id_ in row_of]] = True
+            mask[rows_of(where.ids)] = True
         elif conditions := _on_one_key(where):
             mask = np.zeros(size, bool)
             if column := self.columns.get(conditions[0].key):
@@ -133,7 +135,7 @@ class Columns:
         elif not isinstance(where, Condition):
             combine = np.logical_and if isinstance(where, And) else np.logical_or
             for part in where.parts:
-                combine(mask, self.mask(part, size, row_of), out=mask)
+                combine(mask, self.mask(part, size, rows_of), out=mask)
         return mask
 
     def compacted(self, alive: Array) -> Columns:

@@ -14,7 +14,7 @@ import numpy as np
 from rank_bm25 import BM25
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.postings import LEAD_MARK, Gathered, Postings, follower_mark
+from hybrid_retriever.lexical.postings import LEAD_MARK, ROW_BITS, Gathered, Postings, follower_mark
 from hybrid_retriever.lexical.query import Scoring, idf
 from hybrid_retriever.support.arrays import Array, Growable, hash_texts
 from hybrid_retriever.support.checks import check_number
@@ -49,7 +49,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
     def restore(self, postings: Postings, lengths: Array, alive: Array) -> None:
         """Take over stored arrays."""
         self.postings, self.lengths, self.alive = postings, Growable(lengths), Growable(alive)
-        self._living = int(alive.sum())
+        self.living = int(alive.sum())
         self._total_length = int(lengths[alive].sum(dtype=np.float64))
 
     @property
@@ -60,7 +60,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
     @property
     def avgdl(self) -> float:
         """The average length of the rows that are not removed."""
-        return self._total_length / max(self._living, 1)
+        return self._total_length / max(self.living, 1)
 
     @property
     def doc_len(self) -> list[int]:
@@ -72,14 +72,14 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         lengths = self.postings.add(documents)
         self.lengths.extend(lengths)
         self.alive.extend(np.ones(len(lengths), bool))
-        self._living += len(lengths)
+        self.living += len(lengths)
         self._total_length += int(lengths.sum())
 
     def remove(self, rows: Iterable[int]) -> None:
         """Take rows out of all scores and statistics."""
         living = [row for row in set(rows) if self.alive.values[row]]
         self.alive.values[living] = False
-        self._living -= len(living)
+        self.living -= len(living)
         self._total_length -= int(self.lengths.values[living].sum(dtype=np.float64))
 
     def compact(self) -> None:
@@ -90,8 +90,8 @@ class PostingsBM25(BM25):  # type: ignore[misc]
     def rows(self, mask: Array | None = None) -> Rows:
         """The rows that a mask lets through, with their statistics."""
         if mask is None:
-            whole = self._living == self.corpus_size
-            return Rows(None if whole else self.alive.values, self._living, self.avgdl)
+            whole = self.living == self.corpus_size
+            return Rows(None if whole else self.alive.values, self.living, self.avgdl)
         mask = mask & self.alive.values
         size = int(np.count_nonzero(mask))
         total = float(np.einsum("i,i", self.lengths.values, mask, dtype=np.float64))
@@ -122,7 +122,9 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         gains: Array = lengths * np.float64(self.k1 * self.b / average)
         gains += self.k1 * (1 - self.b)
         gains += counts
-        return np.divide(counts * (self.k1 + 1), gains, out=gains)
+        np.divide(counts, gains, out=gains)
+        gains *= self.k1 + 1
+        return gains
 
     def score(
         self,
@@ -136,13 +138,13 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         if not len(found.rows):
             return np.zeros(self.corpus_size)
         lengths = self.lengths.values.take(found.rows)
-        gains = self._saturate(found.counts.astype(np.float64), lengths, rows.average_length)
+        gains = self._saturate(found.counts, lengths, rows.average_length)
         if scoring.lead_weight:
             gains += (found.marks >= LEAD_MARK) * scoring.lead_weight
         gains *= found.spread(list(map(operator.mul, scoring.rarities, scoring.weights)))
         if followers:
             places = _adjacent(followers, found)
-            firsts = found.terms.take(places)
+            firsts = found.keys.take(places) >> ROW_BITS
             # A pair is one more term, seen once, with an IDF of its own.
             pairs = [scoring.pair_weight * r for r in idf(np.bincount(firsts).tolist(), rows.size)]
             once = self._saturate(1.0, lengths.take(places), rows.average_length)
@@ -155,11 +157,9 @@ def _adjacent(followers: Mapping[int, int], found: Gathered) -> Array:
     """The postings whose term is followed as in the query."""
     marks, steps = [0] * len(found.hashes), [0] * len(found.hashes)
     for at, after in followers.items():
-        marks[at], steps[at] = follower_mark(found.hashes[after]), (after - at) << 32
+        marks[at], steps[at] = follower_mark(found.hashes[after]), (after - at) << ROW_BITS
     marked = ((found.marks & found.spread(marks, np.uint16)) > 0).nonzero()[0]
     # A mark can be another word's, so the follower has to be in the document too.
-    keys = found.runs << 32
-    keys += found.rows
-    wanted = keys.take(marked)
-    wanted += np.array(steps).take(found.terms.take(marked))
-    return np.asarray(marked[keys.take(keys.searchsorted(wanted), mode="clip") == wanted])
+    keys = found.keys.take(marked)
+    keys += np.array(steps).take(keys >> ROW_BITS)
+    return np.asarray(marked[found.has(keys)])

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial, reduce
+from itertools import accumulate
 
 import numpy as np
 
 from hybrid_retriever.lexical.bm25 import PostingsBM25, Rows
+from hybrid_retriever.lexical.postings import ROW_BITS
 from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring
-from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders
+from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders, run_starts
 from hybrid_retriever.text import languages
 from hybrid_retriever.text.terms import language_term
 
@@ -67,31 +69,29 @@ class _Lookup:
         rows = self._ranked(leaders(order, depth, above=0.0), order, depth)
         # A list that is not full already has every document with any of the terms.
         for holding in also if len(rows) >= depth else ():
-            holders = self._holders(holding, len(scores))
+            holders = self._holders(holding)
             if len(more := holders[order.take(holders) <= order[rows[depth - 1]]]):
                 more = more[~np.isin(more, rows)]
                 more = self._ranked(more.take(leaders(order.take(more), depth)), order, depth)
                 rows = self._ranked(np.concatenate([rows, more]), order, len(order))
-        held = self._held(rows if also else rows[:EXAMINED], len(scores))
+        held = self._held(rows if also else rows[:EXAMINED])
         return Matches(list(map(index.ids.__getitem__, rows.tolist())), scores.take(rows), held)
 
-    def _held(self, rows: Array, size: int) -> Array:
-        found, width = self._found, len(self._terms)
-        ends = np.zeros(size, np.int32)
-        ends[rows] = np.arange(width, width * (len(rows) + 1), width)
-        at = ends.take(found.rows)
-        kept = (at > 0).nonzero()[0]
-        held = np.zeros((len(rows) + 1, width))
-        held.put(at.take(kept) + found.terms.take(kept), 1)
-        return held[1:]
+    def _held(self, rows: Array) -> Array:
+        terms = np.arange(0, len(self._terms) << ROW_BITS, 1 << ROW_BITS)
+        keys = terms[:, None] + rows
+        return (self._found.has(keys) if len(rows) else keys).T.astype(np.float64)
 
     def _ranked(self, rows: Array, order: Array, depth: int) -> Array:
         return rows.take(best_first(order.take(rows), self._index.ties.take(rows), depth))
 
-    def _holders(self, holding: Holding, size: int) -> Array:
-        met = np.zeros(size, np.int32)
-        for group in holding:
-            chosen = np.zeros(len(self._terms), bool)
-            chosen[list(group)] = True
-            met[self._found.rows[chosen.take(self._found.terms)]] += 1  # a repeated row counts once
-        return np.flatnonzero(met == len(holding))
+    def _holders(self, holding: Holding) -> Array:
+        rows, ends = self._found.rows, [0, *accumulate(self.frequencies)]
+        groups = ([rows[ends[at] : ends[at + 1]] for at in group] for group in holding)
+        return reduce(partial(np.intersect1d, assume_unique=True), map(_union, groups))
+
+
+def _union(runs: list[Array]) -> Array:
+    """Of rows that ascend in each run."""
+    rows = np.sort(np.concatenate(runs), kind="stable")
+    return rows.take(run_starts(rows))

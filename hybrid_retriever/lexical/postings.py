@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, compress, count
+from itertools import accumulate, chain, compress, count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ SEGMENT_ROWS = 1 << 16
 # of the terms that follow it, which finds adjacent words without storing positions.
 LEAD_MARK = 1 << 15
 _FOLLOWER_MARKS = 15
+ROW_BITS = 32
+_NO_POSTINGS = np.zeros((3, 0), np.uint16)
 _LAST_HASH = np.array([np.iinfo(np.uint64).max], np.uint64)
 
 
@@ -56,25 +58,24 @@ class Segment(NamedTuple):
 
 
 class Gathered(NamedTuple):
-    """The postings of some terms, ordered by segment, then term, then row."""
+    """The postings of some terms, ordered by term, then row."""
 
     rows: Array
     counts: Array
     marks: Array
-    sizes: Array
-    """How many postings each term has in each segment, flat."""
-    segments: int
     frequencies: list[int]
-    """How many each term has in all."""
+    """How many postings each term has."""
     hashes: list[int]
-    runs: Array
-    """For each posting, its place in `sizes`."""
-    terms: Array
-    """For each posting, the number of its term."""
+    keys: Array
+    """For each posting, its row, with the number of its term above `ROW_BITS`. They ascend."""
 
     def spread(self, by_term: Sequence[float], dtype: type = np.float64) -> Array:
         """One value for each term, repeated for each of its postings."""
-        return np.array([*by_term] * self.segments, dtype).repeat(self.sizes)
+        return np.array(by_term, dtype).repeat(self.frequencies)
+
+    def has(self, keys: Array) -> Array:
+        """Which of these keys are here. It needs at least one posting."""
+        return np.asarray(self.keys.take(self.keys.searchsorted(keys), mode="clip") == keys)
 
 
 class Postings:
@@ -106,33 +107,25 @@ class Postings:
 
     def gather(self, hashes: Array, mask: Array | None) -> Gathered:
         """The postings of these terms in the rows that `mask` lets through."""
-        parts, lengths, firsts = [], [], []
-        for segment in self.segments:
-            postings = segment.postings
-            for start, end in segment.spans(hashes):
-                lengths.append(end - start)
+        parts, firsts, sizes, frequencies = [_NO_POSTINGS], [], [], [0] * len(hashes)
+        spans = [segment.spans(hashes) for segment in self.segments]
+        for term, own in enumerate(zip(*spans, strict=True)):
+            for segment, (start, end) in zip(self.segments, own, strict=True):
                 if end > start:
-                    parts.append(postings[:, start:end])
-            firsts += [segment.first_row] * len(hashes)
-        sizes = np.array(lengths, np.intp)
-        found = np.concatenate(parts, axis=1) if parts else np.zeros((3, 0), np.uint16)
-        rows = found[0].astype(np.intp)
-        if len(self.segments) > 1:
-            rows += np.array(firsts, np.intp).repeat(sizes)
+                    parts.append(segment.postings[:, start:end])
+                    firsts.append((term << ROW_BITS) + segment.first_row)
+                    sizes.append(end - start)
+                    frequencies[term] += end - start
+        found = np.concatenate(parts, axis=1)
+        keys = np.array(firsts, np.int64).repeat(sizes)
+        keys += found[0]
+        rows = keys & (1 << ROW_BITS) - 1
         if mask is not None:
             kept = mask.take(rows).nonzero()[0]
-            rows, found = rows.take(kept), found.take(kept, axis=1)
-            sizes = kept.searchsorted(sizes.cumsum())
-            sizes[1:] -= sizes[:-1].copy()
-            lengths = sizes.tolist()
-        terms = runs = np.arange(len(sizes)).repeat(sizes)
-        if len(self.segments) != 1:
-            lengths = [sum(lengths[term :: len(hashes)]) for term in range(len(hashes))]
-            terms = np.array([*range(len(hashes))] * len(self.segments), np.intp).repeat(sizes)
-        segments = len(self.segments)
-        return Gathered(
-            rows, found[1], found[2], sizes, segments, lengths, hashes.tolist(), runs, terms
-        )
+            keys, rows, found = keys.take(kept), rows.take(kept), found.take(kept, axis=1)
+            ends = kept.searchsorted(list(accumulate(frequencies))).tolist()
+            frequencies = [end - start for start, end in pairwise([0, *ends])]
+        return Gathered(rows, found[1], found[2], frequencies, hashes.tolist(), keys)
 
     def holds(self, hashes: Array) -> Array:
         """Which of these terms any row, live or not, holds."""

@@ -96,7 +96,7 @@ class WeighedQuery:
         named = [key.term for key in self._held_keys if key.identifier]
         holdings: list[Holding] = [[[at for t in named for at in self._places(t)]]] * bool(named)
         for phrase in self.query.phrases:
-            if all(self.frequency[term] for term in phrase.terms):
+            if phrase.terms and all(self.frequency[term] for term in phrase.terms):
                 holdings.append([self._places(term) for term in phrase.terms])
         return holdings
 

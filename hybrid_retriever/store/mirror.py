@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -24,9 +25,9 @@ from hybrid_retriever.types.results import Ranking
 
 Fetch = Callable[[Sequence[str]], dict[str, Document]]
 # Raise it when the saved arrays change: they are then built again from the record.
-LAYOUT = 2
+LAYOUT = 3
 # From here on, the vector scan is long enough to be worth a second core.
-_PARALLEL_ROWS = 50_000
+_PARALLEL_ROWS = 8_000
 
 
 class Mirror:
@@ -36,14 +37,23 @@ class Mirror:
         self.indexer, self.bm25 = indexer, bm25 or PostingsBM25()
         self.vectors, self.columns = Vectors(), Columns()
         self.ids: list[str] = []
-        self.row_of: dict[str, int] = {}
         self.digests = Growable(np.zeros(0, np.uint64))
         self.ties = Growable(np.zeros(0, np.uint32))
         self._scopes: LRUCache[Filter | None, LocalTerms] = LRUCache(32)
         self._scopes_lock = Lock()
 
     def __len__(self) -> int:
-        return len(self.row_of)
+        return self.bm25.living
+
+    @cached_property
+    def row_of(self) -> dict[str, int]:
+        """Made when it is first needed, which a process that only searches may never do."""
+        numbered = zip(self.ids, range(len(self.ids)), strict=True)
+        return dict(compress(numbered, self.bm25.alive.values.tolist()))
+
+    def rows_of(self, ids: Iterable[str]) -> list[int]:
+        """Of those that are here."""
+        return [self.row_of[id_] for id_ in ids if id_ in self.row_of]
 
     def digest(self, id_: str) -> int:
         """Zero for a document that is not here."""
@@ -85,14 +95,14 @@ class Mirror:
             self.digests = Growable(self.digests.values[alive])
             self.ties = Growable(self.ties.values[alive])
             self.ids = list(compress(self.ids, alive.tolist()))
-            self.row_of = {id_: row for row, id_ in enumerate(self.ids)}
+            vars(self).pop("row_of", None)
             self.bm25.compact()
 
     def view(self, where: Filter | None, fetch: Fetch) -> MirrorView:
         with self._scopes_lock.held:
             terms = self._scopes.get(where)
         if terms is None:
-            mask = None if where is None else self.columns.mask(where, len(self.ids), self.row_of)
+            mask = None if where is None else self.columns.mask(where, len(self.ids), self.rows_of)
             terms = LocalTerms(self.bm25, self.bm25.rows(mask), self.ids, self.ties.values)
             with self._scopes_lock.held:
                 self._scopes[where] = terms
@@ -114,8 +124,6 @@ class Mirror:
     def from_arrays(cls, indexer: Indexer, arrays: Mapping[str, Array]) -> Mirror:
         mirror, alive = cls(indexer), arrays["alive"]
         mirror.ids = json.loads(arrays["ids"].tobytes())
-        numbered = zip(mirror.ids, range(len(alive)), strict=True)
-        mirror.row_of = dict(compress(numbered, alive.tolist()))
         mirror.digests, mirror.ties = Growable(arrays["digests"]), Growable(arrays["ties"])
         mirror.bm25.restore(Postings.from_arrays(arrays), arrays["lengths"], alive)
         mirror.vectors, mirror.columns = Vectors(arrays), Columns.from_arrays(arrays)
@@ -158,8 +166,8 @@ class MirrorView:
         return self._mirror.vectors.wholes(self._rows(size).tolist())
 
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
-        vectors, rows = self._mirror.vectors, self._mirror.row_of
-        found = {i: vectors.windows(rows[i]) for i in documents if self.has_windows and i in rows}
+        vectors, rows = self._mirror.vectors, self._mirror.row_of if self.has_windows else {}
+        found = {id_: vectors.windows(rows[id_]) for id_ in documents if id_ in rows}
         return {id_: pair for id_, pair in found.items() if len(pair[0]) > 1}
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
