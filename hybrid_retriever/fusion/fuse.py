@@ -51,8 +51,9 @@ def fuse(
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Each ranking needs a name of its own; {repeated[0]!r} is repeated.")
     tally = Tally(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
-    hits = islice(tally.hits({}), None if k is None else check_count(k))
-    return Result("", tuple(hits), tally.abstained, tuple(tally.notes))
+    best = islice(tally.standings({}), None if k is None else check_count(k))
+    hits = tuple(Hit(id_, "", {}, score, votes, exact) for id_, score, votes, exact in best)
+    return Result("", hits, tally.abstained, tuple(tally.notes))
 
 
 def check_fusion(fusion: object) -> Fusion:
@@ -94,6 +95,10 @@ def _check(ranking: Ranking) -> None:
             )
 
 
+Standing = tuple[str, float, Mapping[str, Vote], float]
+"""A hit's id, score, votes and exactness."""
+
+
 class _Ballot(NamedTuple):
     name: str
     places: dict[str, int]
@@ -102,7 +107,7 @@ class _Ballot(NamedTuple):
 
 
 class Tally:
-    """The count of one query's votes. Hits are made on demand, since few are ever read."""
+    """The count of one query's votes. Standings are made on demand, since few are ever read."""
 
     def __init__(
         self, rankings: Sequence[Ranking], fusion: Fusion, weights: Sequence[float], abstain: bool
@@ -159,7 +164,7 @@ class Tally:
             for id_, rarity in ranking.exact.items():
                 self._exact[id_] = max(self._exact.get(id_, 0.0), round(rarity, 6))
 
-    def hits(self, first: Mapping[str, float]) -> Iterator[Hit]:
+    def standings(self, first: Mapping[str, float]) -> Iterator[Standing]:
         """Best first, but led by the ids in `first`, from its highest value down."""
         order = self.order
         exact = self._exact | {id_: round(rarity, 6) for id_, rarity in first.items()}
@@ -172,7 +177,7 @@ class Tally:
             if id_ in exact:  # above every hit without the identifier, and above one half
                 score = 1 - (1 - score) * min(1 - best, 0.5)
             ceiling = max(min(ceiling, score), _LEAST_SCORE)
-            yield Hit(id_, score=ceiling, votes=self._votes(id_), exact=exact.get(id_, 0.0))
+            yield id_, ceiling, self._votes(id_), exact.get(id_, 0.0)
 
     def _score(self, id_: str) -> float:
         return self._fusion.score(self._totals[id_] * self._confidence, self._weight)

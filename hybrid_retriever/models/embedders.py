@@ -123,6 +123,8 @@ class Model:
             self._checked(call([texts[at] for at in part]), len(part))
             for part in batches(sent, size)
         ]
+        if len(parts) == 1 and len(sent) == len(texts):
+            return parts[0].copy()  # the embedder may reuse its array
         vectors = np.zeros((len(texts), self._dimension or len(self.sample())), np.float32)
         if parts:
             vectors[sent] = np.concatenate(parts)

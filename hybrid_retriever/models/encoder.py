@@ -8,7 +8,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,7 +20,7 @@ from hybrid_retriever.models import runtime
 from hybrid_retriever.models.catalogue import MODELS
 from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.support.locks import Lock, watch_forks
-from hybrid_retriever.support.threads import cores, is_alone
+from hybrid_retriever.support.threads import cores, is_alone, on_all_cores
 
 # Raise it when a graph or a table changes: built models are then built again.
 _BUILD = 1
@@ -79,11 +78,8 @@ class Encoder:
         def run(texts: tuple[str, ...]) -> Any:
             return session.run(None, self._reader.inputs(*texts))[0].ravel()
 
-        if len(inputs) == 1:
-            return np.array([run(inputs[0])])
         # One single-threaded stream a core beats one stream spread over all of them.
-        with ThreadPoolExecutor(self._cores) as pool:
-            return np.array(list(pool.map(run, inputs)))
+        return np.array(on_all_cores(run, inputs))
 
     def embed(self, texts: Sequence[str]) -> Array:
         return unit(self.outputs([(text,) for text in texts]))

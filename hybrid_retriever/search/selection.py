@@ -11,7 +11,7 @@ from itertools import islice
 from hybrid_retriever.dense.leg import DenseLeg
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, deciding
-from hybrid_retriever.fusion.fuse import Tally
+from hybrid_retriever.fusion.fuse import Standing, Tally
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.stages.base import descending, weighted
 from hybrid_retriever.types.documents import Document
@@ -39,7 +39,7 @@ def select(
     if mentions and request.fusion.exact_first:
         exact = deciding(mentions, tally.order[: constants.RIVALS], texts)
         absent = AbsentCodes(mentions, own) if request.abstain else None
-    hits = read.filled(tally.hits(exact))
+    hits = read.filled(tally.standings(exact))
     if request.abstain:  # an empty text's vector is near many queries, and answers none
         hits = (hit for hit in hits if hit.node or hit.text.strip() or not query)
     if absent and absent.codes:
@@ -57,7 +57,7 @@ def select(
 def padded(result: Result, spare: Sequence[str], request: Request, fetch: Fetch) -> Result:
     """With documents that no leg voted for, up to the number wanted."""
     taken = {hit.id for hit in result}
-    padding = _Reader(request, fetch).filled(Hit(id_, score=0) for id_ in spare if id_ not in taken)
+    padding = _Reader(request, fetch).filled((i, 0, {}, 0.0) for i in spare if i not in taken)
     wanted = max(request.wanted, len(result))
     return replace(result, hits=tuple(descending([*result, *padding][:wanted])))
 
@@ -98,15 +98,13 @@ class _Reader:
             self._read.update(pair for pair in found.items() if pair[1].passes(where))
         return {id_: document for id_ in ids if (document := self._read[id_])}
 
-    def filled(self, hits: Iterator[Hit]) -> Iterator[Hit]:
+    def filled(self, standings: Iterator[Standing]) -> Iterator[Hit]:
         size = self._request.wanted
-        while batch := list(islice(hits, size)):
-            found = self([hit.id for hit in batch])
-            for hit in batch:
-                if d := found.get(hit.id):
-                    yield Hit(
-                        hit.id, d.text, d.metadata, hit.score, hit.votes, hit.exact, (), d.node
-                    )
+        while batch := list(islice(standings, size)):
+            found = self([standing[0] for standing in batch])
+            for id_, score, votes, exact in batch:
+                if d := found.get(id_):
+                    yield Hit(id_, d.text, d.metadata, score, votes, exact, (), d.node)
             size *= 2
 
 

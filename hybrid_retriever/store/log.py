@@ -35,7 +35,7 @@ CREATE INDEX deleted ON documents (sequence) WHERE text IS NULL;
 """
 _SETTINGS = """
 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;
-PRAGMA wal_autocheckpoint = 32; PRAGMA journal_size_limit = 262144; PRAGMA cache_size = -8000;
+PRAGMA wal_autocheckpoint = 32; PRAGMA journal_size_limit = 262144;
 """
 _DOCUMENT, _VECTORS = "id, text, metadata, node", "embedded, windows, vectors"
 _PAGE = 2000
@@ -268,7 +268,7 @@ def _document(id_: str, text: str, metadata: str | None, node: str | None) -> Do
         id_,
         text,
         values.loads(metadata) if metadata else {},
-        Node(*json.loads(node)) if node else None,
+        Node(*values.parse_json(node)) if node else None,
     )
 
 

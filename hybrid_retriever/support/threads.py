@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from hybrid_retriever.support.locks import watch_forks
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 _PATIENCE_SECONDS = 0.25
 
 
@@ -30,6 +32,25 @@ def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return count
 
 
+class _Spare:
+    """A thread that takes one job at a time, at half the cost of an executor's futures."""
+
+    def __init__(self) -> None:
+        self.jobs: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]]] = SimpleQueue()
+        threading.Thread(target=self._serve, name="hybrid-retriever", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self._do(*self.jobs.get())
+
+    @staticmethod
+    def _do(job: Callable[[], Any], outcome: SimpleQueue[Any]) -> None:
+        try:
+            outcome.put((job(), None))
+        except BaseException as error:
+            outcome.put((None, error))
+
+
 class _Cores:
     def __init__(self) -> None:
         self.count = cores()
@@ -37,7 +58,8 @@ class _Cores:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        self.spare, self.spare_is_free = ThreadPoolExecutor(1), threading.Lock()
+        self.spare: _Spare | None = None
+        self.spare_is_free = threading.Lock()
         self.mutex = threading.Lock()
         self.line: dict[int, threading.Lock] = {}
         """Those that have a core, then those that wait. It is by thread, so that if an interrupt
@@ -50,8 +72,7 @@ _cores = _Cores()
 
 def is_alone() -> bool:
     """Whether this thread may spread out: there is a second core, and no other search needs it."""
-    free = _cores.count > 1 and len(_cores.line) <= (threading.get_ident() in _cores.line)
-    return free and threading.main_thread().is_alive()  # pools take no work once it has ended
+    return _cores.count > 1 and len(_cores.line) <= (threading.get_ident() in _cores.line)
 
 
 def on_a_core(work: Callable[[], T]) -> T:
@@ -77,12 +98,23 @@ def side_by_side(first: Callable[[], T], second: Callable[[], T]) -> list[T]:
     if not (is_alone() and _cores.spare_is_free.acquire(blocking=False)):
         return [first(), second()]
     try:
-        future = _cores.spare.submit(first)
+        _cores.spare = _cores.spare or _Spare()
+        outcome: SimpleQueue[Any] = SimpleQueue()
+        _cores.spare.jobs.put((first, outcome))
         try:
-            result = second()
-        except BaseException:
-            wait([future])  # it must not outlive the caller's locks
-            raise
-        return [future.result(), result]
+            own = second()
+        finally:
+            other, error = outcome.get()  # it must not outlive the caller's locks
+        if error:
+            raise error
+        return [other, own]
     finally:
         _cores.spare_is_free.release()
+
+
+def on_all_cores(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+    """For work that lets go of the interpreter."""
+    if len(items) == 1 or not threading.main_thread().is_alive():  # then pools take no work
+        return list(map(work, items))
+    with ThreadPoolExecutor(_cores.count) as pool:
+        return list(pool.map(work, items))
