@@ -4,16 +4,23 @@ import time
 
 import numpy as np
 
+from hybrid_retriever.support.arrays import batches
+
 _TURN = 20
 
 
 def in_turns(systems, queries):
-    """Name -> milliseconds for each query. The first turn warms up and is not counted."""
+    """Name -> milliseconds for each query. The first turn warms up and is not counted.
+
+    All get the same queries, but at different times, so that none finds another's work in a cache.
+    """
     times = {name: [] for name in systems}
-    for start in range(0, len(queries), _TURN):
-        for name, search in systems.items():
+    warming, *counted = batches(queries, _TURN)
+    for turn in range(-1, len(counted)):
+        for place, (name, search) in enumerate(systems.items()):
+            ahead = place * max(len(counted) // len(systems), 1)
             time.sleep(0.05)  # lets the last system's worker threads stop spinning
-            for query in queries[start : start + _TURN]:
+            for query in warming if turn < 0 else counted[(turn + ahead) % len(counted)]:
                 began = time.perf_counter()
                 search(query)
                 times[name].append((time.perf_counter() - began) * 1000)

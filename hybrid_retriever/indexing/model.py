@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -59,8 +59,8 @@ class IndexModel:
         return self._model is not None
 
     @property
-    def is_quick(self) -> bool:
-        return bool(self._bound and self._model and self._model.is_quick)
+    def prepared(self) -> Callable[[str], Callable[[], Array]] | None:
+        return self._model.prepared if self._bound and self._model else None
 
     def __reduce__(self) -> tuple[type[IndexModel], tuple[object, ...]]:
         return type(self), (self._store, self._given)

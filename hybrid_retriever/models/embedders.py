@@ -52,6 +52,7 @@ class _Calls(NamedTuple):
     documents: Callable[[list[str]], Any]
     queries: Callable[[list[str]], Any]
     overruns: Callable[[str], bool] | None = None
+    prepared: Callable[[str], Callable[[], Array]] | None = None
 
 
 class Model:
@@ -92,9 +93,9 @@ class Model:
         return isinstance(self._embedder, (str, library.SentenceTransformer) if library else str)
 
     @property
-    def is_quick(self) -> bool:
-        """Whether it is one of ours and loaded, so that a lock may be held while it runs."""
-        return self._calls is not None and self.by_name and self.name in catalogue.MODELS
+    def prepared(self) -> Callable[[str], Callable[[], Array]] | None:
+        """`Encoder.prepared`, if it is one of ours and loaded: a lock may be held while it runs."""
+        return self._calls.prepared if self._calls else None
 
     def __reduce__(self) -> tuple[type[Model], tuple[object, int]]:
         return type(self), (self._embedder, self.batch_size)
@@ -178,7 +179,7 @@ def loading(name: str, load: Callable[[], Any]) -> Any:
 def _load(name: str) -> _Calls:
     if name in catalogue.MODELS and name != catalogue.RERANKER:
         model = loading(name, lambda: encoder.load(name))
-        return _Calls(model.embed, model.embed, model.overruns)
+        return _Calls(model.embed, model.embed, model.overruns, model.prepared)
     library = require("sentence_transformers", "sentence-transformers")
     return _sentence_transformer(loading(name, lambda: library.SentenceTransformer(name)), name)
 

@@ -7,7 +7,7 @@ import ctypes
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -72,17 +72,22 @@ class Encoder:
 
     def outputs(self, inputs: Sequence[tuple[str, ...]]) -> Array:
         """A row for each text, or for each pair of a query and a text."""
-        alone = len(inputs) == 1 and not self.on_gpu and is_alone()
-        session = self._session(min(self._cores, _MOST_THREADS_FOR_ONE_TEXT) if alone else 1)
-
-        def run(texts: tuple[str, ...]) -> Any:
-            return session.run(None, self._reader.inputs(*texts))[0].ravel()
-
+        alone = len(inputs) == 1 and is_alone()
         # One single-threaded stream a core beats one stream spread over all of them.
-        return np.array(on_all_cores(run, inputs))
+        return np.array(on_all_cores(lambda texts: self._run_of(texts, alone)(), inputs))
+
+    def _run_of(self, texts: tuple[str, ...], alone: bool) -> Callable[[], Any]:
+        threads = min(self._cores, _MOST_THREADS_FOR_ONE_TEXT) if alone and not self.on_gpu else 1
+        session, tokens = self._session(threads), self._reader.inputs(*texts)
+        return lambda: session.run(None, tokens)[0].ravel()
 
     def embed(self, texts: Sequence[str]) -> Array:
         return unit(self.outputs([(text,) for text in texts]))
+
+    def prepared(self, text: str) -> Callable[[], Array]:
+        """`embed` for one text, with all done that needs the interpreter before the model runs."""
+        run = self._run_of((text,), is_alone())
+        return lambda: unit(run()[None])
 
 
 def _built(name: str, precision: str) -> Path:

@@ -44,7 +44,7 @@ class IndexSource:
             return queries
         if not (self._store.extent[0] or self._store.read(None, lambda view: view.size)):
             return queries
-        if len(queries) == 1 and is_alone() and self._is_embedded_late(queries[0], request):
+        if len(queries) == 1 and is_alone() and self._may_embed_late(queries[0], request):
             self._model.keep_calibrated()
             return queries
         texts = [v.text for variants in queries for v in variants if v.vector is None]
@@ -56,10 +56,10 @@ class IndexSource:
         self._model.keep_calibrated()
         return [[self._placed(v, vectors.get(v.text)) for v in variants] for variants in queries]
 
-    def _is_embedded_late(self, variants: Sequence[Variant], request: Request) -> bool:
-        """A plain query for a quick model is embedded while the lexical leg runs."""
+    def _may_embed_late(self, variants: Sequence[Variant], request: Request) -> bool:
+        """A plain query for a model of ours is embedded while the lexical leg runs."""
         plain = len(variants) == 1 and variants[0].vector is None and not request.stages
-        return plain and self._model.is_quick
+        return plain and self._model.prepared is not None
 
     def _placed(self, variant: Variant, made: Array | None) -> Variant:
         vector = made if variant.vector is None else variant.vector
@@ -72,12 +72,13 @@ class IndexSource:
         weight_of, own = self._weights(request), variants[0]
         calibration = self._model.calibration if weight_of.get(DenseLeg.NAME) else None
         lexical = LexicalLeg(lambda: documents.terms, documents.indexer.analyzer)
-        late = self._is_embedded_late(variants, request)
+        late = weight_of.get(DenseLeg.NAME) and self._may_embed_late(variants, request)
+        embed = prepared(own.text) if late and (prepared := self._model.prepared) else None
 
         def by_meaning(variant: Variant, depth: int) -> Ranking:
             nonlocal own
-            if late:
-                own = variant = self._placed(variant, self._model.queries([variant.text])[0])
+            if embed:
+                own = variant = self._placed(variant, embed()[0])
             return DenseLeg(documents, calibration).rank(variant, depth)
 
         legs = {LexicalLeg.NAME: lexical.rank, DenseLeg.NAME: by_meaning}
@@ -86,7 +87,7 @@ class IndexSource:
             reason = self._objection(documents, own, variant, calibration)
             asked = [] if reason else [name for name, weight in weight_of.items() if weight]
             calls = {name: partial(legs[name], variant, request.depth) for name in asked}
-            answers = dict(zip(asked, documents.run(calls, late), strict=True))
+            answers = dict(zip(asked, documents.run(calls, embed is not None), strict=True))
             for name, weight in weight_of.items():
                 ranking = answers[name] if name in answers else Ranking(name, reason=reason)
                 rankings.append(for_variant(ranking, own.text, variant))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from hybrid_retriever.support.locks import watch_forks
 
@@ -32,23 +32,30 @@ def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return count
 
 
-class _Spare:
-    """A thread that takes one job at a time, at half the cost of an executor's futures."""
+class _Job(Generic[T]):
+    """Done once, by the first thread to call it. It costs half as much as an executor's future."""
 
-    def __init__(self) -> None:
-        self.jobs: SimpleQueue[tuple[Callable[[], Any], SimpleQueue[Any]]] = SimpleQueue()
-        threading.Thread(target=self._serve, name="hybrid-retriever", daemon=True).start()
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._undone, self._lock = [work], threading.Lock()
+        self._error: BaseException | None = None
 
-    def _serve(self) -> None:
-        while True:
-            self._do(*self.jobs.get())
+    def __call__(self) -> None:
+        with self._lock:
+            try:
+                if self._undone:
+                    self._result = self._undone.pop()()
+            except BaseException as error:
+                self._error = error
 
-    @staticmethod
-    def _do(job: Callable[[], Any], outcome: SimpleQueue[Any]) -> None:
-        try:
-            outcome.put((job(), None))
-        except BaseException as error:
-            outcome.put((None, error))
+    def result(self) -> T:
+        if self._error:
+            raise self._error
+        return self._result
+
+
+def _serve(jobs: SimpleQueue[Callable[[], None]]) -> None:
+    while True:
+        jobs.get()()
 
 
 class _Cores:
@@ -58,13 +65,19 @@ class _Cores:
         watch_forks(self)
 
     def after_fork(self) -> None:
-        self.spare: _Spare | None = None
-        self.spare_is_free = threading.Lock()
+        self._jobs: SimpleQueue[Callable[[], None]] | None = None
         self.mutex = threading.Lock()
         self.line: dict[int, threading.Lock] = {}
         """Those that have a core, then those that wait. It is by thread, so that if an interrupt
         keeps one from leaving, its next use mends that.
         """
+
+    def offer(self, job: Callable[[], None]) -> None:
+        """To the spare thread."""
+        if self._jobs is None:
+            self._jobs = SimpleQueue()
+            threading.Thread(None, _serve, "hybrid-retriever", [self._jobs], daemon=True).start()
+        self._jobs.put(job)
 
 
 _cores = _Cores()
@@ -72,7 +85,8 @@ _cores = _Cores()
 
 def is_alone() -> bool:
     """Whether this thread may spread out: there is a second core, and no other search needs it."""
-    return _cores.count > 1 and len(_cores.line) <= (threading.get_ident() in _cores.line)
+    free = _cores.count > 1 and len(_cores.line) <= (threading.get_ident() in _cores.line)
+    return free and threading.main_thread().is_alive()  # after that, a thread may not start
 
 
 def on_a_core(work: Callable[[], T]) -> T:
@@ -94,22 +108,15 @@ def on_a_core(work: Callable[[], T]) -> T:
 
 
 def side_by_side(first: Callable[[], T], second: Callable[[], T]) -> list[T]:
-    """The first runs on a spare thread, if this one is alone."""
-    if not (is_alone() and _cores.spare_is_free.acquire(blocking=False)):
+    """The first runs on a spare thread, if this one is alone and that one gets to it in time."""
+    if not is_alone():
         return [first(), second()]
+    _cores.offer(job := _Job(first))
     try:
-        _cores.spare = _cores.spare or _Spare()
-        outcome: SimpleQueue[Any] = SimpleQueue()
-        _cores.spare.jobs.put((first, outcome))
-        try:
-            own = second()
-        finally:
-            other, error = outcome.get()  # it must not outlive the caller's locks
-        if error:
-            raise error
-        return [other, own]
+        own = second()
     finally:
-        _cores.spare_is_free.release()
+        job()  # it must not outlive the caller's locks
+    return [job.result(), own]
 
 
 def on_all_cores(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:

@@ -84,20 +84,27 @@ class _Postings:
     def __init__(self, docs: list[Document], analyzer: Any, bm25: Any) -> None:
         self._docs, self._analyzer, self._bm25 = docs, analyzer, bm25
         self._keywords: KeywordSearch | None = None
-        self.witness = Witness(lambda: list(map(to_ours, docs)))
+        self._witness = Witness(lambda: list(map(to_ours, docs)))
 
-    def answer(self, query: str, request: Request) -> Answer:
+    def _built(self) -> KeywordSearch:
         if self._keywords is None:
             ours = list(map(to_ours, self._docs))
             self._keywords = KeywordSearch(ours, self._analyzer, bm25=self._bm25)
-        answer = driver.answer(self._keywords, query, None, request).placed(self._docs, to_ours)
-        return replace(answer, testimony=partial(self.witness.testimony, query, request))
+        return self._keywords
+
+    def calibrate(self) -> None:
+        self._built()
+        self._witness.calibrate()
+
+    def answer(self, query: str, request: Request) -> Answer:
+        answer = driver.answer(self._built(), query, None, request).placed(self._docs, to_ours)
+        return replace(answer, testimony=partial(self._witness.testimony, query, request))
 
 
 def _bm25(child: Any) -> Reader:
     parts = (child.docs, child.preprocess_func, child.vectorizer)
     postings = companion(child, (len(child.docs), *map(id, parts)), partial(_Postings, *parts), 1)
-    return Reader(postings.answer, postings.witness.calibrate)
+    return Reader(postings.answer, postings.calibrate)
 
 
 def _vector_store(child: VectorStoreRetriever) -> Reader | None:
