@@ -6,7 +6,7 @@ import subprocess
 import sys
 import uuid
 from functools import partial
-from itertools import product
+from itertools import cycle, islice, product
 from pathlib import Path
 
 import chromadb
@@ -21,6 +21,7 @@ from hybrid_retriever import HybridIndex
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 
 PORT = int(os.environ.get("CLUSTER_PORT", "29200"))
+WARMING = 2000  # searches; until about then, OpenSearch's JVM is busy compiling
 DIMENSION = 16  # the client keeps no vectors, so their size plays no part in its memory
 
 
@@ -44,9 +45,10 @@ def ranking(sets):
             local.add_documents(documents)
             local.copy_to(remote := connect(str(uuid.uuid4())))
             scores = []
-            for index in (local, remote):  # this also lets OpenSearch's JVM warm up
+            for index in (local, remote):
                 index.calibrate()
                 scores.append(ndcg(labels, ids_of(index.search_many(queries, 10))).mean())
+            remote.search_many(islice(cycle(queries), WARMING), 10)
             times = medians(
                 {at: partial(i.search, k=10) for at, i in enumerate((local, remote))}, queries[:120]
             )

@@ -49,8 +49,12 @@ def throughput(stores, queries, threads=None):
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(system.search, some))
 
-    systems, rounds = stores.systems(True), [queries[at::3] for at in range(3)]
-    rates = [[len(r) / seconds(partial(run, s, r)) for s in systems.values()] for r in rounds]
+    def rate(system, third):
+        some = queries[third % 3 :: 3]
+        return len(some) / seconds(partial(run, system, some))
+
+    systems = stores.systems(True)
+    rates = [[rate(s, at) for at, s in enumerate(systems.values(), turn)] for turn in range(3)]
     return dict(zip(systems, np.median(rates, axis=0), strict=True))
 
 
@@ -82,14 +86,16 @@ def filter_costs(stores, queries, distinct):
     return {n: [round(times[n, width] / times[n, 0], 2) for width in THOUSANDTHS] for n in OURS}
 
 
-def recall(stores, queries):
+def recalls(stores, queries):
+    """The share of the true ten nearest vectors that each store finds."""
     view, found = stores.given[0].store.read(None, lambda view: view), []
     units = view.units(view.ids())
     ids, units = np.array(list(units)), np.array(list(units.values()))
+    ways = {"ours": lambda query: view.nearest(query, 150)[0][:K], **stores.nearest}
     for query in stores.cached.embed_queries(queries):
-        exact = ids[np.argpartition(-(units @ query), K)[:K]]
-        found.append(len(set(exact) & set(view.nearest(query, 150)[0][:K])))
-    return float(np.mean(found)) / K
+        exact = set(ids[np.argpartition(-(units @ query), K)[:K]])
+        found.append([len(exact.intersection(way(query))) / K for way in ways.values()])
+    return dict(zip(ways, np.mean(found, axis=0).round(4).tolist(), strict=True))
 
 
 def new_process(name, folder, queries):
@@ -150,7 +156,7 @@ def measure(stores, size, fresh):
         f"the model alone: {np.median(times['model']):.2f} ms",
         f"a filter passing {THOUSANDTHS} thousandths: {filter_costs(stores, fresh()[:140], 1)}",
         f"a new filter for each query: {filter_costs(stores, fresh()[:140], 140)}",
-        f"dense recall@10: {recall(stores, fresh()):.4f}",
+        f"dense recall@10: {recalls(stores, fresh())}",
     ]
     stores.close()
     queries = ["What limits the heat transfer to a wing at high speed?", *fresh()[:100]]

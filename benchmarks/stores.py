@@ -70,6 +70,10 @@ class Stores:
             ),
         }
         table = lancedb.connect(self.folder / "lance").open_table("documents")
+        self.nearest = {
+            "Chroma": lambda vector: chroma[1].query([vector], n_results=K)["ids"][0],
+            "LanceDB": lambda vector: table.search(vector).limit(K).to_arrow()["id"].to_pylist(),
+        }
         self._peers = {
             "LangChain": peers.langchain(self.children["LangChain"]),
             "LlamaIndex": peers.llamaindex(self.children["LlamaIndex"]),

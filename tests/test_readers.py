@@ -2,13 +2,14 @@
 
 import gzip
 import json
-import time
 import zipfile
 from datetime import date
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from semantic_text_splitter import TextSplitter
 
 from hybrid_retriever.files import loading, readers
 from hybrid_retriever.files.chunking import CHUNK_CHARACTERS
@@ -272,10 +273,14 @@ def test_odd_text_loses_no_letter(kind, runs):
     assert all("".join(chunks).count(letter) >= text.count(letter) for letter in "ab字é")
 
 
-def test_text_without_line_breaks_takes_linear_time():
-    def seconds(copies):
-        text, start = " ".join(FILLER * copies).replace(".", ""), time.process_time()
-        chunks_of(".txt", text)
-        return time.process_time() - start
+def test_the_splitter_sees_text_without_line_breaks_in_stretches(monkeypatch):
+    """Its time grows with the square of what it is given at once."""
+    seen = []
 
-    assert seconds(1000) < 30 * seconds(100)
+    def watched(*arguments, **options):
+        cut = TextSplitter(*arguments, **options).chunk_indices
+        return SimpleNamespace(chunk_indices=lambda text: seen.append(len(text)) or cut(text))
+
+    monkeypatch.setattr("hybrid_retriever.files.chunking.TextSplitter", watched)
+    chunks_of(".txt", text := " ".join(FILLER * 100).replace(".", ""))
+    assert max(seen) <= 8000 < len(text) <= sum(seen) < 1.2 * len(text)

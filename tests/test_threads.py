@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -39,6 +40,36 @@ def test_slow_or_failed_work_holds_nobody_up_for_long(monkeypatch):
     assert not threads._cores.line
 
 
+def test_two_jobs_run_at_once_and_both_end_before_an_error_is_raised(monkeypatch):
+    monkeypatch.setattr(threads._cores, "count", 2)
+    pair, ended = threading.Barrier(2, timeout=30), []
+    assert sorted(threads.side_by_side(pair.wait, pair.wait)) == [0, 1]
+
+    def failing():
+        pair.wait()
+        raise KeyError
+
+    def slow():
+        pair.wait()
+        time.sleep(0.05)
+        ended.append(True)
+
+    for count, jobs in enumerate([(failing, slow), (slow, failing)], 1):
+        with pytest.raises(KeyError):
+            threads.side_by_side(*jobs)
+        assert len(ended) == count
+
+
+def test_a_job_that_the_spare_thread_has_not_begun_is_done_once_by_its_caller(monkeypatch):
+    monkeypatch.setattr(threads._cores, "count", 2)
+    freed, drained, doers = threading.Event(), threading.Event(), []
+    threads._cores.offer(lambda: freed.wait(30))
+    threads.side_by_side(lambda: doers.append(threading.get_ident()), int)
+    freed.set()
+    threads._cores.offer(drained.set)
+    assert drained.wait(30) and doers == [threading.get_ident()]
+
+
 def test_alone_in_a_batch_and_in_a_crowd_a_query_gets_the_same(help_index):
     queries = [PARAPHRASE, OFF_TOPIC, "ERR-4012", "tell me more", *HELP.values()]
     alone = [help_index.search(query) for query in queries]
@@ -56,8 +87,9 @@ index.search("refund")
 
 def serve():
     threading.main_thread().join()
-    print(index.search(PARAPHRASE)[0].id)
+    print(index.search(PARAPHRASE)[0].id, index.search_many([PARAPHRASE, "a"])[0][0].id)
 
 threading.Thread(target=serve).start()
 """
-    assert subprocess.check_output([sys.executable, "-c", PRELUDE + code]).strip() == b"returns"
+    printed = subprocess.check_output([sys.executable, "-c", PRELUDE + code])
+    assert printed.split() == [b"returns"] * 2

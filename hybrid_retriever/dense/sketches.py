@@ -13,7 +13,7 @@ from hybrid_retriever.support.arrays import Array, Growable
 
 # Fewer bits say too little, and such short vectors are quick to scan whole.
 FEWEST_DIMENSIONS = 128
-WORD = 64
+_WORD = 64
 # Every document has about as much of the corpus's centre, so that part of a query tells little.
 _CENTRE_IGNORED = 0.75
 _SAMPLED_EVERY = 37
@@ -41,12 +41,12 @@ class Sketches:
     @property
     def settled(self) -> int:
         """How many vectors lie in full words. `extend` takes the vectors from there on."""
-        return int(self._count - self._count % WORD)
+        return int(self._count - self._count % _WORD)
 
     def extend(self, vectors: Array) -> None:
-        sides = np.zeros((len(self._centre), len(vectors) + -len(vectors) % WORD), bool)
+        sides = np.zeros((len(self._centre), len(vectors) + -len(vectors) % _WORD), bool)
         sides[:, : len(vectors)] = (vectors > self._centre).T
-        self._words.values = self._words.values[: self.settled // WORD]
+        self._words.values = self._words.values[: self.settled // _WORD]
         self._words.extend(np.packbits(sides, axis=1).view(np.uint64).T)
         self._count = self.settled + len(vectors)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from hybrid_retriever.dense import calibration
 from hybrid_retriever.dense.calibration import Calibration, sample_of
 from hybrid_retriever.dense.prober import Prober
 from hybrid_retriever.models import catalogue, identity
-from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.models.embedders import Model, Preparer
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.manifest import Manifest
@@ -59,8 +59,8 @@ class IndexModel:
         return self._model is not None
 
     @property
-    def prepared(self) -> Callable[[str], Callable[[], Array]] | None:
-        return self._model.prepared if self._bound and self._model else None
+    def preparer(self) -> Preparer | None:
+        return self._model.preparer if self._bound and self._model else None
 
     def __reduce__(self) -> tuple[type[IndexModel], tuple[object, ...]]:
         return type(self), (self._store, self._given)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import compress
+
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.lexical.weighing import WeighedQuery
@@ -66,7 +68,7 @@ def _guess(word: Word, spoken_in: tuple[str, ...], index: TermIndex, glued: bool
     typed = word.typed.casefold()
     if not typed.isalpha() or words.is_unspaced(typed):
         return None
-    slips = list({term for code in (spoken_in[0], "en") for term in terms.slips(typed, code)})
+    slips = list({term for code in {spoken_in[0], "en"} for term in terms.slips(typed, code)})
     longer = _longer_words(terms.untagged(word.terms[0][0]), spoken_in[0], index) if glued else ()
     if meant := (*_commonest(slips, index)[:1], *longer):
         return Word.of(word.typed, meant, "guess")
@@ -100,5 +102,6 @@ def _halves(typed: str, spoken_in: tuple[str, ...], index: TermIndex) -> tuple[T
 
 def _commonest(candidates: list[str], index: TermIndex) -> Term:
     """Those that documents inside the filter hold, commonest first."""
-    counted = sorted(zip(index.frequencies(candidates), candidates, strict=True), reverse=True)
-    return tuple(term for count, term in counted[:_MOST_LONGER_TERMS] if count)
+    counts = index.frequencies(candidates)
+    held = sorted(compress(zip(counts, candidates, strict=True), counts), reverse=True)
+    return tuple(term for _, term in held[:_MOST_LONGER_TERMS])

@@ -35,12 +35,12 @@ class LocalTerms:
         return _Lookup(self, terms, followers)
 
     def frequencies(self, terms: Sequence[str]) -> list[int]:
-        return self._frequencies(hash_texts(terms))
+        return self._frequencies(hash_texts(terms)) if terms else []
 
     def _frequencies(self, hashes: Array) -> list[int]:
         postings = self.bm25.postings
-        known, counts = postings.holds(hashes), np.zeros(len(hashes), np.int64)
-        if known.any():
+        counts = postings.counts(hashes)
+        if self.rows.mask is not None and len(known := counts.nonzero()[0]):
             counts[known] = postings.gather(hashes[known], self.rows.mask).frequencies
         return list(counts.tolist())
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain, compress, count, pairwise
 from typing import Any, NamedTuple
 
@@ -51,10 +51,10 @@ class Segment(NamedTuple):
     def hashes(self) -> Array:
         return np.repeat(self.terms, np.diff(self.offsets))
 
-    def spans(self, hashes: Array) -> Iterator[tuple[int, int]]:
+    def spans(self, hashes: Array) -> tuple[Array, Array]:
+        """Where each term's postings start and end."""
         at = self.terms.searchsorted(hashes)
-        ends = self.offsets.take(at + (self.terms.take(at) == hashes))
-        return zip(self.offsets.take(at).tolist(), ends.tolist(), strict=True)
+        return self.offsets.take(at), self.offsets.take(at + (self.terms.take(at) == hashes))
 
 
 class Gathered(NamedTuple):
@@ -92,7 +92,7 @@ class Postings:
         lengths = [np.zeros(0, np.int64)]
         for start in range(0, len(documents), 4096):
             segment, added, terms = _index(documents[start : start + 4096], self.rows)
-            self.vocabulary.extend(compress(terms, (~self.holds(hash_texts(terms))).tolist()))
+            self.vocabulary.extend(compress(terms, (self.counts(hash_texts(terms)) == 0).tolist()))
             self._append(segment)
             lengths.append(added)
         return np.concatenate(lengths)
@@ -108,14 +108,14 @@ class Postings:
     def gather(self, hashes: Array, mask: Array | None) -> Gathered:
         """The postings of these terms in the rows that `mask` lets through."""
         parts, firsts, sizes, frequencies = [_NO_POSTINGS], [], [], [0] * len(hashes)
-        spans = [segment.spans(hashes) for segment in self.segments]
-        for term, own in enumerate(zip(*spans, strict=True)):
-            for segment, (start, end) in zip(self.segments, own, strict=True):
-                if end > start:
-                    parts.append(segment.postings[:, start:end])
+        spans = [[side.tolist() for side in segment.spans(hashes)] for segment in self.segments]
+        for term in range(len(hashes)):
+            for segment, (starts, ends) in zip(self.segments, spans, strict=True):
+                if size := ends[term] - starts[term]:
+                    parts.append(segment.postings[:, starts[term] : ends[term]])
                     firsts.append((term << ROW_BITS) + segment.first_row)
-                    sizes.append(end - start)
-                    frequencies[term] += end - start
+                    sizes.append(size)
+                    frequencies[term] += size
         found = np.concatenate(parts, axis=1)
         keys = np.array(firsts, np.int64).repeat(sizes)
         keys += found[0]
@@ -127,12 +127,13 @@ class Postings:
             frequencies = [end - start for start, end in pairwise([0, *ends])]
         return Gathered(rows, found[1], found[2], frequencies, hashes.tolist(), keys)
 
-    def holds(self, hashes: Array) -> Array:
-        """Which of these terms any row, live or not, holds."""
-        known = np.zeros(len(hashes), bool)
+    def counts(self, hashes: Array) -> Array:
+        """How many rows, live or not, hold each of these terms."""
+        counts = np.zeros(len(hashes), np.int64)
         for segment in self.segments:
-            known |= segment.terms[segment.terms.searchsorted(hashes)] == hashes
-        return known
+            starts, ends = segment.spans(hashes)
+            counts += ends - starts
+        return counts
 
     def compacted(self, alive: Array) -> Postings:
         """The same postings without the dead rows, renumbered."""
@@ -145,7 +146,7 @@ class Postings:
             if rows := int(living.sum()):
                 compact._append(Segment.of(compact.rows, rows, segment.hashes()[kept], postings))
         terms = self.vocabulary.terms()
-        compact.vocabulary.extend(compress(terms, compact.holds(hash_texts(terms)).tolist()))
+        compact.vocabulary.extend(compress(terms, compact.counts(hash_texts(terms)).tolist()))
         return compact
 
     def to_arrays(self) -> dict[str, Array]:

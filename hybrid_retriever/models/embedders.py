@@ -32,6 +32,8 @@ _SAMPLE = "A short sentence by which a model is known again: 12 orders, one refu
 # An index holds a lock while it checks its model or calibrates.
 _PATIENCE_SECONDS = 2.0
 
+Preparer = Callable[[str], Callable[[], Array]]
+
 # transformers corrupts models that two threads load at once.
 _loading = Lock()
 
@@ -52,7 +54,7 @@ class _Calls(NamedTuple):
     documents: Callable[[list[str]], Any]
     queries: Callable[[list[str]], Any]
     overruns: Callable[[str], bool] | None = None
-    prepared: Callable[[str], Callable[[], Array]] | None = None
+    preparer: Preparer | None = None
 
 
 class Model:
@@ -93,9 +95,9 @@ class Model:
         return isinstance(self._embedder, (str, library.SentenceTransformer) if library else str)
 
     @property
-    def prepared(self) -> Callable[[str], Callable[[], Array]] | None:
-        """`Encoder.prepared`, if it is one of ours and loaded: a lock may be held while it runs."""
-        return self._calls.prepared if self._calls else None
+    def preparer(self) -> Preparer | None:
+        """`Encoder.prepared`, once a model of ours is loaded. A lock may be held while it runs."""
+        return self._calls.preparer if self._calls else None
 
     def __reduce__(self) -> tuple[type[Model], tuple[object, int]]:
         return type(self), (self._embedder, self.batch_size)

@@ -12,6 +12,7 @@ from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.lexical.leg import LexicalLeg
+from hybrid_retriever.models.embedders import Preparer
 from hybrid_retriever.search.driver import Poll, T, for_variant
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import Store, View
@@ -44,7 +45,7 @@ class IndexSource:
             return queries
         if not (self._store.extent[0] or self._store.read(None, lambda view: view.size)):
             return queries
-        if len(queries) == 1 and is_alone() and self._may_embed_late(queries[0], request):
+        if len(queries) == 1 and is_alone() and self._late_embedder(queries[0], request):
             self._model.keep_calibrated()
             return queries
         texts = [v.text for variants in queries for v in variants if v.vector is None]
@@ -56,10 +57,10 @@ class IndexSource:
         self._model.keep_calibrated()
         return [[self._placed(v, vectors.get(v.text)) for v in variants] for variants in queries]
 
-    def _may_embed_late(self, variants: Sequence[Variant], request: Request) -> bool:
+    def _late_embedder(self, variants: Sequence[Variant], request: Request) -> Preparer | None:
         """A plain query for a model of ours is embedded while the lexical leg runs."""
         plain = len(variants) == 1 and variants[0].vector is None and not request.stages
-        return plain and self._model.prepared is not None
+        return self._model.preparer if plain else None
 
     def _placed(self, variant: Variant, made: Array | None) -> Variant:
         vector = made if variant.vector is None else variant.vector
@@ -72,8 +73,8 @@ class IndexSource:
         weight_of, own = self._weights(request), variants[0]
         calibration = self._model.calibration if weight_of.get(DenseLeg.NAME) else None
         lexical = LexicalLeg(lambda: documents.terms, documents.indexer.analyzer)
-        late = weight_of.get(DenseLeg.NAME) and self._may_embed_late(variants, request)
-        embed = prepared(own.text) if late and (prepared := self._model.prepared) else None
+        late = self._late_embedder(variants, request) if weight_of.get(DenseLeg.NAME) else None
+        embed = late(own.text) if late else None
 
         def by_meaning(variant: Variant, depth: int) -> Ranking:
             nonlocal own

@@ -71,7 +71,7 @@ def slips(word: str, language: str) -> list[str]:
     if len(word) > 4:  # dropping or changing a letter of a short word mostly gives another word
         near += [a + b[1:] for a, b in cuts]
         near += [a + c + b[1:] for a, b in cuts[1:] for c in letters]
-    return list(set(stems(near, own)))
+    return stems(near, own)
 
 
 class _Stemmers(threading.local):

@@ -86,8 +86,9 @@ def dumps(metadata: Mapping[str, Any]) -> str:
 
 def loads(text: str) -> dict[str, Any]:
     found: dict[str, Any] = parse_json(text)
-    # Whatever is not plain JSON was encoded as an object.
-    return {key: decode(value) for key, value in found.items()} if text.rfind("{") else found
+    if text.count("{") == 1:  # whatever is not plain JSON was encoded as an object
+        return found
+    return {key: decode(value) for key, value in found.items()}
 
 
 def parse_json(text: str) -> Any:
