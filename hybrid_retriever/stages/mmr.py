@@ -11,10 +11,16 @@ from itertools import compress
 import numpy as np
 
 from hybrid_retriever.stages.base import Corpus, Stage, noted
+from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_number
 from hybrid_retriever.types.results import Hit
 
 _COMPARED = 200
+
+
+def _overlap(similarities: Array, least: float) -> Array:
+    """Squaring spares hits that only share a subject."""
+    return np.asarray((np.maximum(similarities - least, 0) / (1 - least)) ** 2)
 
 
 class MMR(Stage):
@@ -33,17 +39,18 @@ class MMR(Stage):
         vectors = corpus.vectors(hits)
         # Models differ in how alike unrelated texts look, so the least alike pair counts as zero.
         compared = vectors[:_COMPARED]
-        least = min(float(np.einsum("ik,jk->ij", compared, compared).min()), 0.8)
+        pairs = np.einsum("ik,jk->ij", compared, compared)
+        least = min(float(pairs.min()), 0.8)
+        known = _overlap(pairs, least) if len(hits) <= _COMPARED else None
         relevance = np.array([hit.score for hit in hits]) / hits[0].score
         merit = (1 - self.diversity) * relevance + 1e6 * np.array([hit.exact for hit in hits])
         redundancy = np.zeros(len(hits))
         chosen: list[Hit] = []
         for place in range(min(len(hits), max(k, self._candidates))):
-            at = int(np.argmax(merit - self.diversity * redundancy))
+            at = int((merit - self.diversity * redundancy).argmax())
             note = f"MMR: rank {at + 1} to {place + 1}, redundancy {redundancy[at]:.2f}"
             chosen.append(noted(hits[at], note))
             merit[at] = -np.inf
-            # Squaring spares hits that only share a subject.
-            overlap = (np.maximum(vectors @ vectors[at] - least, 0) / (1 - least)) ** 2
-            redundancy = np.maximum(redundancy, overlap)
+            overlap = _overlap(vectors @ vectors[at], least) if known is None else known[at]
+            np.maximum(redundancy, overlap, out=redundancy)
         return [*chosen, *compress(hits, np.isfinite(merit))]

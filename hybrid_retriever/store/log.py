@@ -35,7 +35,7 @@ CREATE INDEX deleted ON documents (sequence) WHERE text IS NULL;
 """
 _SETTINGS = """
 PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;
-PRAGMA wal_autocheckpoint = 32; PRAGMA journal_size_limit = 262144;
+PRAGMA wal_autocheckpoint = 32; PRAGMA journal_size_limit = 262144; PRAGMA cache_size = -8000;
 """
 _DOCUMENT, _VECTORS = "id, text, metadata, node", "embedded, windows, vectors"
 _PAGE = 2000
