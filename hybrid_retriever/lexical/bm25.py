@@ -160,6 +160,6 @@ def _adjacent(followers: Mapping[int, int], found: Gathered) -> Array:
         marks[at], steps[at] = follower_mark(found.hashes[after]), (after - at) << ROW_BITS
     marked = ((found.marks & found.spread(marks, np.uint16)) > 0).nonzero()[0]
     # A mark can be another word's, so the follower has to be in the document too.
-    keys = found.keys.take(marked)
-    keys += np.array(steps).take(keys >> ROW_BITS)
-    return np.asarray(marked[found.has(keys)])
+    keys, wanted = found.keys, found.keys.take(marked)
+    wanted += np.array(steps).take(wanted >> ROW_BITS)
+    return np.asarray(marked[keys.take(keys.searchsorted(wanted), mode="clip") == wanted])

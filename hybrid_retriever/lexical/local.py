@@ -74,13 +74,18 @@ class _Lookup:
                 more = more[~np.isin(more, rows)]
                 more = self._ranked(more.take(leaders(order.take(more), depth)), order, depth)
                 rows = self._ranked(np.concatenate([rows, more]), order, len(order))
-        held = self._held(rows if also else rows[:EXAMINED])
+        held = self._held(rows if also else rows[:EXAMINED], len(scores))
         return Matches(list(map(index.ids.__getitem__, rows.tolist())), scores.take(rows), held)
 
-    def _held(self, rows: Array) -> Array:
-        terms = np.arange(0, len(self._terms) << ROW_BITS, 1 << ROW_BITS)
-        keys = terms[:, None] + rows
-        return (self._found.has(keys) if len(rows) else keys).T.astype(np.float64)
+    def _held(self, rows: Array, size: int) -> Array:
+        found, width = self._found, len(self._terms)
+        ends = np.zeros(size, np.int32)
+        ends[rows] = np.arange(width, width * (len(rows) + 1), width)
+        at = ends.take(found.rows)
+        kept = (at > 0).nonzero()[0]
+        held = np.zeros((len(rows) + 1, width))
+        held.put(at.take(kept) + (found.keys.take(kept) >> ROW_BITS), 1)
+        return held[1:]
 
     def _ranked(self, rows: Array, order: Array, depth: int) -> Array:
         return rows.take(best_first(order.take(rows), self._index.ties.take(rows), depth))

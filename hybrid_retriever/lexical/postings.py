@@ -73,10 +73,6 @@ class Gathered(NamedTuple):
         """One value for each term, repeated for each of its postings."""
         return np.array(by_term, dtype).repeat(self.frequencies)
 
-    def has(self, keys: Array) -> Array:
-        """Which of these keys are here. It needs at least one posting."""
-        return np.asarray(self.keys.take(self.keys.searchsorted(keys), mode="clip") == keys)
-
 
 class Postings:
     def __init__(self) -> None:
