@@ -54,7 +54,7 @@ def plot(points, path):
         axes.annotate(
             name, (milliseconds, quality), (0, 7), textcoords="offset points", ha="center"
         )
-    axes.margins(0.14)
+    axes.margins(0.2, 0.14)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="milliseconds for a query (less is better)", ylabel="nDCG@10 (more is better)")
     figure.savefig(path, dpi=110)
