@@ -268,7 +268,7 @@ def _document(id_: str, text: str, metadata: str | None, node: str | None) -> Do
         id_,
         text,
         values.loads(metadata) if metadata else {},
-        Node(*values.parse_json(node)) if node else None,
+        Node(*json.loads(node)) if node else None,
     )
 
 

@@ -28,7 +28,6 @@ _AS_TEXT: dict[type, Callable[[str], Any]] = {
 }
 _READERS = {kind.__name__: reader for kind, reader in _AS_TEXT.items()}
 _NUMPY_KINDS = "biufU"
-_DECODER = json.JSONDecoder()
 
 
 class Encoder:
@@ -85,12 +84,7 @@ def dumps(metadata: Mapping[str, Any]) -> str:
 
 
 def loads(text: str) -> dict[str, Any]:
-    found: dict[str, Any] = parse_json(text)
+    found: dict[str, Any] = json.loads(text)
     if text.count("{") == 1:  # whatever is not plain JSON was encoded as an object
         return found
     return {key: decode(value) for key, value in found.items()}
-
-
-def parse_json(text: str) -> Any:
-    """Of our own, which has no space around it. For a short text `json.loads` is twice as slow."""
-    return _DECODER.raw_decode(text)[0]
