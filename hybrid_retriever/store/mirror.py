@@ -61,7 +61,7 @@ class Mirror:
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
         held = [id_ for id_ in ids if id_ in self.row_of] if len(self.vectors) else []
-        return dict(zip(held, self.vectors.wholes([self.row_of[id_] for id_ in held]), strict=True))
+        return dict(zip(held, self.vectors.wholes(self.rows_of(held)), strict=True))
 
     def analysed(self, rows: Sequence[Row]) -> dict[str, list[str]]:
         texts = (self.indexer.text_of(row.document) for row in rows)

@@ -75,8 +75,9 @@ class _Cores:
     def offer(self, job: Callable[[], None]) -> None:
         """To the spare thread."""
         if self._jobs is None:
-            self._jobs = SimpleQueue()
-            threading.Thread(None, _serve, "hybrid-retriever", [self._jobs], daemon=True).start()
+            jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+            threading.Thread(None, _serve, "hybrid-retriever", [jobs], daemon=True).start()
+            self._jobs = jobs  # only now, as jobs would pile up in a queue that nobody serves
         self._jobs.put(job)
 
 
