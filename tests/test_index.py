@@ -235,4 +235,4 @@ def test_the_vector_scan_finds_the_exact_neighbours(share, shift):
     for query in units[:20]:
         rows, _ = vectors.nearest(query, mask, 10, np.arange(8000))
         best = np.sort((units @ query)[mask])[::-1][:10]
-        assert mask[rows].all() and units[rows] @ query == pytest.approx(best, abs=1e-5)
+        assert mask[rows].all() and units[rows] @ query == pytest.approx(best, abs=1e-6)

@@ -31,7 +31,7 @@ def recall(units, vectors, queries, mask=None):
         rows, _ = vectors.nearest(query, mask, 10, np.arange(len(units)))
         assert mask is None or mask[rows].all()
         scores = np.where(True if mask is None else mask, units @ query, -1)
-        found.append(np.mean(scores[rows] >= np.sort(scores)[-10] - 2e-5))
+        found.append(np.mean(scores[rows] >= np.sort(scores)[-10] - 1e-6))
     return np.mean(found)
 
 
