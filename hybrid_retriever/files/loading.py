@@ -1,7 +1,5 @@
 """A file's bytes, within the limits of size, and its text."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import io
@@ -27,17 +25,16 @@ class File:
 
     def text(self) -> str:
         """Decoded by its byte-order mark or its look, with every line ending in a line feed."""
-        import chardetng_py
-        import webencodings
+        import chardet
 
-        # It gives Python's name for Thai, and the web's name for every other encoding.
-        guess = chardetng_py.detect(self.data, allow_utf8=True).replace("cp874", "windows-874")
-        text, encoding = webencodings.decode(self.data, guess)
-        unicode, zeros = encoding.name.startswith("utf-"), text.rstrip("\0").count("\0")
-        if zeros > (len(text) // 8 if unicode else 0):  # logs and exports can hold a stray one
-            raise ValueError("it is binary, UTF-32, or UTF-16 with no mark; save text as UTF-8")
-        if not unicode:
-            self.notes.append(f"not UTF-8, so it was read as {encoding.name}")
+        usual, whole = chardet.EncodingEra.MODERN_WEB, max(len(self.data), 1)
+        guess = chardet.detect(self.data, encoding_era=usual, max_bytes=whole, prefer_superset=True)
+        if guess["encoding"] is None:
+            raise ValueError("it is binary, not text")
+        encoding = codecs.lookup(guess["encoding"]).name
+        text = self.data.decode(encoding, "replace")
+        if not (encoding.startswith("utf-") or self.data.isascii()):
+            self.notes.append(f"not UTF-8, so it was read as {encoding}")
         return io.StringIO(text.replace("\0", " "), newline=None).read()
 
     def archive(self) -> io.BytesIO:
