@@ -5,6 +5,7 @@ import random
 import tempfile
 import tracemalloc
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,6 @@ from benchmarks.peers import K
 from benchmarks.stores import Stores
 from benchmarks.timing import in_turns, seconds
 from hybrid_retriever import MMR, HybridIndex, Rerank
-from hybrid_retriever.support.arrays import batches
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 
 
@@ -87,7 +87,7 @@ def ensembles(table, stores, queries):
 
 def other_corpora(table, texts, cached, queries):
     with HybridIndex() as index:
-        pages = ["\n\n".join(some) for some in batches(texts[: len(texts) // 4], 50)]
+        pages = ["\n\n".join(some) for some in batched(texts[: len(texts) // 4], 50)]
         index.add(pages)
         name = f"{len(pages)} documents of {np.mean(list(map(len, pages))) / 1000:.0f} kB"
         timed(table, name, interfaces(index, index, abstain=False), queries)
@@ -114,7 +114,7 @@ def writes(table, stores, texts):
 
 def folder_of(texts):
     with tempfile.TemporaryDirectory() as folder, HybridIndex(peers.scratch()) as index:
-        for at, some in enumerate(batches(texts[: len(texts) // 10], 10)):
+        for at, some in enumerate(batched(texts[: len(texts) // 10], 10)):
             Path(folder, f"{at}.md").write_text("\n\n## Next\n\n".join(some))
         first, again = (seconds(partial(index.add_files, [folder])) for _ in range(2))
         return f"add_files, {len(index):,} chunks: {first:.1f} s, and {again:.3f} s unchanged"

@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import batched
 
 import chromadb
 import numpy as np
@@ -16,7 +17,7 @@ from llama_index.core.llms import MockLLM
 from llama_index.core.schema import QueryBundle, TextNode
 
 from benchmarks.first_answer import FP32, MODEL
-from hybrid_retriever.support.arrays import batches
+from hybrid_retriever.support.arrays import BATCH
 
 K = 10
 
@@ -68,7 +69,7 @@ class System:
 def chroma_collection(documents, embedder, folder=None, name=None):
     client = chromadb.PersistentClient(folder or scratch(), Settings(anonymized_telemetry=False))
     collection = client.get_or_create_collection(name or str(uuid.uuid4()))
-    for batch in batches(documents):
+    for batch in batched(documents, BATCH):
         texts = [document.text for document in batch]
         metadatas = [document.metadata or None for document in batch]
         collection.add([d.id for d in batch], embedder.embed_documents(texts), metadatas, texts)
@@ -152,7 +153,7 @@ def llamaindex_collection(documents, embedder, folder=None, name=None):
     from llama_index.vector_stores.chroma import ChromaVectorStore
 
     chroma = chroma_collection([], embedder, folder, name)
-    for batch in batches(documents):
+    for batch in batched(documents, BATCH):
         nodes = nodes_of(batch)
         for node, vector in zip(
             nodes, embedder.embed_documents([n.get_content("embed") for n in nodes]), strict=True

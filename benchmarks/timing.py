@@ -1,10 +1,9 @@
 """Times systems in turns, so that a slow minute on the machine falls on all of them."""
 
 import time
+from itertools import batched
 
 import numpy as np
-
-from hybrid_retriever.support.arrays import batches
 
 _TURN = 20
 
@@ -15,7 +14,7 @@ def in_turns(systems, queries):
     All get the same queries, but at different times, so that none finds another's work in a cache.
     """
     times = {name: [] for name in systems}
-    warming, *counted = batches(queries, _TURN)
+    warming, *counted = batched(queries, _TURN)
     for turn in range(-1, len(counted)):
         for place, (name, search) in enumerate(systems.items()):
             ahead = place * max(len(counted) // len(systems), 1)

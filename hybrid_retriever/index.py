@@ -1,12 +1,11 @@
 """HybridIndex: ties a store, a model, fusion and the stages together."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
@@ -29,7 +28,7 @@ from hybrid_retriever.store.chroma import ChromaRows, LiveCollection
 from hybrid_retriever.store.logged import LoggedStore, is_index
 from hybrid_retriever.store.manifest import FORMAT, Choices
 from hybrid_retriever.support import checks
-from hybrid_retriever.support.arrays import batches
+from hybrid_retriever.support.arrays import BATCH
 from hybrid_retriever.support.loops import off_the_loop
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import StoreError
@@ -280,7 +279,7 @@ class HybridIndex:
 
     def __iter__(self) -> Iterator[Document]:
         """Every document, read a page at a time. It is safe to write meanwhile."""
-        for batch in batches(self.store.read(None, lambda view: view.ids())):
+        for batch in batched(self.store.read(None, lambda view: view.ids()), BATCH):
             yield from self.get(batch)
 
     def __contains__(self, id_: object) -> bool:

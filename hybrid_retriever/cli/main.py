@@ -1,7 +1,5 @@
 """Parses the command line and runs one command."""
 
-from __future__ import annotations
-
 import argparse
 import difflib
 import io

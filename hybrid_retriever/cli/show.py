@@ -1,7 +1,5 @@
 """Hits for a terminal, or as JSON Lines."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

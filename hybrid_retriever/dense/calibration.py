@@ -1,7 +1,5 @@
 """Learns, without labels, what this model's similarities mean in this corpus."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

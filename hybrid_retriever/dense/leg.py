@@ -1,7 +1,5 @@
 """The dense leg: nearest neighbours, and what their similarities are worth, as a `Ranking`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,11 +33,14 @@ class DenseLeg:
         if self.calibration is None:  # of an unknown model we know only that zero means unrelated
             return Ranking(self.NAME, ids, scores, "no similarity is above zero", background=0.0)
         levels = self.calibration.levels_in(self.index)
-        return calibrated(query, ids, scores, self.calibration, levels, self.index.size)
+        return calibrated(
+            query.text, query.vector, ids, scores, self.calibration, levels, self.index.size
+        )
 
 
 def calibrated(
-    query: Variant,
+    text: str,
+    vector: Array,
     ids: Sequence[str],
     scores: Array,
     calibration: Calibration,
@@ -49,14 +50,14 @@ def calibrated(
     """Cosine similarities, with what they are worth among `size` documents of these levels."""
     trust, growth = calibration.trust, min(1.0, math.log(max(size, 1), constants.LARGE_SIZE))
     margin = constants.SMALL_MARGIN + (constants.LARGE_MARGIN - constants.SMALL_MARGIN) * growth
-    if lone := len(query.text.split()) == 1 and len(query.text.encode()) <= 24:
+    if lone := len(text.split()) == 1 and len(text.encode()) <= 24:
         margin *= constants.ONE_WORD_MARGIN
     proof = min(1.0, math.log(size + 1, constants.PROVING_SIZE))
     room = max(1 - levels.chance, 1e-6)
     best = float(scores[0])
     lift = max(best - levels.chance, 0.0) / room
     judges = calibration.understands and trust >= constants.JUDGING_TRUST
-    affinity = float(levels.pull @ query.vector) - levels.usual_pull
+    affinity = float(levels.pull @ vector) - levels.usual_pull
     nearness = Nearness(levels.chance, affinity, growth, levels.focus, lone and lift >= margin)
     return Ranking(
         DenseLeg.NAME,

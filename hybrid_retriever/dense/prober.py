@@ -1,14 +1,13 @@
 """Embeds calibration's texts, each once, in as few calls as the model allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
+from itertools import batched
 
 import numpy as np
 
 from hybrid_retriever.dense.probes import OFF_TOPIC
 from hybrid_retriever.models.embedders import Model
-from hybrid_retriever.support.arrays import Array, batches, hash_text, unit
+from hybrid_retriever.support.arrays import Array, hash_text, unit
 from hybrid_retriever.support.errands import Allowance
 
 _TRIAL = OFF_TOPIC[0]
@@ -34,7 +33,7 @@ class Prober:
         """Unit vectors of these texts as queries. Those of any others are forgotten."""
         if self._lacking(texts):
             embed, size = self._cheapest(len(texts), allowance)
-            for batch in batches(self._lacking(texts), size):
+            for batch in batched(self._lacking(texts), size):
                 self._learn(list(map(hash_text, batch)), embed, batch, allowance)
         wanted = {_AS_A_DOCUMENT, *map(hash_text, texts)}
         self._known = {key: vector for key, vector in self._known.items() if key in wanted}

@@ -1,7 +1,5 @@
 """Turns a vector store's scores into cosines. Stores differ, and few say what they return."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,7 +19,7 @@ class Scale(NamedTuple):
     offset: float
 
     def __call__(self, scores: Array) -> Array:
-        return self.slope * self.shape(scores) + self.offset
+        return np.asarray(self.slope * self.shape(scores) + self.offset)
 
 
 def scale_of(scores: Array, cosines: Array) -> Scale | None:

@@ -3,8 +3,6 @@
 The bits of one dimension lie together, so a query reads only the dimensions that it leans on most.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

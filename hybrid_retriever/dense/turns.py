@@ -3,8 +3,6 @@
 It is kernel ridge regression over the probes' vectors, so it works in whatever the model reads.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np

@@ -4,8 +4,6 @@ A second byte holds what the first leaves out, so "exact" means to about 0.00001
 bits choose what is scanned.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Protocol

@@ -1,7 +1,5 @@
 """A check without labels: it asks the queries that test sets forget."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Runs each leg, plain RRF and the hybrid on labelled queries."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Metrics from ir-measures, which wraps trec_eval, and a paired test from SciPy."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,7 +8,7 @@ from hybrid_retriever.evaluation.sets import Labels
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.errors import require
 
-Run = Mapping[str, Sequence[str]]
+type Run = Mapping[str, Sequence[str]]
 """Query key -> document ids, best first."""
 
 

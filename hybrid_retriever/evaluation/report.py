@@ -1,7 +1,5 @@
 """The outcome of `evaluate`, as text, a notebook table, a DataFrame and a plot."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -16,7 +14,7 @@ from hybrid_retriever.types.errors import require
 from hybrid_retriever.types.explain import printable
 
 HYBRID = "hybrid"
-Rows = list[dict[str, Any]]
+type Rows = list[dict[str, Any]]
 _SHOWN_LOSSES = 5
 _TIE = 1e-9
 
@@ -155,7 +153,9 @@ def _text(rows: Rows) -> str:
     cells = _cells(rows)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
-        "  ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
+        "  ".join(
+            [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:], strict=True)]
+        ).rstrip()
         for line in cells
     )
 

@@ -1,7 +1,5 @@
 """Labelled queries, from a dict, a BEIR folder or a table."""
 
-from __future__ import annotations
-
 import os
 import random
 from collections.abc import Container, Iterable, Mapping

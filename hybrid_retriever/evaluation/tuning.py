@@ -1,7 +1,5 @@
 """Chooses weights and fusion from labelled queries, but only on evidence that holds up."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads a table's column as numbers or dates, so that filters can compare it."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter
@@ -11,7 +9,7 @@ from datetime import date
 from functools import partial
 from typing import Any, NamedTuple
 
-Reading = Callable[[str], Any]
+type Reading = Callable[[str], Any]
 """Gives a cell's value in one spelling, or None."""
 
 _LONGEST = 40

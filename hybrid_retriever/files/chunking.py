@@ -1,7 +1,5 @@
 """Packs a file's blocks into chunks that know their headings and their place."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +14,7 @@ from hybrid_retriever.text.windows import split
 CHUNK_CHARACTERS = 1000
 _LONGEST_HEADING, _LONGEST_HEADER = 200, 400
 
-Place = dict[str, Any]
+type Place = dict[str, Any]
 
 
 class Chunk(NamedTuple):

@@ -1,7 +1,5 @@
 """What kind a file is, and how places in it are named. It loads no reader."""
 
-from __future__ import annotations
-
 from pathlib import PurePath
 
 HEADINGS = "headings"

@@ -1,7 +1,5 @@
 """Reads the files of a labelled set: a table of judgements, and BEIR's records."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Container, Iterable, Iterator

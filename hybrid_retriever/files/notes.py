@@ -1,7 +1,5 @@
 """Remembers what was noted about files, so that unchanged ones are reported without parsing."""
 
-from __future__ import annotations
-
 import json
 
 import numpy as np
@@ -10,7 +8,7 @@ from hybrid_retriever.store.base import Shelf
 
 _NAME, _REMEMBERED = "file-notes", 10_000
 
-Notes = dict[str, list[str]]
+type Notes = dict[str, list[str]]
 """By a file's fingerprint."""
 
 

@@ -1,7 +1,5 @@
 """Reads Word documents and PowerPoint slides."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads PDF a page at a time. Its bookmarks give the headings."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +14,7 @@ _BROKEN = re.compile(r"\b(\w++)[\x02\ufffe](\w+)")
 _HYPHENATED = re.compile(r"\b(?=(\w++-\w+))")
 _pdfium = Lock()  # it is not thread-safe, even for different documents
 
-Bookmark = tuple[int, str]
+type Bookmark = tuple[int, str]
 
 
 def pages(file: File) -> Iterator[Chunk]:

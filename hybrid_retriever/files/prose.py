@@ -1,7 +1,5 @@
 """Reads plain text, Markdown and notebooks."""
 
-from __future__ import annotations
-
 import json
 import re
 import tomllib

@@ -1,7 +1,5 @@
 """Which reader a kind of file gets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from pathlib import Path
 

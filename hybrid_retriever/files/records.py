@@ -1,7 +1,5 @@
 """Reads tables and JSON a record at a time: its fields as text, and as metadata for filters."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """What `HybridIndex.add_files` did."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path

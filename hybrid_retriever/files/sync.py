@@ -1,13 +1,12 @@
 """Makes an index hold what some files hold now."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Protocol
 
@@ -23,7 +22,7 @@ from hybrid_retriever.indexing import writer
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.logged import is_index
 from hybrid_retriever.support import checks
-from hybrid_retriever.support.arrays import batches, hash_text
+from hybrid_retriever.support.arrays import BATCH, hash_text
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.explain import printable
@@ -31,8 +30,8 @@ from hybrid_retriever.types.explain import printable
 _CHUNK_ID = re.compile(r"#[0-9a-f]{16}\Z")
 log = logging.getLogger("hybrid_retriever.files")
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-Held = dict[str, dict[str, object]]
+type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+type Held = dict[str, dict[str, object]]
 """A file's real path -> the id of each of its chunks -> that chunk's stamp."""
 
 
@@ -92,7 +91,7 @@ def _checked(paths: Paths) -> list[Path]:
 def _held(index: Index, roots: Sequence[Path]) -> Held:
     under = Satisfies(PATH, partial(_is_under, set(map(_real, roots))))
     held: Held = defaultdict(dict)
-    for ids in batches(index.store.read(under, lambda view: view.ids())):
+    for ids in batched(index.store.read(under, lambda view: view.ids()), BATCH):
         for chunk in index.get(filter(_CHUNK_ID.search, ids)):
             held[chunk.metadata[PATH]][chunk.id] = chunk.metadata.get(STAMP)
     return dict(held)

@@ -1,7 +1,5 @@
 """Finds the table in a CSV file or a sheet, as people and spreadsheets save them."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

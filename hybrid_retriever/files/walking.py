@@ -1,7 +1,5 @@
 """Finds the files under some paths, as git would see them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,8 +8,8 @@ from pathspec import GitIgnoreSpec
 
 from hybrid_retriever.store.logged import is_index
 
-Skip = Callable[[Path, str | OSError], None]
-_Rules = list[tuple[Path, GitIgnoreSpec]]
+type Skip = Callable[[Path, str | OSError], None]
+type _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
 def walk(paths: Sequence[Path], skip: Skip) -> dict[Path, Path]:

@@ -1,7 +1,5 @@
 """Reads HTML: what a visitor would read, less the menus."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from hybrid_retriever.files.chunking import Block, Chunk, chunks, heading, table, table_row
 from hybrid_retriever.files.loading import File
 
-Element = Any  # lxml's
+type Element = Any  # lxml's
 
 _UNSEEN = frozenset("head script style noscript template svg iframe select nav".split())
 _MENU_ROLES = ("navigation", "search", "menu", "menubar")

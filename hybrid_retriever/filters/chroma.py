@@ -1,7 +1,5 @@
 """Translates as much of a filter as Chroma can run. The translation never loses a document."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from typing import Any
@@ -27,7 +25,7 @@ OVERFLOWS = "hybrid:overflows"
 _MOST_VALUES, _MOST_CLAUSES = 10_000, 200
 _LARGEST = 2**53
 
-Clause = dict[str, Any]
+type Clause = dict[str, Any]
 
 
 def to_chroma(where: Filter | None, times: bool) -> Clause | None:

@@ -1,7 +1,5 @@
 """Metadata as columns, so that a filter becomes a mask over all rows at array speed."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import reduce

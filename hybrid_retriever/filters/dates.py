@@ -1,7 +1,5 @@
 """Dates, datetimes and their ISO text on one scale: microseconds since 1970, UTC."""
 
-from __future__ import annotations
-
 import re
 from datetime import UTC, date, datetime, timedelta
 

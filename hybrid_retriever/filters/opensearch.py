@@ -4,8 +4,6 @@ One field holds every key, so users' metadata can never outgrow or contradict a 
 and dates are spelt so that their tokens sort as they do.
 """
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Mapping
@@ -34,7 +32,7 @@ from hybrid_retriever.filters.tree import (
 FIELD = "facts"
 _MOST_TERMS = 60_000  # OpenSearch takes 65,536 in one query
 
-Query = dict[str, Any]
+type Query = dict[str, Any]
 
 
 def _token(*parts: object) -> str:

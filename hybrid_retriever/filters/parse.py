@@ -1,9 +1,7 @@
 """Reads Chroma's `where` dicts, with `$not`, `$exists`, dates, and several conditions in one."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from hybrid_retriever.filters import dates
 from hybrid_retriever.filters.tree import (
@@ -21,7 +19,7 @@ from hybrid_retriever.filters.tree import (
 )
 from hybrid_retriever.support import checks
 
-Where: TypeAlias = Mapping[str, Any] | Filter
+type Where = Mapping[str, Any] | Filter
 
 _NEGATIONS = {"$ne": "$eq", "$nin": "$in", "$not_contains": "$contains"}
 _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
@@ -30,7 +28,7 @@ _OPERATORS = "$eq, $ne, $in, $nin, $gt, $gte, $lt, $lte, $contains, $not_contain
 
 def parse(where: Where | None) -> Filter | None:
     """None and `{}` mean no filter."""
-    if where is None or isinstance(where, Filter):
+    if where is None or isinstance(where, Filter.__value__):
         return where
     return None if isinstance(where, Mapping) and not where else _Parser().clauses(where, 0)
 

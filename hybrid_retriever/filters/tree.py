@@ -1,14 +1,12 @@
 """A parsed filter, and what it means for one document."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import time
 from decimal import Decimal
 from pathlib import PurePath
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from uuid import UUID
 
 import numpy as np
@@ -16,7 +14,7 @@ import numpy as np
 from hybrid_retriever.filters.dates import moment
 from hybrid_retriever.types.documents import ID
 
-Scalar: TypeAlias = tuple[Literal["text", "bool", "number"], Any]
+type Scalar = tuple[Literal["text", "bool", "number"], Any]
 
 
 def scalar(value: object) -> Scalar | None:
@@ -161,7 +159,7 @@ class Not:
         return not self.part.matches(fields)
 
 
-Filter: TypeAlias = Condition | HasId | And | Or | Not
+type Filter = Condition | HasId | And | Or | Not
 
 
 def conjuncts(where: Filter) -> Iterator[Filter]:

@@ -1,7 +1,5 @@
 """Who may vote: a hit needs signal, a leg needs a hit, and the legs together need evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

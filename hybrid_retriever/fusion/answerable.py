@@ -3,8 +3,6 @@
 The judgement is a logistic regression; `python -m benchmarks.abstention --fit` finds its weights.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from operator import mul
@@ -64,7 +62,11 @@ def case_of(model: Ranking, nearness: Nearness, words: Ranking | None) -> Case:
 
 def _weighed(case: Case) -> float:
     leniency = constants.SMALL_LENIENCY * (1 - case.growth) * (1 - math.sqrt(case.covered))
-    return constants.ANSWER_BIAS + leniency + math.fsum(map(mul, constants.ANSWER_WEIGHTS, case))
+    return (
+        constants.ANSWER_BIAS
+        + leniency
+        + math.fsum(map(mul, constants.ANSWER_WEIGHTS, case, strict=True))
+    )
 
 
 def confidence(odds: float | None) -> float:

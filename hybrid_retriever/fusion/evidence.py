@@ -7,8 +7,6 @@ Over a leg's top 150 scores, with mean m, last score z and spread s = hypot(devi
 Scores are compared only within a leg, so no scales need reconciling.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import ClassVar

@@ -4,8 +4,6 @@ The rules exist so that a look-alike is never taken for the code that was asked 
 only when the query's statistics or the hits themselves show that this is at stake.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -15,7 +13,7 @@ from hybrid_retriever.text.likeness import Kin, Likeness
 from hybrid_retriever.types.mentions import Identifier, Mention
 from hybrid_retriever.types.results import Hit, Ranking
 
-Texts = Callable[[Sequence[str]], Mapping[str, str]]
+type Texts = Callable[[Sequence[str]], Mapping[str, str]]
 """From ids to the documents' texts, with the fields that are searched."""
 _LOOK_ALIKES = (Likeness.NEAR, Likeness.RENUMBERED, Likeness.RELABELLED)
 _SERIAL = re.compile(r"\d\D*\d\D*\d")

@@ -1,7 +1,5 @@
 """Counts the legs' votes."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +15,7 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_list, check_number, check_same_length
 from hybrid_retriever.types.results import Hit, Ranking, Result, Vote
 
-Weights = Mapping[str, float] | Sequence[float]
+type Weights = Mapping[str, float] | Sequence[float]
 _LEAST_SCORE = 1e-9
 
 
@@ -95,7 +93,7 @@ def _check(ranking: Ranking) -> None:
             )
 
 
-Standing = tuple[str, float, Mapping[str, Vote], float]
+type Standing = tuple[str, float, Mapping[str, Vote], float]
 """A hit's id, score, votes and exactness."""
 
 

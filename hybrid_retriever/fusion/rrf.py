@@ -1,7 +1,5 @@
 """Reciprocal Rank Fusion (Cormack, Clarke and Buettcher 2009): a hit votes 1 / (k + rank)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 

@@ -1,7 +1,5 @@
 """Ties an index to its model: which one it is, whether it fits the vectors, and its calibration."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace

@@ -1,11 +1,9 @@
 """Checks a whole call's documents, then embeds what has changed and writes it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from hybrid_retriever.models.embedders import Model, as_vectors
 from hybrid_retriever.store import rows as layout
 from hybrid_retriever.store.base import Store, check_within
 from hybrid_retriever.support import checks
-from hybrid_retriever.support.arrays import Array, batches, unit
+from hybrid_retriever.support.arrays import BATCH, Array, unit
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.text.windows import windows_of
 from hybrid_retriever.types.documents import Document, Row
@@ -99,7 +97,7 @@ def write(
     if store.manifest.model is None and given is None and model.embedder:
         model.embedder.sample()  # the first write needs it, and must not fail on it after paying
     with progress(len(bare), "Indexing") as bar:
-        for ids in batches(list(bare)):
+        for ids in batched(list(bare), BATCH):
             rows, known = _planned(model, [bare[id_] for id_ in ids], store.rows(ids))
             lacking = (text for row in filter(_lacks_vectors, rows) for text in _pieces(row))
             new = [text for text in dict.fromkeys(lacking) if text not in known]
@@ -142,7 +140,7 @@ def copy(
     if reembed:
         model.choose([d.text for d in source.read(None, lambda view: sample_of(view, 200))])
     count = 0
-    for batch in batches(source.read(None, lambda view: view.ids())):
+    for batch in batched(source.read(None, lambda view: view.ids()), BATCH):
         if (rows := source.rows(batch)) and reembed:
             _embed_again(target, model, rows, batch_size)
         elif rows:
@@ -155,7 +153,7 @@ def copy(
 def embed_lost(store: Store, model: IndexModel) -> None:
     """Makes again the vectors that a migration could not rescue."""
     store.amend(lambda manifest: manifest)  # a read-only folder fails here, before any embedding
-    for batch in batches(store.read(None, lambda view: view.ids())):
+    for batch in batched(store.read(None, lambda view: view.ids()), BATCH):
         if lost := [row for row in store.rows(batch) if not row.vectors.any()]:
             _embed_again(store, model, lost)
     store.amend(lambda manifest: replace(manifest, lost_vectors=False))
@@ -212,7 +210,7 @@ def _embedded(
     new = [text for text in texts if text not in held]
     if embedder.is_local:
         new.sort(key=lambda text: (len(text), text))  # texts of like length need less padding
-    for part in batches(new, size):
+    for part in batched(new, size):
         vectors = dict(zip(part, model.checked(embedder.documents(part, size)), strict=True))
         unstored.update(vectors)
         yield vectors

@@ -3,8 +3,6 @@
 score = sum over the query's terms of idf * tf * (k1 + 1) / (tf + k1 * (1 - b + b * len / avgdl))
 """
 
-from __future__ import annotations
-
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -141,7 +139,9 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         gains = self._saturate(found.counts, lengths, rows.average_length)
         if scoring.lead_weight:
             gains += (found.marks >= LEAD_MARK) * scoring.lead_weight
-        gains *= found.spread(list(map(operator.mul, scoring.rarities, scoring.weights)))
+        gains *= found.spread(
+            list(map(operator.mul, scoring.rarities, scoring.weights, strict=True))
+        )
         if followers:
             places = _adjacent(followers, found)
             firsts = found.keys.take(places) >> ROW_BITS

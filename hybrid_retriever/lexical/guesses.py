@@ -1,7 +1,5 @@
 """What a word that no document holds may mean: a slip, part of a longer word, or two words."""
 
-from __future__ import annotations
-
 from itertools import compress
 
 from hybrid_retriever.fusion import constants

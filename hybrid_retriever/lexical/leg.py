@@ -1,7 +1,5 @@
 """The lexical leg: a query's text to a `Ranking`, over any back end."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The `TermIndex` of postings that are in this process."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property, partial, reduce
 from itertools import accumulate
@@ -99,4 +97,5 @@ class _Lookup:
 def _union(runs: list[Array]) -> Array:
     """Of rows that ascend in each run."""
     rows = np.sort(np.concatenate(runs), kind="stable")
-    return rows.take(run_starts(rows))
+    distinct: Array = rows.take(run_starts(rows))
+    return distinct

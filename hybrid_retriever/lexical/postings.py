@@ -1,7 +1,5 @@
 """Postings as sorted arrays, in segments, so that a write costs what it changes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain, compress, count, pairwise

@@ -3,15 +3,13 @@
 The leg looks its terms up, weighs them by what it learns, and asks for the best documents.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from hybrid_retriever.support.arrays import Array
 
-Holding = Sequence[Collection[int]]
+type Holding = Sequence[Collection[int]]
 """Groups of terms, by their place in a look-up. A document needs one term of every group."""
 # The document that holds the most of a query is nearly always among these first ones.
 EXAMINED = 20

@@ -1,7 +1,5 @@
 """The corpus's longer terms as one text, in which a fragment is found at the speed of `find`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 _SHORTEST, _LONGEST = 5, 256

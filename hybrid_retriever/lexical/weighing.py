@@ -1,7 +1,5 @@
 """Weighs a parsed query against the corpus: what each term adds, and what each word is worth."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, pairwise
 
@@ -43,7 +41,7 @@ class WeighedQuery:
             self.frequency[term], self._rarity[term] = count, rarity(count or 1, size)
         self.rarest = rarity(1, size)
         self.known = [any(map(self.frequency.get, word.terms)) for word in query.words]
-        self.masses = list(map(self._mass, query.words, self.known))
+        self.masses = list(map(self._mass, query.words, self.known, strict=True))
         self.mass = sum(self.masses)
         self._held_keys = [key for key in query.keys if self.frequency[key.term]]
 

@@ -1,7 +1,5 @@
 """A user's own rank_bm25 object, answered from postings with its scores unchanged."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 

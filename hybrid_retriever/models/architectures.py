@@ -3,8 +3,6 @@
 A graph reads one text, so there is no padding, and a vector never depends on its batch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +13,7 @@ from hybrid_retriever.models.graph import GraphWriter
 from hybrid_retriever.support.arrays import Array
 
 INPUT = "tokens"
-Config = Mapping[str, Any]
+type Config = Mapping[str, Any]
 
 
 def tables(weights: Mapping[str, Array], config: Config, entry: Entry) -> dict[str, Array]:

@@ -1,7 +1,5 @@
 """Downloads a model's pinned weights, and builds the files that an `Encoder` runs."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from pathlib import Path

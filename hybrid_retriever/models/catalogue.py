@@ -1,7 +1,5 @@
 """The models that we run ourselves, and which of them suits a corpus."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple

@@ -1,20 +1,19 @@
 """Every kind of embedder behind one interface."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from hybrid_retriever.models import catalogue, encoder
-from hybrid_retriever.support.arrays import Array, batches
+from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.loops import either_way
 from hybrid_retriever.types.errors import ModelError, require
@@ -32,7 +31,7 @@ _SAMPLE = "A short sentence by which a model is known again: 12 orders, one refu
 # An index holds a lock while it checks its model or calibrates.
 _PATIENCE_SECONDS = 2.0
 
-Preparer = Callable[[str], Callable[[], Array]]
+type Preparer = Callable[[str], Callable[[], Array]]
 
 # transformers corrupts models that two threads load at once.
 _loading = Lock()
@@ -124,7 +123,7 @@ class Model:
         sent = [at for at, text in enumerate(texts) if text.strip()]
         parts = [
             self._checked(call([texts[at] for at in part]), len(part))
-            for part in batches(sent, size)
+            for part in batched(sent, size)
         ]
         if len(parts) == 1 and len(sent) == len(texts):
             return parts[0].copy()  # the embedder may reuse its array
@@ -153,7 +152,7 @@ def as_vectors(vectors: Any, count: int) -> Array:
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(vectors, np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("Vectors must be lists of numbers, all of the same size.") from None
     if array.ndim != 2 or not array.shape[1]:
         raise ValueError(f"Expected {count} vector(s) of numbers; got the shape {array.shape}.")

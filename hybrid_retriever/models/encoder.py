@@ -1,7 +1,5 @@
 """Runs a model of the catalogue on onnxruntime, without torch."""
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import os

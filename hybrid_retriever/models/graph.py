@@ -1,7 +1,5 @@
 """Writes an ONNX graph one operation at a time, with linear layers in fp32 or int8."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Makes sure that queries are embedded by the model that embedded the documents."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """onnxruntime sessions, and the input that our graphs take."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -3,12 +3,11 @@
 expand -> embed -> legs -> fuse -> read the hits -> stages
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from itertools import batched
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.passages import Heard, PassageFinder
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.stages.base import descending
-from hybrid_retriever.support.arrays import Array, batches
+from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import identifiers
 from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.text.windows import LONG
@@ -26,7 +25,6 @@ from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
-T = TypeVar("T")
 _EMBEDDED_TOGETHER = 256
 
 
@@ -62,7 +60,7 @@ class Source(Protocol):
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         """Every call to a model that may be slow, made before any lock is taken."""
 
-    def read(self, where: Filter | None, work: Callable[[Any], T]) -> T:
+    def read[T](self, where: Filter | None, work: Callable[[Any], T]) -> T:
         """Calls `work` with the `Documents` inside the filter."""
 
     def poll(self, documents: Any, variants: Sequence[Variant], request: Request) -> Poll: ...
@@ -113,7 +111,7 @@ def _asked(
     source: Source, queries: Sequence[str], vectors: Array | None, request: Request
 ) -> Iterator[list[Variant]]:
     """Each query's variants, the query itself first. A blank query has none."""
-    for places in batches(range(len(queries)), _EMBEDDED_TOGETHER):
+    for places in batched(range(len(queries)), _EMBEDDED_TOGETHER):
         given = {at: None if vectors is None else vectors[at] for at in places}
         asked = [_variants(source, queries[at], vector, request) for at, vector in given.items()]
         yield from source.embedded(asked, request)

@@ -1,7 +1,5 @@
 """The `Source` of an index: its store, its model and its two legs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -13,7 +11,7 @@ from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.models.embedders import Preparer
-from hybrid_retriever.search.driver import Poll, T, for_variant
+from hybrid_retriever.search.driver import Poll, for_variant
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.store.logged import LoggedStore
@@ -36,7 +34,7 @@ class IndexSource:
         weights = dict(zip(LEGS, check_weights(request.weights, LEGS), strict=True))
         return weights if request.mode == "hybrid" else {request.mode: 1.0}
 
-    def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
+    def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         read = partial(self._store.read, where, work)
         return on_a_core(read) if isinstance(self._store, LoggedStore) else read()
 

@@ -1,7 +1,5 @@
 """The lexical leg alone, over a fixed list of documents: no model and no Chroma."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -84,7 +82,7 @@ class KeywordSearch:
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         return queries
 
-    def read(self, where: Filter | None, work: Callable[[View], driver.T]) -> driver.T:
+    def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         return work(self._mirror.view(where, self._fetch))
 
     def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> driver.Poll:

@@ -1,7 +1,5 @@
 """Finds the best part of a long hit. That costs time, so it waits until someone asks."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass

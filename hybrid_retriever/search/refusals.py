@@ -1,7 +1,5 @@
 """Carries the reason for an empty result past frameworks, which hand on only a list of hits."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """A search's settings, checked once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
@@ -11,7 +9,7 @@ from hybrid_retriever.fusion.fuse import check_fusion
 from hybrid_retriever.stages.base import Stage, check_stages
 from hybrid_retriever.support.checks import check_count, check_number
 
-Mode = Literal["hybrid", "lexical", "dense"]
+type Mode = Literal["hybrid", "lexical", "dense"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Request:
         min_score: float | None = None,
     ) -> Request:
         """These settings with some replaced. A filter is never replaced, only narrowed."""
-        if mode is not None and mode not in get_args(Mode):
+        if mode is not None and mode not in get_args(Mode.__value__):
             raise ValueError(f"mode must be 'hybrid', 'lexical' or 'dense', not {mode!r}.")
         if abstain is not None and not isinstance(abstain, bool):
             raise TypeError(f"abstain must be True or False, not {abstain!r}.")

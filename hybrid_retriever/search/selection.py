@@ -1,7 +1,5 @@
 """From the legs' rankings to hits: fuse, read the best documents, and judge them by their text."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +15,7 @@ from hybrid_retriever.stages.base import descending, weighted
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
-Fetch = Callable[[Sequence[str]], Mapping[str, Document]]
+type Fetch = Callable[[Sequence[str]], Mapping[str, Document]]
 
 
 def select(

@@ -4,8 +4,6 @@ A subclass may enforce a rule, such as a tenant's filter, in any one method. Our
 as batches, would go around it, so they are taken only by classes that override nothing.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar

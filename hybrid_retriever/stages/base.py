@@ -1,7 +1,5 @@
 """What a stage is, and what it may ask of the documents behind a search."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Asks the query in more ways: with synonyms, with paraphrases, and with its own best hits."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Currency and authority, from metadata."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

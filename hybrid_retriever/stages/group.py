@@ -1,7 +1,5 @@
 """Keeps one source from filling the list."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

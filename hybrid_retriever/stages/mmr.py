@@ -3,8 +3,6 @@
 The next hit is the one with the highest (1 - diversity) * relevance - diversity * redundancy.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import compress
 

@@ -1,7 +1,5 @@
 """Reranking as one more vote, so that a reranker without signal changes little."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Every kind of reranker as a function from a query and hits to scores."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -12,7 +10,7 @@ from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.errors import ModelError, require
 from hybrid_retriever.types.results import Hit
 
-Scorer = Callable[[str, Sequence[Hit]], Any]
+type Scorer = Callable[[str, Sequence[Hit]], Any]
 
 
 def passage_of(hit: Hit) -> str:

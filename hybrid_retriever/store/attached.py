@@ -1,22 +1,21 @@
 """A user's own Chroma collection, which other programs may be writing to."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import batched
 
 import numpy as np
 
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.store.base import T, View, changed, check_open, check_within
+from hybrid_retriever.store.base import View, changed, check_open, check_within
 from hybrid_retriever.store.chroma import MANIFEST, ChromaRows, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.store.rows import RESERVED
 from hybrid_retriever.store.visits import Visits
-from hybrid_retriever.support.arrays import batches, unit
+from hybrid_retriever.support.arrays import BATCH, unit
 from hybrid_retriever.support.locks import ReadWriteLock
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Document, Row
@@ -56,7 +55,7 @@ class AttachedStore:
     def extent(self) -> tuple[int, int]:
         return len(self._mirror), self._age
 
-    def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
+    def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         check_open(self._closed)
         try:
             signs = self._chroma.notes().get(_LAST_WRITE), self._chroma.count()
@@ -99,7 +98,7 @@ class AttachedStore:
     def _sync(self, ids: Collection[str]) -> None:
         """Read these ids again, and take what differs. If that is cut short, all is read anew."""
         with progress(len(ids), "Reading the collection") as bar:
-            for batch in batches(list(ids)):
+            for batch in batched(list(ids), BATCH):
                 rows, mirror = self._chroma.page(batch), self._mirror
                 gone = mirror.row_of.keys() & set(batch).difference(r.document.id for r in rows)
                 new = [row for row in rows if not self._is_mirrored(row)]

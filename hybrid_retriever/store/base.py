@@ -1,9 +1,7 @@
 """What searching and writing need of a place that holds documents."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,8 +14,6 @@ from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Ranking
-
-T = TypeVar("T")
 
 
 class View(VectorIndex, Protocol):
@@ -59,7 +55,7 @@ class Store(Protocol):
     def extent(self) -> tuple[int, int]:
         """How many documents there were at the last look, and how many writes they had seen."""
 
-    def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
+    def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         """Catch up with other writers, and hold off ours while `work` runs."""
 
     def count(self) -> int:

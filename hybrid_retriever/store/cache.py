@@ -3,8 +3,6 @@
 A file is a checksum, a line of JSON that lists the arrays, and their bytes.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import logging

@@ -1,9 +1,7 @@
 """A Chroma collection, read and written as rows of ours."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import count, takewhile
+from itertools import batched, count, takewhile
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,6 @@ from hybrid_retriever.models.embedders import is_chromas_default
 from hybrid_retriever.store import rows
 from hybrid_retriever.store.connection import Connection
 from hybrid_retriever.store.manifest import Manifest
-from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.types.documents import Document, Row
 
 MANIFEST = rows.RESERVED + "manifest"
@@ -105,7 +102,11 @@ class ChromaRows(Connection):
         """
         before = self.notes()
         kept = {name: value for name, value in before.items() if not name.startswith(f"{key}:")}
-        parts = batches(text, self.quotas.collection_value_bytes) if self.quotas else [text]
+        parts = (
+            map("".join, batched(text, self.quotas.collection_value_bytes))
+            if self.quotas
+            else [text]
+        )
         kept.update((f"{key}:{at}" if at else key, part) for at, part in enumerate(parts))
         # `Collection.modify` replaces all of the metadata, yet refuses to be given `hnsw:space`
         # unchanged, so it would drop that key from a user's collection.

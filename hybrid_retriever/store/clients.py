@@ -1,7 +1,5 @@
 """Opens embedded Chroma, where that is safe."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

@@ -1,19 +1,16 @@
 """Requests to one Chroma collection, each of a size that its server takes."""
 
-from __future__ import annotations
-
 import json
 import re
 import threading
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
+from itertools import batched, chain
 from typing import Any
 
 from hybrid_retriever.store import clients
 from hybrid_retriever.store.quotas import Quotas, size_of
-from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.support.retries import retrying
 from hybrid_retriever.types.errors import ServerError, StoreError
 
@@ -141,9 +138,9 @@ class Connection:
         """What is stored under these ids. What a server's reply lacks is asked for again."""
         quotas = self.quotas
         possible = [i for i in dict.fromkeys(ids) if not quotas or size_of(i) <= quotas.id_bytes]
-        for wanted in batches(possible, self.page_size):
+        for wanted in map(list, batched(possible, self.page_size)):
             while wanted:
-                reply = self.call(self.collection.get, ids=list(wanted), include=list(include))
+                reply = self.call(self.collection.get, ids=wanted, include=list(include))
                 yield reply
                 got = set(reply["ids"])
                 wanted = [i for i in wanted if i not in got] if got and not self.is_embedded else []

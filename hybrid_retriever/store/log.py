@@ -1,7 +1,5 @@
 """The record of an index: one SQLite file, in which every change has a sequence number."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets
@@ -10,18 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple
+from itertools import batched
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.support.locks import watch_forks
 from hybrid_retriever.types import values
 from hybrid_retriever.types.documents import Document, Node, Row
 from hybrid_retriever.types.errors import StoreError
 
-T = TypeVar("T")
 FILE = "log.sqlite3"
 # A deleted document leaves a row without text, so that other readers learn of it.
 _SCHEMA = """
@@ -106,7 +103,7 @@ class Log:
             os.close(folder)
         return cls(path)
 
-    def transaction(self, work: Callable[[], T], writing: bool = False) -> T:
+    def transaction[T](self, work: Callable[[], T], writing: bool = False) -> T:
         """All of `work` sees one moment. What it wrote is on the disk when this returns."""
         me = threading.get_ident()
         try:
@@ -170,7 +167,7 @@ class Log:
     def _connect(self, mode: str = "mode=rw") -> sqlite3.Connection:
         address = f"{Path(self.path or '').as_uri()}?{mode}"
         connection = sqlite3.connect(
-            address, 60, isolation_level=None, check_same_thread=False, uri=True
+            address, timeout=60, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             connection.executescript(_SETTINGS + "SELECT count(*) FROM sqlite_master;")
@@ -204,7 +201,7 @@ class Log:
         return self._busy[threading.get_ident()].execute(statement, arguments).fetchall()
 
     def _with_ids(self, columns: str, ids: Sequence[str]) -> Iterator[Any]:
-        for batch in batches(ids, _PAGE):
+        for batch in batched(ids, _PAGE):
             among = ",".join("?" * len(batch))
             found = self._run(f"SELECT {columns} FROM documents WHERE id IN ({among})", *batch)
             yield from (row for row in found if row[1] is not None)

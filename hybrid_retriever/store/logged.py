@@ -4,8 +4,6 @@ The log is the record. The mirror, which searches use, and the Chroma collection
 use, each follow it by sequence number.
 """
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +17,7 @@ import numpy as np
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.store import clients, log, migration
-from hybrid_retriever.store.base import T, View, changed, check_open, check_within
+from hybrid_retriever.store.base import View, changed, check_open, check_within
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.log import Log, State
 from hybrid_retriever.store.manifest import Choices, Manifest
@@ -89,7 +87,7 @@ class LoggedStore:
 
     # Reads.
 
-    def read(self, where: Filter | None, work: Callable[[View], T]) -> T:
+    def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         def run(may_catch_up: bool) -> list[T]:
             if (state := self._log.state()) != self._state:
                 if not may_catch_up:

@@ -1,7 +1,5 @@
 """What cannot be rebuilt from the documents."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace

@@ -4,8 +4,6 @@ It works on copies of Chroma's files, and the log appears whole or not at all, s
 point leaves a folder that can be migrated again.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import os
@@ -15,6 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,7 @@ from hybrid_retriever.store.log import Log
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.store.projection import Projection
 from hybrid_retriever.store.salvage import segment_files, vectors_in
-from hybrid_retriever.support.arrays import Array, batches, hash_text, unit
+from hybrid_retriever.support.arrays import BATCH, Array, hash_text, unit
 from hybrid_retriever.types.documents import Row
 from hybrid_retriever.types.errors import StoreError
 
@@ -111,7 +110,7 @@ def _rows(
 ) -> Iterator[list[Row]]:
     cached = _cached_vectors(folder / "cache") if doubtful else {}
     lost = np.zeros(manifest.model.dimension if manifest.model else 1, np.float32)
-    for batch in batches(rows.ids()):
+    for batch in batched(rows.ids(), BATCH):
         page = []
         for document in rows.get(batch).values():
             vector, kept = (

@@ -1,7 +1,5 @@
 """What searching needs of the record, as arrays in memory: postings, vectors, filter columns."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -23,7 +21,7 @@ from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.results import Ranking
 
-Fetch = Callable[[Sequence[str]], dict[str, Document]]
+type Fetch = Callable[[Sequence[str]], dict[str, Document]]
 # Raise it when the saved arrays change: they are then built again from the record.
 LAYOUT = 3
 # From here on, the vector scan is long enough to be worth a second core.

@@ -4,14 +4,13 @@ The collection's metadata says how far into the log it is. That mark is taken aw
 so after a kill, which may have torn Chroma's files, the collection is rebuilt without being read.
 """
 
-from __future__ import annotations
-
 import json
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from hybrid_retriever.store.clients import COLLECTION, DATABASE, Client
 from hybrid_retriever.store.log import Log, State
 from hybrid_retriever.store.rows import RESERVED
 from hybrid_retriever.store.salvage import segment_files, vectors_in
-from hybrid_retriever.support.arrays import batches
+from hybrid_retriever.support.arrays import BATCH
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Row
 from hybrid_retriever.types.errors import StoreError
@@ -176,7 +175,7 @@ class Projection:
         rows = self.follow(len(ids))
         missing = set(ids)
         try:
-            for batch in batches(rows.ids()):
+            for batch in batched(rows.ids(), BATCH):
                 stored = self._log.transaction(partial(self._log.rows, batch))
                 ours, theirs = {row.document.id: row for row in stored}, rows.page(batch)
                 missing.difference_update(row.document.id for row in theirs)

@@ -1,7 +1,5 @@
 """What Chroma Cloud accepts. The defaults are those of docs.trychroma.com/cloud/quotas-limits."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -4,8 +4,6 @@ Plain values stay plain. Whatever Chroma would refuse or alter is stored as the 
 value, with the exact one under a reserved key.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from bisect import bisect_right
@@ -130,7 +128,7 @@ def from_row(id_: str, text: str, row: Mapping[str, Any] | None) -> Document:
 
 def _agree(found: Any, stored: Any) -> bool:
     if isinstance(found, list) and isinstance(stored, list):
-        return len(found) == len(stored) and all(map(_agree, found, stored))
+        return len(found) == len(stored) and all(map(_agree, found, stored, strict=True))
     if isinstance(found, float) and isinstance(stored, float):
         return math.isclose(found, stored, rel_tol=1e-14, abs_tol=1e-320)
     return bool(found == stored)

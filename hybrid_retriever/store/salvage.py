@@ -1,7 +1,5 @@
 """Reads Chroma's vector files in another process, since torn ones can crash whoever reads them."""
 
-from __future__ import annotations
-
 import json
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """What this machine remembers of a collection between runs, so that no model is asked twice."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

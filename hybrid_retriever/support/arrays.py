@@ -1,16 +1,16 @@
 """Array helpers shared by the postings, the vectors and the filter columns."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterable
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
+BATCH = 4096
+"""How many rows are handled at a time: well under Chroma's largest write, which is 5,461."""
 TIES = 2**31
 """Every `tiebreak` is under this."""
 
@@ -28,11 +28,6 @@ def hash_texts(texts: Iterable[str]) -> Array:
 def tiebreak(id_: str) -> int:
     """Orders equal scores the same way whatever the order of writes, and on any back end."""
     return hash_text(id_) >> 33
-
-
-def batches(items: Sequence[Any], size: int = 4096) -> Iterator[Sequence[Any]]:
-    """By default well under Chroma's largest write, which is 5,461 rows."""
-    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def unit(vectors: Array) -> Array:

@@ -1,7 +1,5 @@
 """Limits, and the checks that refuse bad input before any work is done."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Integral, Real

@@ -1,21 +1,18 @@
 """Keeps what we have learnt about others' objects, for as long as those live."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import LRUCache
 
 from hybrid_retriever.support.locks import Lock
 
-T = TypeVar("T")
 _kept: dict[int, LRUCache[Hashable, Any]] = {}
 _lock = Lock()
 
 
-def companion(owner: object, key: Hashable, make: Callable[[], T], most: int) -> T:
+def companion[T](owner: object, key: Hashable, make: Callable[[], T], most: int) -> T:
     """`make` must be quick, and its result must not refer to the owner, of which `most` are kept.
 
     Owners are told apart by identity, as pydantic models cannot be hashed.

@@ -1,7 +1,5 @@
 """Work that searches push along, a few calls at a time, without failing or waiting long for it."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time
@@ -38,7 +36,7 @@ class Allowance:
         self.spent += 1
 
 
-Work = Callable[[Allowance], object]
+type Work = Callable[[Allowance], object]
 
 
 class Errand:

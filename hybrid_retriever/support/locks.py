@@ -1,7 +1,5 @@
 """Locks that survive a fork, a pickle and a notebook's interrupt."""
 
-from __future__ import annotations
-
 import os
 import threading
 import weakref

@@ -1,7 +1,5 @@
 """Lets one synchronous pipeline serve async callers, and still use its callees' async methods."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import threading
@@ -10,12 +8,10 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from hybrid_retriever.support.locks import watch_forks
 
-P = ParamSpec("P")
-T = TypeVar("T")
 MOST_THREADS = 64
 _LOOK_SECONDS = 0.25
 
@@ -67,7 +63,9 @@ _caller: ContextVar[_Caller | None] = ContextVar("caller", default=None)
 _depth = ContextVar("depth", default=0)
 
 
-async def off_the_loop(work: Callable[P, T], /, *arguments: P.args, **options: P.kwargs) -> T:
+async def off_the_loop[**P, T](
+    work: Callable[P, T], /, *arguments: P.args, **options: P.kwargs
+) -> T:
     """On our own threads, so that callees who need the loop's executor cannot starve.
 
     Calls beyond `MOST_THREADS` wait their turn. Cancelling one cancels what it awaits through
@@ -84,7 +82,7 @@ async def off_the_loop(work: Callable[P, T], /, *arguments: P.args, **options: P
         raise
 
 
-def either_way(
+def either_way[**P, T](
     blocking: Callable[P, T], awaited: Callable[P, Awaitable[T]], patience: float = math.inf
 ) -> Callable[P, T]:
     """Calls `awaited` on the caller's loop when it runs under `off_the_loop`, else `blocking`.

@@ -1,7 +1,5 @@
 """A progress bar for long work."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

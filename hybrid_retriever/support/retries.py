@@ -1,14 +1,9 @@
 """Repeats a call while its error is one that passes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def retrying(work: Callable[[], T], is_passing: Callable[[BaseException], bool]) -> T:
+def retrying[T](work: Callable[[], T], is_passing: Callable[[BaseException], bool]) -> T:
     """Up to six tries over about three seconds."""
     import tenacity
 

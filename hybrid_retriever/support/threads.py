@@ -1,7 +1,5 @@
 """Shares out the cores. Python threads that outnumber them mostly take turns at waiting."""
 
-from __future__ import annotations
-
 import math
 import os
 import threading
@@ -11,20 +9,15 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Generic, TypeVar
 
 from hybrid_retriever.support.locks import watch_forks
 
-T = TypeVar("T")
-Item = TypeVar("Item")
 _PATIENCE_SECONDS = 0.25
 
 
 def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """Those that this process may use. A container often sees all of the host's."""
-    count = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    count = os.process_cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # no such file, or "max"
             quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
@@ -32,7 +25,7 @@ def cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return count
 
 
-class _Job(Generic[T]):
+class _Job[T]:
     """Done once, by the first thread to call it. It costs half as much as an executor's future."""
 
     def __init__(self, work: Callable[[], T]) -> None:
@@ -90,7 +83,7 @@ def is_alone() -> bool:
     return free and threading.main_thread().is_alive()  # after that, a thread may not start
 
 
-def on_a_core(work: Callable[[], T]) -> T:
+def on_a_core[T](work: Callable[[], T]) -> T:
     """Waits its turn, but not for long."""
     me, turn, line = threading.get_ident(), threading.Lock(), _cores.line
     try:
@@ -108,7 +101,7 @@ def on_a_core(work: Callable[[], T]) -> T:
                     other.release()
 
 
-def side_by_side(first: Callable[[], T], second: Callable[[], T]) -> list[T]:
+def side_by_side[T](first: Callable[[], T], second: Callable[[], T]) -> list[T]:
     """The first runs on a spare thread, if this one is alone and that one gets to it in time."""
     if not is_alone():
         return [first(), second()]
@@ -120,7 +113,7 @@ def side_by_side(first: Callable[[], T], second: Callable[[], T]) -> list[T]:
     return [job.result(), own]
 
 
-def on_all_cores(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+def on_all_cores[Item, T](work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
     """For work that lets go of the interpreter."""
     if len(items) == 1 or not threading.main_thread().is_alive():  # then pools take no work
         return list(map(work, items))

@@ -1,7 +1,5 @@
 """Turns documents into terms. A document's terms depend on nothing but its own text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from itertools import chain
@@ -13,7 +11,7 @@ from hybrid_retriever.text.scripts import normalize
 from hybrid_retriever.text.spans import spans
 from hybrid_retriever.text.terms import language_term, prefix_term, word_terms
 
-Tokenizer = Callable[[str], Iterable[str]]
+type Tokenizer = Callable[[str], Iterable[str]]
 
 # Raise it when the terms of any text change: postings made with another version are rebuilt.
 VERSION = 2
@@ -116,4 +114,4 @@ class CustomAnalyzer:
         return ParsedQuery(query, [Word.of(term, (term,)) for term in terms], keys)
 
 
-AnyAnalyzer = Analyzer | CustomAnalyzer
+type AnyAnalyzer = Analyzer | CustomAnalyzer

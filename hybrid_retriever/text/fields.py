@@ -1,7 +1,5 @@
 """The metadata that keyword search reads beside a document's text."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Finds identifiers in a text: codes, versions, addresses, flags, and names from programs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import lru_cache

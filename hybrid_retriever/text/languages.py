@@ -1,7 +1,5 @@
 """Stop words and stemmers by language, and which language a text or a query is in."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache

@@ -1,7 +1,5 @@
 """How one identifier relates to another: a longer or shorter form of it, or a look-alike."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """A query as words and keys, each with the terms under which documents may hold it."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
@@ -15,9 +13,9 @@ from hybrid_retriever.text.spans import spans
 from hybrid_retriever.text.terms import STOP, word_terms
 from hybrid_retriever.types.mentions import Identifier
 
-Term = tuple[str, ...]
+type Term = tuple[str, ...]
 """One term, as the documents of each language hold it."""
-Role = Literal["word", "minor", "stop", "symbol", "guess"]
+type Role = Literal["word", "minor", "stop", "symbol", "guess"]
 """A minor word is a long stop word outside English. The published lists of those also hold words
 such as "book" and "money", so they are indexed, and only weigh less in a query.
 """

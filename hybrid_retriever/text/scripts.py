@@ -1,7 +1,5 @@
 """Gives one spelling to characters that people type in several ways."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from functools import cache

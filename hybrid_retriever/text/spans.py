@@ -4,8 +4,6 @@ Documents and queries both get the term, beside the words that it is made of. So
 "SOC2", "(415) 555-0137" meets "4155550137", and "5 March 2024" meets "2024-03-05".
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache

@@ -1,7 +1,5 @@
 """A word's terms in one language."""
 
-from __future__ import annotations
-
 import threading
 
 import Stemmer

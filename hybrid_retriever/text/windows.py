@@ -1,12 +1,10 @@
 """Cuts a long text into windows, which a model reads one at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
-Span = tuple[int, int]
+type Span = tuple[int, int]
 LONG = 1000
 _WINDOW = 500
 # The splitters take quadratic time on text without line breaks, so they see this much at once.

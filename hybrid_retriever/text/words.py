@@ -1,7 +1,5 @@
 """Cuts text into compounds and their parts. It knows no language."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The stored unit."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """Errors of our own. Bad arguments raise TypeError or ValueError."""
 
-from __future__ import annotations
-
 import importlib
 from types import ModuleType
 

@@ -1,7 +1,5 @@
 """A result's explanation, as text and as a notebook table. Documents' text stays text in both."""
 
-from __future__ import annotations
-
 import re
 from html import escape
 from itertools import chain

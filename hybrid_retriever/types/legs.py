@@ -1,7 +1,5 @@
 """What a leg is asked, and what a leg is."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Protocol
 

@@ -1,7 +1,5 @@
 """Things that a query names exactly, and what the corpus knows of them."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 

@@ -1,7 +1,5 @@
 """What passes between the parts: a `Ranking` before fusion, `Hit`s in a `Result` after it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload

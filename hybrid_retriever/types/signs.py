@@ -1,7 +1,5 @@
 """What our legs have seen that bears on whether a query has an answer at all."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import NamedTuple
 

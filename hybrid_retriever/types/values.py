@@ -1,7 +1,5 @@
 """Metadata values as JSON that reads back to the same value and type. Reading runs no code."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time

@@ -1,7 +1,5 @@
 """What our LangChain retrievers share: their settings, and how a call's arguments join them."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self

@@ -1,7 +1,5 @@
 """The lexical leg alone, with the constructors of langchain-community's BM25Retriever."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from typing import Any, Self

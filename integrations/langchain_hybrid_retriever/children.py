@@ -1,7 +1,5 @@
 """Reads a deep list with real scores from a LangChain retriever, where that is known to be safe."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """LangChain's documents to ours, and our hits to LangChain's documents."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Takes the place of LangChain's EnsembleRetriever."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 
@@ -102,7 +100,7 @@ class AbstainingEnsembleRetriever(Configured):
         if "search" in self.overridden:
             return [from_hit(hit) for hit in self.search(query, config, **kwargs)]
         result, originals = self._start(config, kwargs, concurrent).with_originals(query)
-        return list(map(from_hit, result, originals))
+        return list(map(from_hit, result, originals, strict=True))
 
     def _start(
         self, config: RunnableConfig, kwargs: dict[str, Any], concurrent: bool

@@ -1,7 +1,5 @@
 """A refusal as a document, for tools and prompts that would otherwise get nothing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langchain_core.callbacks import CallbackManagerForRetrieverRun

@@ -1,7 +1,5 @@
 """Retrievers over a `HybridIndex`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """The filter that a `SelfQueryRetriever`'s LLM writes, in our filter language."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from langchain_core.structured_query import (

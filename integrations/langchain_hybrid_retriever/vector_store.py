@@ -1,7 +1,5 @@
 """A `HybridRetriever` in the shape of a LangChain vector store."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What a child of an ensemble returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -51,7 +49,7 @@ class Answer:
         return list(dict.fromkeys([*ranked, *self.documents]))
 
 
-Listing = Sequence[tuple[Document, float | None, Any]]
+type Listing = Sequence[tuple[Document, float | None, Any]]
 """A foreign retriever's hits, best first: each as our document, its score, and as it came."""
 
 

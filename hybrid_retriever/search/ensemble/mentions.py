@@ -1,7 +1,5 @@
 """Foreign children know nothing of identifiers, so those are looked for in the hits."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from hybrid_retriever.lexical.query import rarity

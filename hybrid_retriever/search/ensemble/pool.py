@@ -1,7 +1,5 @@
 """Decides which of the children's hits are the same document."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

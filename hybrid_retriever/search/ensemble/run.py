@@ -1,14 +1,12 @@
 """Asks the children, and sends their answers down the same pipeline as an index's legs."""
 
-from __future__ import annotations
-
 import contextvars
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import RRF
@@ -23,8 +21,7 @@ from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking, Result
 from hybrid_retriever.types.signs import Wording
 
-T = TypeVar("T")
-Child = Callable[[str, Request], Answer]
+type Child = Callable[[str, Request], Answer]
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ class EnsembleSearch:
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         return queries
 
-    def read(self, where: Filter | None, work: Callable[[Pool], T]) -> T:
+    def read[T](self, where: Filter | None, work: Callable[[Pool], T]) -> T:
         """The corpus is known only as far as the children have shown it."""
         return work(self.pool)
 

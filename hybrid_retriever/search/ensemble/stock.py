@@ -1,7 +1,5 @@
 """Recognises other libraries' classes without importing them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from inspect import isroutine
 

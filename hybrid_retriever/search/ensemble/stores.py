@@ -1,11 +1,10 @@
 """Reads another library's vector store as a dense leg, calibrated by what it says to the probes."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -19,15 +18,15 @@ from hybrid_retriever.models.catalogue import is_english
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
 from hybrid_retriever.search.request import Request
-from hybrid_retriever.support.arrays import Array, batches, unit
+from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.support.companions import companion
 from hybrid_retriever.support.errands import Allowance, Errand
 from hybrid_retriever.types.legs import Variant
 
-Sample = Sequence[tuple[str, float]]
+type Sample = Sequence[tuple[str, float]]
 """Hits, best first: the text that was embedded for each, and its score."""
-Probe = Callable[[list[float], int], Sample]
-Search = Callable[[list[float], int], Listing]
+type Probe = Callable[[list[float], int], Sample]
+type Search = Callable[[list[float], int], Listing]
 
 _PROBED_DEPTH = 8
 # We cannot see writes to the store, so what was measured is good for only so long.
@@ -76,7 +75,7 @@ class _Survey:
     ) -> _Measured | None:
         """`echo` answers the first drawn document's own vector, so it begins with a cosine of 1."""
         scores = np.array([*(score for _, score in drawn.values()), echo[0][1]], float)
-        cosines = np.append((vectors[list(drawn)] * sample).sum(axis=1), 1.0)
+        cosines = np.array([*(vectors[list(drawn)] * sample).sum(axis=1), 1.0], float)
         if (scale := scale_of(scores, cosines)) is None:
             return None
         fixed, translated = np.split(vectors, [len(probes.FIXED)])
@@ -88,7 +87,7 @@ class _Survey:
     def _embedded(self, texts: list[str], allowance: Allowance) -> Array:
         known = self._documents = {t: v for t, v in self._documents.items() if t in texts}
         lacking = [text for text in dict.fromkeys(texts) if text not in known]
-        for batch in batches(lacking, self.model.batch_size):
+        for batch in batched(lacking, self.model.batch_size):
             allowance.spend()
             known.update(zip(batch, self.model.documents(batch), strict=True))
         return np.array([known[text] for text in texts])
@@ -119,8 +118,8 @@ class StoreChild:
         if (measured := survey.measured) is None:
             answer = from_listing(_falling(listing), request.where, deep=True)
             return replace(answer, notes=(leg.UNCALIBRATED,) * bool(listing and request.abstain))
-        query = Variant(text, vector=unit(np.array([vector], np.float32))[0])
-        return _judged(listing, query, request, *measured)
+        direction = unit(np.array([vector], np.float32))[0]
+        return _judged(listing, text, direction, request, *measured)
 
 
 def _rescored(listing: Listing, scores: Sequence[float | None]) -> Listing:
@@ -137,7 +136,7 @@ def _falling(listing: Listing) -> Listing:
 
 
 def _judged(
-    listing: Listing, query: Variant, request: Request, scale: Scale, known: Calibration
+    listing: Listing, text: str, vector: Array, request: Request, scale: Scale, known: Calibration
 ) -> Answer:
     cosines = np.minimum.accumulate(scale(np.array([score for _, score, _ in listing], float)))
     answer = from_listing(_rescored(listing, cosines.tolist()), request.where, deep=True)
@@ -145,6 +144,8 @@ def _judged(
     if found.scores is None or not found.ids:
         return answer
     size = len(found) if len(found) < constants.DEPTH else constants.LARGE_SIZE
-    ranking = leg.calibrated(query, found.ids, np.array(found.scores), known, known.levels, size)
-    subjectless = leg.names_no_subject(query, known)
+    ranking = leg.calibrated(
+        text, vector, found.ids, np.array(found.scores), known, known.levels, size
+    )
+    subjectless = leg.names_no_subject(Variant(text, vector=vector), known)
     return replace(answer, rankings=[replace(ranking, untried=True)], subjectless=subjectless)

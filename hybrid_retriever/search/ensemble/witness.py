@@ -3,8 +3,6 @@
 Its own scores cannot: they count stop words and punctuation, and say nothing of what is missing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from hybrid_retriever.search.keywords import KeywordSearch

@@ -1,18 +1,16 @@
 """One OpenSearch index: its layout, and requests whose every part is checked."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import batched
 from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
 from hybrid_retriever.fusion.constants import K1, B
-from hybrid_retriever.support.arrays import batches
 from hybrid_retriever.support.retries import retrying
 from hybrid_retriever.types.errors import MismatchError, ServerError, require
 
@@ -43,7 +41,7 @@ _READER = (
 # Amazon's smaller instances refuse a request of over 10 MB.
 BULK_BYTES = 5 * 2**20
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 
 
 def key_of(id_: str) -> str:
@@ -149,7 +147,7 @@ class Cluster:
     def _hits(self, keys: Sequence[str], **options: Any) -> list[Json]:
         bodies = (
             {"query": {"ids": {"values": list(batch)}}, "size": len(batch), **options}
-            for batch in batches(keys, _PAGE)
+            for batch in batched(keys, _PAGE)
         )
         return [hit for body in bodies for hit in self.search(body)["hits"]["hits"]]
 

@@ -1,19 +1,15 @@
 """Time-outs around calls that have none of their own."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.types.errors import ServerError, StoreError
 
-T = TypeVar("T")
 
-
-def start(work: Callable[[], T]) -> Future[T]:
+def start[T](work: Callable[[], T]) -> Future[T]:
     """On a daemon thread, so that a server that never answers cannot keep the process alive."""
     future: Future[T] = Future()
 

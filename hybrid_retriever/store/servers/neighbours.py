@@ -1,8 +1,7 @@
 """The dense leg on a Chroma server."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,13 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.chroma import OVERFLOWS
 from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.store.rows import from_row
-from hybrid_retriever.support.arrays import Array, batches, best_first, tiebreak, unit
+from hybrid_retriever.support.arrays import Array, best_first, tiebreak, unit
 
 # Without a `where`, Chroma fails on an id that it does not hold.
 _ANY_ROW = {OVERFLOWS: {"$ne": False}}
 
-Neighbours = tuple[list[str], Array]
-Scope = Callable[[], list[str]]
+type Neighbours = tuple[list[str], Array]
+type Scope = Callable[[], list[str]]
 
 
 def among(ids: list[str], units: Array, query: Array, depth: int) -> Neighbours:
@@ -41,7 +40,7 @@ def by_query(
         if len(scores) >= depth or not is_full:
             break
         if size == chroma.deepest:
-            for ids in batches([id_ for id_ in scope() if id_ not in scores], chroma.page_size):
+            for ids in batched([id_ for id_ in scope() if id_ not in scores], chroma.page_size):
                 size = min(depth, len(ids))
                 scores |= _asked(chroma, query, where, size, ids=list(ids), where=_ANY_ROW)[0]
             break

@@ -1,17 +1,16 @@
 """Keeps the calibration in OpenSearch, so that each client need not make its own."""
 
-from __future__ import annotations
-
 import base64
 import io
 import secrets
 from collections.abc import Mapping
+from itertools import batched
 
 import numpy as np
 
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.servers.cluster import BULK_BYTES, Cluster
-from hybrid_retriever.support.arrays import Array, batches
+from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.errors import ServerError
 
 
@@ -41,7 +40,8 @@ class ClusterShelf:
     def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None:
         packed, mark = io.BytesIO(), secrets.token_hex(8)
         np.savez(packed, allow_pickle=False, **arrays)
-        first, *rest = batches(base64.b64encode(packed.getvalue()).decode(), BULK_BYTES // 2)
+        text = base64.b64encode(packed.getvalue()).decode()
+        first, *rest = map("".join, batched(text, BULK_BYTES // 2))
         parts = {f"{name}-{at}": [mark, part] for at, part in enumerate(rest)}
         try:
             self._cluster.leave_notes({**parts, name: [stamp, first, *[mark] * len(rest)]})

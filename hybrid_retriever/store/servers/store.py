@@ -1,13 +1,12 @@
 """A store whose client holds nothing that grows with the corpus."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import batched
 from typing import Any
 
 from cachetools import LRUCache
@@ -15,7 +14,7 @@ from cachetools import LRUCache
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import facts
 from hybrid_retriever.filters.tree import HasId
-from hybrid_retriever.store.base import T, check_open, check_within
+from hybrid_retriever.store.base import check_open, check_within
 from hybrid_retriever.store.chroma import MANIFEST, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.rows import to_row
@@ -27,7 +26,7 @@ from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measur
 from hybrid_retriever.store.servers.view import ServerView
 from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.store.visits import Visits
-from hybrid_retriever.support.arrays import batches, tiebreak
+from hybrid_retriever.support.arrays import BATCH, tiebreak
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Document, Row
@@ -93,7 +92,7 @@ class ServerStore:
             if self._indexer.stamp != before:
                 self.refresh()
 
-    def read(self, where: Filter | None, work: Callable[[ServerView], T]) -> T:
+    def read[T](self, where: Filter | None, work: Callable[[ServerView], T]) -> T:
         if self._closed or not self.extent[0] or time.monotonic() - self._looked > _LOOK_SECONDS:
             self._look()
         return work(self._view(where))
@@ -164,7 +163,7 @@ class ServerStore:
         self._chroma.delete(ids := self._view(where).ids())
         if self.manifest.has_windows:
             self._windows.delete(ids)
-        for batch in batches(ids):
+        for batch in batched(ids, BATCH):
             self._follow(dict.fromkeys(batch))
         for page in self._cluster.scan(within(where)):  # what an earlier, failed call left there
             self._mend(page)

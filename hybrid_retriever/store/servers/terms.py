@@ -5,8 +5,6 @@ embedded leg's formula, because Lucene rounds lengths, counts deleted documents 
 filter in its statistics.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -48,7 +46,7 @@ for (def term : params.terms) {
 return score;
 """
 
-Passing = Callable[[list[str], Filter | None], list[str]]
+type Passing = Callable[[list[str], Filter | None], list[str]]
 
 
 def _token(term: str) -> str:

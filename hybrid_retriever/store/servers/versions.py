@@ -1,7 +1,5 @@
 """Decides whose terms an index holds when its clients' analyzers differ: those of the newest."""
 
-from __future__ import annotations
-
 import re
 
 from hybrid_retriever.store.servers.cluster import Cluster

@@ -1,13 +1,11 @@
 """The documents inside one filter, on the servers."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import islice
+from functools import cached_property, partial
+from itertools import batched, islice
 
 import numpy as np
 
@@ -27,7 +25,7 @@ from hybrid_retriever.store.servers.terms import (
     sampling,
 )
 from hybrid_retriever.store.servers.windows import ServerWindows
-from hybrid_retriever.support.arrays import Array, batches, hash_text, unit
+from hybrid_retriever.support.arrays import BATCH, Array, hash_text, unit
 from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
@@ -55,21 +53,17 @@ class ServerView:
     whole_size: int
 
     def __post_init__(self) -> None:
-        self._terms: OpenSearchTerms | ServerError | None = None
         self._documents: dict[str, Document | None] = {}
         self._units: dict[str, Array | None] = {}
         self._leaders: list[str] = []
 
-    @property
+    @cached_property
     def _measured(self) -> OpenSearchTerms | ServerError:
-        # Before Python 3.12, a `cached_property` would make all views wait for one another.
-        if self._terms is None:
-            try:
-                statistics = self.measure(self.where)
-                self._terms = OpenSearchTerms(self.cluster, self.where, statistics, self._passing)
-            except self.tolerated as error:
-                self._terms = ServerError(str(error))
-        return self._terms
+        try:
+            statistics = self.measure(self.where)
+            return OpenSearchTerms(self.cluster, self.where, statistics, self._passing)
+        except self.tolerated as error:
+            return ServerError(str(error))
 
     @property
     def terms(self) -> OpenSearchTerms:
@@ -167,7 +161,7 @@ class ServerView:
 
     def _passing(self, ids: list[str], where: Filter | None) -> list[str]:
         """Each page is read by a view of its own, so that none of them stays in memory."""
-        pages = (replace(self).fetch(batch).values() for batch in batches(ids))
+        pages = (replace(self).fetch(batch).values() for batch in batched(ids, BATCH))
         return [document.id for page in pages for document in page if document.passes(where)]
 
     def ids(self, sample: int | None = None) -> list[str]:

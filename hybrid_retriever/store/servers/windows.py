@@ -3,12 +3,11 @@
 Each row has its document's metadata, so that filters reach it, and no text.
 """
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from hybrid_retriever.store import rows as layout
 from hybrid_retriever.store.quotas import size_of
 from hybrid_retriever.store.servers.cluster import key_of
 from hybrid_retriever.store.servers.deadlines import TimedRows
-from hybrid_retriever.support.arrays import Array, batches, hash_text
+from hybrid_retriever.support.arrays import Array, hash_text
 from hybrid_retriever.text.windows import LONG, Span, windows_of
 from hybrid_retriever.types.documents import Document, Row
 
@@ -48,7 +47,7 @@ class ServerWindows:
 
     def _ids_of(self, parents: Sequence[str]) -> list[str]:
         size = self.rows.quotas.predicates if self.rows.quotas else _PAGE
-        wheres = ({_PARENT: {"$in": list(batch)}} for batch in batches(parents, size))
+        wheres = ({_PARENT: {"$in": list(batch)}} for batch in batched(parents, size))
         return [id_ for where in wheres for id_ in self.rows.ids(where)]
 
     def delete(self, ids: Sequence[str]) -> None:

@@ -1,7 +1,5 @@
 """What our LlamaIndex retrievers share."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar

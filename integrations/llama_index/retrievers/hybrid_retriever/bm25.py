@@ -1,7 +1,5 @@
 """The lexical leg alone, with the arguments of llama-index-retrievers-bm25."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,14 +1,12 @@
 """Reads a deep list with scores from a LlamaIndex retriever, where that is known to be safe."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress, repeat
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from llama_index.core.async_utils import asyncio_run
 from llama_index.core.base.base_retriever import BaseRetriever
@@ -33,8 +31,6 @@ from hybrid_retriever.adapting import (
 )
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import Configured, SourceRetriever
-
-T = TypeVar("T")
 
 
 class _Store(NamedTuple):
@@ -93,7 +89,7 @@ def as_it_comes(child: BaseRetriever, bundle: QueryBundle, request: Request) -> 
     return from_listing(_listing(child, found), request.where, deep=False)
 
 
-def _whichever(
+def _whichever[T](
     blocking: Callable[[Any], T], awaited: Callable[[Any], Any], unable: type[Exception]
 ) -> Callable[[Any], T]:
     """The call that suits the caller, or else the other: a store may have only one client."""

@@ -1,7 +1,5 @@
 """Takes the place of LlamaIndex's QueryFusionRetriever."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -98,7 +96,7 @@ class AbstainingEnsembleRetriever(Configured):
         if "search" in self.overridden:
             return [convert.from_hit(hit) for hit in self.search(bundle)]
         search = self._start(bundle_of(bundle), concurrent)
-        return list(map(convert.from_hit, *search.with_originals(bundle.query_str)))
+        return list(map(convert.from_hit, *search.with_originals(bundle.query_str), strict=True))
 
     def _start(self, bundle: QueryBundle, concurrent: bool) -> EnsembleSearch:
         def ask(child: BaseRetriever, query: str, request: Request) -> Answer:

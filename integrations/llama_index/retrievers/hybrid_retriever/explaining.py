@@ -1,8 +1,6 @@
 """Tools and engines that put a refusal into words, where the stock ones say nothing useful."""
 
-from __future__ import annotations
-
-from typing import Any, TypeVar
+from typing import Any
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.chat_engine import ContextChatEngine
@@ -11,8 +9,6 @@ from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 from llama_index.core.tools import RetrieverTool, ToolOutput
 
 from hybrid_retriever.adapting import refusals
-
-Synthesizer = TypeVar("Synthesizer", bound=BaseSynthesizer)
 
 
 class ExplainingRetriever(BaseRetriever):
@@ -49,7 +45,7 @@ class Tool(RetrieverTool):
         return await super().acall(*args, *kwargs.values())
 
 
-def refusing_in_words(synthesizer: Synthesizer) -> Synthesizer:
+def refusing_in_words[Synthesizer: BaseSynthesizer](synthesizer: Synthesizer) -> Synthesizer:
     """The stock synthesizers do not pass on their base class's `empty_response` argument."""
     synthesizer._empty_response = refusals.SENTENCE
     return synthesizer

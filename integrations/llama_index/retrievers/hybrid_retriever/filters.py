@@ -1,7 +1,5 @@
 """`MetadataFilters` in our filter language, with the meaning that LlamaIndex's core gives them."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +23,7 @@ from hybrid_retriever.adapting import (
     scalar,
 )
 
-Test = Callable[[Any, Any], bool]
+type Test = Callable[[Any, Any], bool]
 
 
 def _text_test(test: Test) -> Test:

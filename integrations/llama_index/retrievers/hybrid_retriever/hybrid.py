@@ -1,7 +1,5 @@
 """Retrievers over a `HybridIndex`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
@@ -123,7 +121,7 @@ class HybridRetriever(SourceRetriever):
     def _vectors(self, bundle: QueryBundle) -> Array | None:
         if bundle.embedding is None and bundle.custom_embedding_strs:
             vectors = self.index.model.queries(bundle.custom_embedding_strs)
-            return vectors.mean(axis=0, keepdims=True)  # type: ignore[no-any-return]
+            return vectors.mean(axis=0, keepdims=True)
         return super()._vectors(bundle)
 
     def insert_nodes(self, nodes: Sequence[BaseNode]) -> list[str]:

@@ -1,7 +1,5 @@
 """LlamaIndex's nodes to our documents and back, in the layout of its own Chroma store."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace

@@ -4,8 +4,6 @@ A node with a random id takes the place of a stored one that differs only in suc
 are kept, since the caller's docstore and later deletes use them.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """A `HybridIndex` as a LlamaIndex vector store."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
