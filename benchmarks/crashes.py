@@ -97,7 +97,7 @@ def as_format_1(folder):
 
 def prepare(folder, moment):
     if moment == "rebuild":
-        (folder / "chroma.sqlite3").unlink()
+        os.truncate(folder / "chroma.sqlite3", 0)
     elif moment == "migration":
         as_format_1(folder)
 
@@ -126,7 +126,7 @@ def await_moment(folder, moment, writer, generator):
         time.sleep(generator.uniform(0, 0.002))
         return lines
     if moment == "rebuild":
-        until((folder / "chroma.sqlite3").exists)
+        until(lambda: (folder / "chroma.sqlite3").stat().st_size)
         time.sleep(generator.uniform(0, 0.4))
     elif generator.random() < 0.3:
         time.sleep(generator.uniform(0, 1.0))

@@ -34,12 +34,11 @@ def measure(texts, size, folder):
     opening = float(np.median([seconds(reopen) for _ in range(3)]))
     stock = seconds(lambda: BM25Okapi([chunk.split() for chunk in chunks]))
 
-    tracemalloc.start()  # it does not see what is mapped from the cache
+    tracemalloc.start()
     index = HybridIndex(folder, False)
     index.search(chunks[0][:60], where={"bucket": 1}, vector=np.ones(DIMENSION))
     gc.collect()
-    mapped = (Path(folder) / "cache" / "mirror.arrays").stat().st_size
-    memory = tracemalloc.get_traced_memory()[0] + mapped - 5 * DIMENSION * size
+    memory = tracemalloc.get_traced_memory()[0] - 5 * DIMENSION * size
     tracemalloc.stop()
 
     def write(number):

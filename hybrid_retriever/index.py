@@ -14,7 +14,7 @@ from hybrid_retriever.filters import Where, narrow, parse
 from hybrid_retriever.filters.tree import HasId
 from hybrid_retriever.fusion import RRF, EvidenceRRF, Fusion, Weights
 from hybrid_retriever.fusion.fuse import check_weights
-from hybrid_retriever.indexing import writer
+from hybrid_retriever.indexing import copying, writer
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.models import catalogue
 from hybrid_retriever.models.embedders import Model, as_vectors
@@ -25,8 +25,9 @@ from hybrid_retriever.stages import Stage
 from hybrid_retriever.store.attached import AttachedStore
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.chroma import ChromaRows, LiveCollection
-from hybrid_retriever.store.logged import LoggedStore, is_index
+from hybrid_retriever.store.logged import LoggedStore
 from hybrid_retriever.store.manifest import FORMAT, Choices
+from hybrid_retriever.store.opening import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import BATCH
 from hybrid_retriever.support.loops import off_the_loop
@@ -200,9 +201,8 @@ class HybridIndex:
         try:
             self.store, self.model = store, IndexModel(store, self._given, default_model)
             self.source = IndexSource(store, self.model)
-            if store.manifest.lost_vectors and self.model.embedder:
-                with suppress(StoreError):  # a folder that cannot be written is searched as it is
-                    writer.embed_lost(store, self.model)
+            with suppress(StoreError):  # a folder that cannot be written is searched as it is
+                writer.embed_lost(store, self.model)
         except BaseException:
             store.close()
             raise
@@ -365,6 +365,16 @@ class HybridIndex:
     def refresh(self) -> None:
         """Take in what other tools have changed in the Chroma collection."""
         self.store.refresh()
+        writer.embed_lost(self.store, self.model)
+
+    def compact(self) -> None:
+        """Erase every trace of deleted and replaced documents from the index's folder.
+
+        It takes about as long as storing everything again, and embeds no document. If a file cannot
+        be erased, a `StoreError` names it. An attached collection's or a Chroma server's own files
+        are left as they are.
+        """
+        self.store.compact()
 
     def copy_to(
         self,
@@ -377,13 +387,18 @@ class HybridIndex:
 
         The vectors are copied too. With `reembed`, the other index's model makes new ones; a new
         folder gets the default model. `batch_size` replaces the other index's own for this copy.
+
+        A folder that is an unchanged backup of this index becomes an exact copy again, all at once.
+        Any other index is added to.
         """
+        size = _batch_size(batch_size)
         if not isinstance(other, HybridIndex):
             model = None if reembed or self._given is None else self.model.embedder or False
             with HybridIndex(other, model, analyzer=self._options.get("analyzer")) as opened:
-                return self.copy_to(opened, reembed, batch_size=batch_size)
-        size = _batch_size(batch_size) or other._options.get("batch_size")
-        return writer.copy(self.store, self.model, other.store, other.model, reembed, size)
+                count = None if reembed else copying.back_up(self.store, opened.store)
+                return self.copy_to(opened, reembed, batch_size=size) if count is None else count
+        size = size or other._options.get("batch_size")
+        return copying.copy(self.store, self.model, other.store, other.model, reembed, size)
 
     def store_tuning(self, weights: Weights | None, fusion: RRF | EvidenceRRF | None) -> None:
         """Make these the defaults whenever the index is opened. None for both removes them."""

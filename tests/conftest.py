@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.store.visits import CACHE_VARIABLE
+from tests import windows
 from tests.samples import HELP, WordEmbedder, tenants
 
 settings.register_profile(
@@ -48,6 +49,12 @@ def collection_cache(tmp_path_factory):
     """Keeps what tests remember of collections out of the user's cache folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("collections")))
+        yield
+
+
+@pytest.fixture
+def windows_rule(tmp_path):
+    with windows.enforced(tmp_path):
         yield
 
 

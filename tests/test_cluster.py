@@ -563,3 +563,14 @@ def test_a_replica_takes_over_and_a_lost_shard_is_an_error(pair):
     assert list(map(ids, pair[1].search_many(queries, 10))) == before
     with pytest.raises(ServerError, match="OpenSearch at"):
         fragile.search("kettle")
+
+
+def test_a_backup_of_servers_is_exact_and_compact_keeps_every_document(tmp_path):
+    with connect(embedder=WordEmbedder()) as index:
+        index.add(["red kettle", "blue sofa"], ["a", "b"])
+        index.copy_to(tmp_path)
+        index.delete(["b"])
+        index.compact()
+        assert (index.copy_to(tmp_path), ids(index.search("kettle"))) == (1, ["a"])
+    with HybridIndex(tmp_path, WordEmbedder()) as backup:
+        assert ids(backup) == ["a"]

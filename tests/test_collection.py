@@ -8,8 +8,11 @@ import chromadb
 import pytest
 
 from hybrid_retriever import HybridIndex
+from tests import windows
 from tests.conftest import QUIET
 from tests.samples import FILLER, WordEmbedder, ids
+
+pytestmark = pytest.mark.usefixtures("windows_rule")
 
 
 def as_others_see_it(folder):
@@ -67,7 +70,8 @@ def test_damage_to_chromas_files_deletes_and_embeds_nothing(tmp_path, damage):
             tmp_path / "older", folder, ignore=shutil.ignore_patterns("log.*"), dirs_exist_ok=True
         )
     elif damage == "no database":
-        (folder / "chroma.sqlite3").unlink()
+        with windows.lifted():
+            (folder / "chroma.sqlite3").unlink()
     else:
         pattern = {
             "pickle": "*/*.pickle",
@@ -125,16 +129,16 @@ def test_under_churn_a_folder_stays_within_three_times_its_fresh_size(tmp_path):
             assert size() < 3 * fresh
 
 
-def test_a_rebuild_spares_others_collections_and_edits(tmp_path):
+def test_a_rebuild_spares_others_collections_and_reads_only_the_log(tmp_path):
     with HybridIndex(tmp_path, WordEmbedder()) as index:
         index.add(["kept"], ["kept"])
         with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
             client.create_collection("theirs").add(["x"], [[1.0]])
         index.collection.update(["kept"], metadatas=[{"edited": True}])
         first = index.collection.id
-        index.delete(index.add([f"passing {n}" for n in range(200)]))
+        index.delete(index.add([f"passing {n}" for n in range(400)]))
         assert index.collection.id != first
-        assert index.get()[0].metadata == {"edited": True}
+        assert index.get()[0].metadata == {}
     with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
         assert client.get_collection("theirs").count() == 1
 

@@ -14,8 +14,11 @@ import pytest
 from benchmarks import crashes
 from hybrid_retriever import HybridIndex, StoreError
 from hybrid_retriever.support.locks import ReadWriteLock
+from tests import windows
 from tests.conftest import PRELUDE, in_own_mounts
 from tests.samples import HELP, WordEmbedder, ids
+
+pytestmark = pytest.mark.usefixtures("windows_rule")
 
 
 def start(folder, code, *arguments):
@@ -102,7 +105,8 @@ def test_one_folder_opened_twice(tmp_path):
 def test_a_folder_deleted_and_made_again(tmp_path):
     old = HybridIndex(tmp_path / "kb", WordEmbedder())
     old.add(["old"])
-    shutil.rmtree(tmp_path / "kb")
+    with windows.lifted():
+        shutil.rmtree(tmp_path / "kb")
     with HybridIndex(tmp_path / "kb", WordEmbedder()) as new:
         new.add(["new"], ["n"])
         assert ids(new.get()) == ["n"]

@@ -17,6 +17,8 @@ from hybrid_retriever.models.embedders import Model
 from tests.conftest import QUIET, read_only
 from tests.samples import AWKWARD, HELP, PARAPHRASE, WordEmbedder, ids
 
+pytestmark = pytest.mark.usefixtures("windows_rule")
+
 # 1-large.zip holds these, by WordEmbedder(8): enough for Chroma to have saved its vector files.
 # Its last 50 are only in Chroma's own log.
 NAMES = [f"n{n}" for n in range(1100)]
@@ -28,7 +30,7 @@ def unpack(name, folder):
 
 
 @pytest.mark.parametrize("keep_cache", [True, False])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_format_opens_whole(tmp_path, monkeypatch, version, keep_cache):
     unpack(version, tmp_path)
     monkeypatch.setattr(Model, "documents", lambda *_: pytest.fail("embedded again"))
@@ -44,7 +46,7 @@ def test_each_format_opens_whole(tmp_path, monkeypatch, version, keep_cache):
             index.add(["Added without an id."], metadatas=[{"day": date(2024, 1, 1), "n": 1}])
             # It was there already, under the same derived id.
             assert len(index) == index.collection.count() == len(HELP) + 1
-            assert json.loads(index.collection.metadata["hybrid:manifest"])["format"] == 2
+            assert json.loads(index.collection.metadata["hybrid:manifest"])["format"] == 3
 
 
 def check_large(folder):
@@ -94,17 +96,27 @@ def test_a_format_1_folder_that_one_row_had_made_unopenable(tmp_path):
     assert check_large(tmp_path) == []
 
 
-def test_format_1_is_searched_on_a_read_only_mount(tmp_path):
-    unpack(1, tmp_path / "kb")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_format_is_searched_on_a_read_only_mount(tmp_path, version):
+    unpack(version, tmp_path / "kb")
     code = f"print(HybridIndex(sys.argv[1]).search({PARAPHRASE!r})[0].id)"
     assert read_only(tmp_path / "kb", code) == "returns"
+
+
+def test_edits_to_a_collection_of_format_2_are_taken_in_after_the_migration(tmp_path):
+    unpack(2, tmp_path)
+    with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
+        client.get_collection("hybrid-retriever").update(["warranty"], metadatas=[{"seen": True}])
+    with HybridIndex(tmp_path) as index:
+        index.refresh()
+        assert ids(index.get(where={"seen": True})) == ["warranty"]
 
 
 def test_a_newer_format_is_refused(tmp_path):
     HybridIndex(tmp_path).close()
     with closing(sqlite3.connect(tmp_path / "log.sqlite3")) as log, log:
-        log.execute("UPDATE state SET manifest = ?", [json.dumps({"format": 3, "unknown": 1})])
-    with pytest.raises(MismatchError, match=r"format 3.*Upgrade"):
+        log.execute("UPDATE state SET manifest = ?", [json.dumps({"format": 4, "unknown": 1})])
+    with pytest.raises(MismatchError, match=r"format 4.*Upgrade"):
         HybridIndex(tmp_path)
 
 

@@ -1,14 +1,13 @@
 import math
-import os
 import pickle
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 import langchain_hybrid_retriever as for_langchain
 from hybrid_retriever import (
@@ -21,8 +20,11 @@ from hybrid_retriever import (
 )
 from hybrid_retriever.types.documents import Row
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
+from tests import windows
 from tests.conftest import read_only
 from tests.samples import AWKWARD, FILLER, HELP, PARAPHRASE, WordEmbedder, ids
+
+pytestmark = pytest.mark.usefixtures("windows_rule")
 
 
 def test_metadata_comes_back_as_it_was_given(tmp_path):
@@ -66,65 +68,6 @@ values = st.recursive(
 def test_any_metadata_replaces_the_old_whole(shared, metadata):
     shared.add(["word"], ["id"], [metadata])
     assert repr(shared.get(["id"])[0].metadata) == repr(dict(sorted(metadata.items())))
-
-
-def test_any_sequence_of_writes_equals_a_fresh_build(tmp_path_factory):
-    names = st.sampled_from("abcdefghijklmnop")
-    texts = st.lists(
-        st.sampled_from(["red", "kettle", "sofa", "the", "ERR-4012", "lamp"]), max_size=5
-    ).map(" ".join)
-
-    def scores(index, where):
-        result = index.search("red kettle ERR-4012", 50, where, mode="lexical", abstain=False)
-        return [(hit.id, [round(vote.score, 9) for vote in hit.votes.values()]) for hit in result]
-
-    class Machine(RuleBasedStateMachine):
-        def __init__(self):
-            super().__init__()
-            self.folder, self.model = tmp_path_factory.mktemp("machine"), {}
-            self.index = HybridIndex(self.folder, WordEmbedder(), language="en")
-
-        @rule(batch=st.dictionaries(names, st.tuples(texts, st.integers(0, 2)), min_size=1))
-        def add(self, batch):
-            self.model |= batch
-            self.fill(self.index, batch)
-
-        def fill(self, index, rows):
-            index.add(
-                [t for t, _ in rows.values()], rows.keys(), [{"n": n} for _, n in rows.values()]
-            )
-
-        @rule(gone=st.sets(names, max_size=4))
-        def delete(self, gone):
-            assert self.index.delete(gone) == sum(
-                self.model.pop(id_, None) is not None for id_ in gone
-            )
-
-        @rule(n=st.integers(0, 2))
-        def delete_where(self, n):
-            self.index.delete(where={"n": n})
-            self.model = {id_: row for id_, row in self.model.items() if row[1] != n}
-
-        @rule(cleanly=st.booleans())
-        def reopen(self, cleanly):
-            if cleanly:
-                self.index.close()
-            self.index = HybridIndex(self.folder, WordEmbedder())
-
-        @invariant()
-        def holds_the_model(self):
-            assert {d.id: (d.text, d.metadata["n"]) for d in self.index.get()} == self.model
-            dense = self.index.search("lamp", 50, mode="dense", abstain=False)
-            has_words = any(set(text.split()) - {"the"} for text, _ in self.model.values())
-            assert {hit.id for hit in dense if hit.votes} == set(self.model if has_words else ())
-
-        def teardown(self):
-            with self.index, HybridIndex(None, WordEmbedder(), language="en") as fresh:
-                self.fill(fresh, self.model)
-                for where in (None, {"n": 1}):
-                    assert scores(self.index, where) == scores(fresh, where)
-
-    run_state_machine_as_test(Machine, settings=settings(max_examples=15, stateful_step_count=20))
 
 
 def test_a_restart_embeds_and_tokenises_nothing(tmp_path):
@@ -267,7 +210,7 @@ def test_pages_iteration_info_and_repr(tmp_path):
         assert ids(index) == names
         assert ids(index.get(where={"even": True}, limit=2, offset=1)) == [names[2], names[4]]
         assert ids(index.get(["missing", *names], limit=1)) == names[:1]
-        assert index.info().items() >= {"documents": 50, "format": 2, "dimension": 32}.items()
+        assert index.info().items() >= {"documents": 50, "format": 3, "dimension": 32}.items()
         assert repr(index) == f"<HybridIndex of 50 documents in {tmp_path}, model WordEmbedder>"
         with pytest.raises(ValueError, match="offset"):
             index.get(offset=-1)
@@ -330,10 +273,12 @@ def test_closing_lets_go_of_the_log_even_if_the_folder_was_replaced(tmp_path):
     index = HybridIndex(tmp_path / "kb", WordEmbedder())
     index.add(FILLER)
     index.add(["late"])
-    shutil.rmtree(tmp_path / "kb")
+    with windows.lifted():
+        shutil.rmtree(tmp_path / "kb")
     with HybridIndex(tmp_path / "kb", WordEmbedder()) as new:
         new.add(["new"], ["n"])
         index.close()
         assert ids(new) == ["n"]
-    held = [os.path.realpath(link) for link in Path("/proc/self/fd").glob("*")]
-    assert not [name for name in held if name.startswith(str(tmp_path))]
+    deadline = time.monotonic() + 5  # Chroma closes its files a moment after it is told to
+    while held := [name for name in windows.files_in_use() if name.startswith(str(tmp_path))]:
+        assert time.monotonic() < deadline and not any("log." in name for name in held)

@@ -16,7 +16,7 @@ from hybrid_retriever.cli import show
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.filters import Filter, parse
 from hybrid_retriever.filters.tree import Condition, Exists, conjuncts
-from hybrid_retriever.store.logged import is_index
+from hybrid_retriever.store.opening import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.types import explain
 from hybrid_retriever.types.errors import require
@@ -72,6 +72,10 @@ def _parser() -> argparse.ArgumentParser:
     check = commands.add_parser("check", help="check an index folder, with no labels")
     check.add_argument("folder", metavar="DIR", type=Path)
     check.set_defaults(run=_check)
+
+    compact = commands.add_parser("compact", help="erase deleted text from an index folder")
+    compact.add_argument("folder", metavar="DIR", type=Path)
+    compact.set_defaults(run=_compact)
 
     for command in (search, index, compare):
         command.add_argument("--model", help="an embedding model's name (Granite, by language)")
@@ -177,10 +181,10 @@ def _evaluate(options: argparse.Namespace) -> None:
             print(f"{explain.printable(str(path))}: {evaluate(index, labels, k=options.k)}\n")
 
 
-def _stored(folder: Path) -> HybridIndex:
+def _stored(folder: Path, embedder: bool | None = None) -> HybridIndex:
     if not is_index(folder):
         raise ValueError(f"{folder} is not an index folder. Make one with `index --into`.")
-    return HybridIndex(folder)
+    return HybridIndex(folder, embedder)
 
 
 def _info(options: argparse.Namespace) -> None:
@@ -193,3 +197,13 @@ def _info(options: argparse.Namespace) -> None:
 def _check(options: argparse.Namespace) -> None:
     with _stored(options.folder) as index:
         print(check_up(index))
+
+
+def _compact(options: argparse.Namespace) -> None:
+    def megabytes() -> float:
+        return sum(file.stat().st_size for file in Path(options.folder).rglob("*")) / 1e6
+
+    with _stored(options.folder, embedder=False) as index:
+        before = megabytes()
+        index.compact()
+    print(f"Deleted text is erased. The folder went from {before:,.1f} to {megabytes():,.1f} MB.")

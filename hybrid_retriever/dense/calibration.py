@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 from unicodedata import east_asian_width
@@ -22,12 +22,14 @@ from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Document
 
 # Stored figures hold only for these probes and this way of measuring.
-STAMP = f"{hash_text(repr((2, FIXED))):x}"
+STAMP = f"{hash_text(repr((3, FIXED))):x}"
 SNIPPETS = 48
 _SNIPPET_LETTERS = 60
 _SNIPPET_DEPTH = 256
 _SAMPLED_VECTORS = 512
 _DRIFT = 0.1
+# After that much drift, at least this share of a sample is almost surely still the same.
+_SAME_SOURCES = 0.7
 
 
 class Levels(NamedTuple):
@@ -76,7 +78,9 @@ class Calibration:
     age: int
     understands: bool
     """Whether the model is known to read the corpus's language."""
-    scoped: LRUCache[Filter, tuple[int, Levels]] = field(
+    sampled: frozenset[int] = frozenset()
+    """The digests of the documents that gave the snippets."""
+    scoped: LRUCache[Filter, tuple[int, int, Levels]] = field(
         default_factory=lambda: LRUCache(1024), compare=False
     )
     lock: Lock = field(default_factory=Lock, compare=False)
@@ -97,6 +101,11 @@ class Calibration:
     def suits(self, size: int, age: int) -> bool:
         return max(abs(size - self.size), abs(age - self.age)) <= _DRIFT * self.size
 
+    def is_of(self, index: VectorIndex) -> bool:
+        """Whether it was made from these documents, as a stored one need not have been."""
+        now = {source.digest for source in _sources(index)}
+        return len(now & self.sampled) >= _SAME_SOURCES * len(now)
+
     @cached_property
     def turns(self) -> Turns:
         return Turns(self.probes)
@@ -110,24 +119,26 @@ class Calibration:
         if index.where is None:
             return self.levels
         with self.lock.held:
-            size, levels = self.scoped.get(index.where, (0, self.levels))
-        if abs(size - index.size) > _DRIFT * size:
+            size, version, levels = self.scoped.get(index.where, (0, 0, self.levels))
+        if version != index.version or abs(size - index.size) > _DRIFT * size:
             levels = _levels(self.probes, index)
             with self.lock.held:
-                self.scoped[index.where] = index.size, levels
+                self.scoped[index.where] = index.size, index.version, levels
         return levels
 
     def to_arrays(self) -> dict[str, Array]:
         spread, chance, pull, usual, focus = self.levels
         own = [self.recognition, self.size, self.age, self.understands]
         figures = np.array([spread, chance, usual, focus, *own])
-        return {"probes": self.probes, "pull": pull, "figures": figures}
+        sampled = np.array(sorted(self.sampled), np.uint64)
+        return {"probes": self.probes, "pull": pull, "figures": figures, "sampled": sampled}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Calibration:
         spread, chance, usual, focus, recognition, size, age, reads = arrays["figures"].tolist()
         levels = Levels(spread, chance, arrays["pull"], usual, focus)
-        return cls(arrays["probes"], levels, recognition, int(size), int(age), bool(reads))
+        sampled = frozenset(arrays["sampled"].tolist())
+        return cls(arrays["probes"], levels, recognition, int(size), int(age), bool(reads), sampled)
 
 
 def measure(
@@ -136,7 +147,7 @@ def measure(
     age: int,
 ) -> Calibration | None:
     """None for an empty index. `read` lends the whole index, and `embed` gives unit vectors."""
-    sources = [source for source in read(partial(sample_of, size=SNIPPETS)) if source.text.strip()]
+    sources = read(_sources)
     translated = [] if is_english([source.text for source in sources]) else TRANSLATED.values()
     vectors = embed([*FIXED, *translated, *(snippet(source.text) for source in sources)])
     probes, foreign, snippets = np.split(vectors, [len(FIXED), len(FIXED) + len(translated)])
@@ -145,7 +156,8 @@ def measure(
         if not index.size:
             return None
         levels, recognition = _levels(probes, index), _recognition(index, sources, snippets)
-        return Calibration(probes, levels, recognition, index.size, age, reads(probes, foreign))
+        understands, sampled = reads(probes, foreign), frozenset(s.digest for s in sources)
+        return Calibration(probes, levels, recognition, index.size, age, understands, sampled)
 
     made: Calibration | None = read(judge)
     return made
@@ -161,6 +173,10 @@ def reads(probes: Array, translations: Array) -> bool:
 def sample_of(index: VectorIndex, size: int) -> list[Document]:
     found = index.fetch(ids := index.ids(size))
     return [found[id_] for id_ in ids if id_ in found]
+
+
+def _sources(index: VectorIndex) -> list[Document]:
+    return [source for source in sample_of(index, SNIPPETS) if source.text.strip()]
 
 
 def snippet(text: str) -> str:

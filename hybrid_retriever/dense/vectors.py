@@ -47,6 +47,9 @@ class VectorIndex(Protocol):
     def size(self) -> int: ...
     @property
     def has_windows(self) -> bool: ...
+    @property
+    def version(self) -> int:
+        """It changes when the documents inside the filter do."""
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
         """Ids and cosine similarities, best first, for a unit vector."""

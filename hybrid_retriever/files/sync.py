@@ -20,7 +20,7 @@ from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.filters.tree import Satisfies
 from hybrid_retriever.indexing import writer
 from hybrid_retriever.store.base import Store
-from hybrid_retriever.store.logged import is_index
+from hybrid_retriever.store.opening import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import BATCH, hash_text
 from hybrid_retriever.support.progress import progress

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from hybrid_retriever.store.logged import is_index
+from hybrid_retriever.store.opening import is_index
 
 type Skip = Callable[[Path, str | OSError], None]
 type _Rules = list[tuple[Path, GitIgnoreSpec]]

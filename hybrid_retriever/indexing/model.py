@@ -204,7 +204,8 @@ class IndexModel:
         store, made_by = self._store, str(self._store.manifest.model)
         stamp = f"{made_by} {calibration.STAMP}"
         if self.calibration is None and (stored := store.shelf.load("calibration", stamp)):
-            self.calibration = Calibration.from_arrays(stored)
+            found = Calibration.from_arrays(stored)
+            self.calibration = found if store.read(None, found.is_of) else None
         if self._model is None or self._is_calibrated():
             return
         prober = self._prober or Prober(self._model, store.shelf.load("probes", made_by))

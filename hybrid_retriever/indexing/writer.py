@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from hybrid_retriever.dense.calibration import sample_of
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.models.embedders import Model, as_vectors
@@ -125,41 +124,18 @@ def _embedded_texts(documents: Sequence[Document], given: Sequence[str] | None) 
     return [None if t == d.embedded_text else t for t, d in zip(texts, documents, strict=True)]
 
 
-def copy(
-    source: Store,
-    made_by: IndexModel,
-    target: Store,
-    model: IndexModel,
-    reembed: bool,
-    batch_size: int | None,
-) -> int:
-    if not reembed:
-        model.inherit(made_by)
-    empty = not target.read(None, lambda view: view.size)
-    target.amend(lambda theirs: theirs.inheriting(source.manifest, empty))
-    if reembed:
-        model.choose([d.text for d in source.read(None, lambda view: sample_of(view, 200))])
-    count = 0
-    for batch in batched(source.read(None, lambda view: view.ids()), BATCH):
-        if (rows := source.rows(batch)) and reembed:
-            _embed_again(target, model, rows, batch_size)
-        elif rows:
-            model.admit(rows, embedded_here=False)
-            target.put(rows, None)
-        count += len(rows)
-    return count
-
-
 def embed_lost(store: Store, model: IndexModel) -> None:
-    """Makes again the vectors that a migration could not rescue."""
+    """Makes again the vectors that could not be read from Chroma's files."""
+    if not (store.manifest.lost_vectors and model.embedder):
+        return
     store.amend(lambda manifest: manifest)  # a read-only folder fails here, before any embedding
     for batch in batched(store.read(None, lambda view: view.ids()), BATCH):
         if lost := [row for row in store.rows(batch) if not row.vectors.any()]:
-            _embed_again(store, model, lost)
+            embed_again(store, model, lost)
     store.amend(lambda manifest: replace(manifest, lost_vectors=False))
 
 
-def _embed_again(
+def embed_again(
     store: Store, model: IndexModel, rows: Sequence[Row], batch_size: int | None = None
 ) -> None:
     documents, texts = [row.document for row in rows], list(map(text_read, rows))

@@ -44,17 +44,30 @@ class Encoder:
             self._load_and_try()
 
     def _load_and_try(self) -> bool:
-        self._folder, self._sessions = _built(self._name, self.precision), {}
+        folder = _built(self._name, self.precision)
+        try:
+            return self._agrees(folder)
+        except Exception:  # each library has errors of its own for a file that is cut short
+            if self.on_gpu:  # more likely its driver is missing
+                raise
+        vars(self).pop("_reader", None)  # its tables are mapped
+        shutil.rmtree(folder, ignore_errors=True)
+        return self._agrees(_build(self._name, self.precision, folder))
+
+    def _agrees(self, folder: Path) -> bool:
+        self._folder, self._sessions = folder, {}
         # Unsigned bytes are as exact everywhere, and a little slower.
         unsigned = self.precision == "int8" and runtime.saturates(self._folder)
         self._graph = self._folder / f"{'uint8' if unsigned else self.precision}.onnx"
         self._reader = runtime.Reader(self._folder, MODELS[self._name].window)
-        self.overruns = self._reader.overruns
         expected, [got] = np.load(self._folder / "expected.npy"), self.outputs([runtime.TRIAL])
         # Where CUDA fails to start, onnxruntime quietly takes the CPU.
         placed = all(runtime.GPU in s.get_providers() for s in self._sessions.values())
         agrees = np.linalg.norm(got - expected) <= _LARGEST_ERROR * np.linalg.norm(expected)
         return bool(agrees and (placed or not self.on_gpu))
+
+    def overruns(self, text: str) -> bool:
+        return self._reader.overruns(text)
 
     def after_fork(self) -> None:
         """A session's threads are gone, so it can be neither used nor freed."""
@@ -89,11 +102,14 @@ class Encoder:
 
 
 def _built(name: str, precision: str) -> Path:
-    """The folder of a built model. It appears whole or not at all."""
+    """The folder of a built model."""
     own = f"{name.replace('/', '--')}-{MODELS[name].revision[:12]}-{precision}-{_BUILD}"
     folder = platformdirs.user_cache_path("hybrid-retriever") / "models" / own
-    if folder.is_dir():
-        return folder
+    return folder if folder.is_dir() else _build(name, precision, folder)
+
+
+def _build(name: str, precision: str, folder: Path) -> Path:
+    """The folder appears whole or not at all. If it cannot be made, a temporary one is returned."""
     from hybrid_retriever.models.building import build
 
     try:

@@ -9,13 +9,14 @@ from itertools import batched
 import numpy as np
 
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.store.base import View, changed, check_open, check_within
+from hybrid_retriever.store.base import View, changed, check_erased, check_open, check_within
 from hybrid_retriever.store.chroma import MANIFEST, ChromaRows, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.store.rows import RESERVED
 from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import BATCH, unit
+from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import ReadWriteLock
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Document, Row
@@ -37,6 +38,7 @@ class AttachedStore:
     ) -> None:
         self._chroma, self._refresh_seconds = chroma, refresh_seconds
         self.collection, self.shelf = chroma.collection, Visits(chroma)
+        self.name = str(chroma.collection.id)
         self._choices, self._lock, self._closed = choices, ReadWriteLock(), False
         stored = manifest_in(chroma.notes())
         self.manifest, self._keeps_manifest = choices.apply(stored), stored is not None
@@ -93,7 +95,7 @@ class AttachedStore:
         if scanning:
             self._scanned = time.monotonic()
         if stored := manifest_in(notes):
-            self.manifest = replace(self.manifest, tuned=stored.tuned)
+            self.manifest = replace(self.manifest, tuned=stored.tuned, paths=stored.paths)
 
     def _sync(self, ids: Collection[str]) -> None:
         """Read these ids again, and take what differs. If that is cut short, all is read anew."""
@@ -176,7 +178,8 @@ class AttachedStore:
         def store() -> list[str]:
             manifest = change(self.manifest)
             # The rest is found again at each attach, so a user's collection is spared it.
-            if manifest != self.manifest and (self._keeps_manifest or manifest.tuned):
+            is_kept = self._keeps_manifest or manifest.tuned or manifest.paths
+            if manifest != self.manifest and is_kept:
                 self._chroma.note(MANIFEST, manifest.to_json())
                 self._keeps_manifest = True
             self._torn = self._choices.indexer(manifest).stamp != self._mirror.indexer.stamp
@@ -188,6 +191,12 @@ class AttachedStore:
     def refresh(self) -> None:
         self._scanned = float("-inf")
         self.read(None, lambda view: None)
+
+    def compact(self) -> None:
+        """The collection's files are its owner's, so only our own copies are renewed."""
+        self._torn = True
+        self.read(None, lambda view: None)
+        check_erased(erase(self.shelf.files()))
 
     def close(self) -> None:
         self._closed = True

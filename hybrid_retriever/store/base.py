@@ -1,6 +1,7 @@
 """What searching and writing need of a place that holds documents."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -46,6 +47,8 @@ class Shelf(Protocol):
 class Store(Protocol):
     manifest: Manifest
     keeps_windows: bool
+    name: str
+    """It tells this index from every other."""
 
     @property
     def shelf(self) -> Shelf: ...
@@ -73,12 +76,23 @@ class Store(Protocol):
     def remove(self, where: Filter) -> int: ...
     def amend(self, change: Callable[[Manifest], Manifest]) -> None: ...
     def refresh(self) -> None: ...
+    def compact(self) -> None:
+        """Erase what is left of deleted and replaced documents, wherever we can reach it."""
+
     def close(self) -> None: ...
 
 
 def check_open(closed: bool) -> None:
     if closed:
         raise StoreError("This index is closed. Open it again.")
+
+
+def check_erased(left: Sequence[Path]) -> None:
+    if left:
+        raise StoreError(
+            f"Deleted text may remain in {', '.join(map(str, left))}, which another program is "
+            "using or we may not change. Close that program, and call compact() again."
+        )
 
 
 def check_within(documents: Iterable[Document], within: Filter | None) -> None:

@@ -1,17 +1,15 @@
-"""A folder's cache files: arrays that are mapped into memory, and never trusted unchecked.
+"""A folder's cache files: arrays that are never trusted unchecked.
 
-A file is a checksum, a line of JSON that lists the arrays, and their bytes.
+A file is a checksum, a line of JSON that lists the arrays, and their bytes. It is read, not mapped:
+a mapped file cannot be replaced on Windows, and kills its reader if another program overwrites it.
 """
 
-import hashlib
 import json
 import logging
-import mmap
 import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64
@@ -20,7 +18,6 @@ from hybrid_retriever.support.arrays import Array
 
 _log = logging.getLogger("hybrid_retriever")
 _CHECKSUM, _ALIGNMENT = 8, 64
-_digest: Any = xxh3_64
 
 
 class Cache:
@@ -38,7 +35,8 @@ class Cache:
         try:
             self._folder.mkdir(exist_ok=True)
             for abandoned in self._folder.glob(f"{name}.*.tmp"):
-                abandoned.unlink(missing_ok=True)
+                with suppress(OSError):
+                    abandoned.unlink()
             try:
                 with draft.open("wb") as file:
                     file.seek(_CHECKSUM)
@@ -61,22 +59,29 @@ class Cache:
             with suppress(OSError):
                 (self._folder / f"{name}.arrays").unlink()
 
+    def files(self) -> list[Path]:
+        return list(self._folder.glob("*")) if self._folder else []
+
     def load(self, name: str, stamp: str) -> dict[str, Array] | None:
         if self._folder is None:
             return None
         try:
             with (self._folder / f"{name}.arrays").open("rb") as file:
-                if file.read(_CHECKSUM) != hashlib.file_digest(file, _digest).digest():
-                    raise ValueError("it is damaged")
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-            mapped.seek(_CHECKSUM)
-            stored, listed = json.loads(mapped.readline())
-            arrays, end = {}, mapped.tell()
+                checksum = file.read(_CHECKSUM)
+                stored, listed = json.loads(file.readline())
+                if stored != stamp:
+                    return None
+                end = file.tell()
+                file.seek(0)
+                data = np.fromfile(file, np.uint8)
+            if checksum != xxh3_64(data[_CHECKSUM:].data).digest():
+                raise ValueError("it is damaged")
+            arrays = {}
             for key, (kind, shape) in listed.items():
                 start = end + -end % _ALIGNMENT
-                arrays[key] = np.frombuffer(mapped, kind, int(np.prod(shape)), start).reshape(shape)
+                arrays[key] = np.frombuffer(data, kind, int(np.prod(shape)), start).reshape(shape)
                 end = start + arrays[key].nbytes
-        except (OSError, ValueError) as error:
+        except (OSError, TypeError, ValueError) as error:
             _log.info("The %s cache will be rebuilt: %s", name, error)
             return None
-        return arrays if stored == stamp else None
+        return arrays

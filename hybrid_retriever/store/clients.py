@@ -11,8 +11,6 @@ from typing import Any
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.errors import StoreError
 
-COLLECTION = "hybrid-retriever"
-DATABASE = "chroma.sqlite3"
 _ENGINE = "chromadb.api.rust"
 _FORKED_WITHOUT_EXEC = 0x40
 _addresses: set[str] = set()

@@ -3,253 +3,227 @@
 import json
 import os
 import secrets
-import sqlite3
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import astuple
 from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from xxhash import xxh32
 
-from hybrid_retriever.support.locks import watch_forks
+from hybrid_retriever.store.database import Database, damaged, replaced
 from hybrid_retriever.types import values
 from hybrid_retriever.types.documents import Document, Node, Row
-from hybrid_retriever.types.errors import StoreError
 
 FILE = "log.sqlite3"
+# Every release looks for the format in the manifest, which is the fourth of five columns.
+STATE = "CREATE TABLE state (name TEXT, head INT, mark TEXT, manifest TEXT, copy_of TEXT)"
+COMMITS = """
+CREATE TABLE commits (head INTEGER PRIMARY KEY, mark TEXT, size INT, weight INT, discarded INT)
+"""
 # A deleted document leaves a row without text, so that other readers learn of it.
-_SCHEMA = """
-PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL;
-CREATE TABLE state (name TEXT, head INT, floor INT, manifest TEXT, chroma_user TEXT);
+_SCHEMA = f"""
+PRAGMA page_size = 8192; PRAGMA auto_vacuum = FULL; {STATE}; {COMMITS};
 CREATE TABLE documents (
     sequence INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, text TEXT, metadata TEXT, node TEXT,
-    embedded TEXT, windows TEXT, vectors BLOB
+    embedded TEXT, windows TEXT, vectors BLOB, checksum INT
 );
 CREATE INDEX deleted ON documents (sequence) WHERE text IS NULL;
 """
-_SETTINGS = """
-PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;
-PRAGMA wal_autocheckpoint = 32; PRAGMA journal_size_limit = 262144; PRAGMA cache_size = -8000;
-"""
-_DOCUMENT, _VECTORS = "id, text, metadata, node", "embedded, windows, vectors"
+_TEXTS = ("id", "text", "metadata", "node", "embedded")
+# In proportion to the room that a row takes in the folder. Chroma stores its texts several times.
+WEIGHT = " + ".join(
+    ["100 + length(vectors) / 2", *(f"ifnull(length(CAST({c} AS BLOB)), 0)" for c in _TEXTS)]
+)
+_DOCUMENT = "id, text, metadata, node"
+_ROW = f"{_DOCUMENT}, embedded, windows, vectors, checksum"
 _PAGE = 2000
+# History reaches back so many changes more than there are documents.
+_EXTRA_HISTORY = 100
+
+
+class Commit(NamedTuple):
+    """One transaction's end. A copy of the log remembers the `head` and `mark` that it reached."""
+
+    head: int
+    """The last sequence number."""
+    mark: str
+    """Random, so it names the exact history: copies of a folder that go their own ways differ."""
+    size: int
+    """How many documents there are."""
+    weight: int
+    """The sum of their `WEIGHT`."""
+    discarded: int
+    """The weight of all rows that were ever replaced or deleted."""
 
 
 class State(NamedTuple):
     name: str
-    """Random. It ties the caches and Chroma's copy to this log."""
+    """Random. It tells this index from others."""
     head: int
-    """The last sequence number."""
-    floor: int
-    """Deletions up to here are forgotten, so a copy that is older has to start again."""
+    mark: str
     manifest: str
-    chroma_user: str
-    """Who opened Chroma last. Any other client's vector index is out of date."""
+    copy_of: str
+    """The name of the index that this one is a backup of. Any other change clears it."""
 
 
 class Log:
-    """Reads and changes belong inside `transaction`. Without a path it lives in memory."""
+    """Reads and changes belong inside `transaction`."""
 
-    def __init__(self, path: Path | None, image: bytes | None = None) -> None:
-        self.path = path
-        self._idle: list[sqlite3.Connection] = []
-        self._busy: dict[int, sqlite3.Connection] = {}
-        self._frozen: tuple[int, int] | None = None
-        if path is None:
-            self._memory = sqlite3.connect(
-                ":memory:", isolation_level=None, check_same_thread=False, cached_statements=0
-            )
-            if image:
-                self._memory.deserialize(image)
-        else:
-            self._inode = path.stat().st_ino
-            watch_forks(self)
+    def __init__(self, database: Database) -> None:
+        self.database, self.transaction, self._run = database, database.transaction, database.run
+        self._name: str | None = None
 
     @classmethod
-    def create(cls, path: Path | None, manifest: str, rows: Iterator[Sequence[Row]]) -> Log:
+    def create(cls, path: Path | None, manifest: str, pages: Iterable[Sequence[Row]] = ()) -> Log:
         """A file appears whole or not at all."""
-        draft = path and path.with_suffix(".draft")
-        if draft:
-            for old in draft.parent.glob(f"{draft.name}*"):
-                old.unlink()
-            draft.touch()
-        log = cls(draft)
-
-        def fill() -> None:
-            log._run("INSERT INTO state VALUES (?, 0, 0, ?, '')", secrets.token_hex(8), manifest)
-            for page in rows:
-                log.append(page)
-
-        with_tables = log._connect() if draft else log._memory
-        try:
-            with_tables.executescript(_SCHEMA)
-            log.transaction(fill, writing=True)
-            with_tables.execute("PRAGMA journal_mode = WAL")
-        except sqlite3.Error as error:
-            raise StoreError(f"Could not create the index in {path}: {error}.") from error
-        finally:
-            if draft:
-                with_tables.close()
-                log.close()
-        if not (path and draft):
-            return log
+        if path is None:
+            return cls(Database(None))._filled(manifest, pages)
+        draft = path.with_suffix(".draft")
+        for old in (*path.parent.glob(f"{draft.name}*"), *path.parent.glob(f"{FILE}-*")):
+            old.unlink()
+        draft.touch()
+        with closing(Database(draft)) as database:
+            cls(database)._filled(manifest, pages)
+            database.configure("PRAGMA journal_mode = WAL")
         draft.replace(path)
-        if os.name == "posix":  # the new name has to be on the disk too
+        with suppress(PermissionError):  # Windows cannot open a folder, and needs no such step
             folder = os.open(path.parent, os.O_RDONLY)
-            os.fsync(folder)
-            os.close(folder)
-        return cls(path)
-
-    def transaction[T](self, work: Callable[[], T], writing: bool = False) -> T:
-        """All of `work` sees one moment. What it wrote is on the disk when this returns."""
-        me = threading.get_ident()
-        try:
-            connection = self._busy[me] = self._borrow(me, writing)
-            # In memory there is one connection, and the store's lock keeps writers out.
-            if not (writing or self.path):
-                return work()
             try:
-                connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-                result = work()
-                connection.commit()
-                return result
+                os.fsync(folder)  # the new name has to be on the disk too
             finally:
-                connection.rollback()
-        except sqlite3.Error as error:
-            doing = "write to" if writing else "read"
-            raise StoreError(f"Could not {doing} {self.path or 'the index'}: {error}.") from error
-        finally:
-            if (done := self._busy.pop(me, None)) and self.path:
-                self._idle.append(done)
+                os.close(folder)
+        return cls(Database(path))
 
-    def _borrow(self, me: int, writing: bool) -> sqlite3.Connection:
-        if self.path is None:
-            return self._memory
-        if interrupted := self._busy.get(me):
-            interrupted.close()
-        if not (status := self.status()):
-            raise StoreError(
-                f"The index in {self.path.parent} was deleted or replaced. Open it again."
-            )
-        now = status.st_size, status.st_mtime_ns
-        if self._frozen and (writing or self._frozen != now or self._has_recent_writes()):
-            self.before_fork()
-            self._frozen = None
-        try:
-            return self._idle.pop()
-        except IndexError:
-            pass
-        try:
-            return self._connect()
-        except sqlite3.OperationalError:
-            if writing or self._has_recent_writes():
-                raise
-            # On a read-only or full disk SQLite cannot make its shared index of recent writes.
-            # There are none, so the file can be read as it is until it changes.
-            self._frozen = now
-            return self._connect("immutable=1")
+    def _filled(self, manifest: str, pages: Iterable[Sequence[Row]]) -> Log:
+        def fill() -> None:
+            self._run("INSERT INTO state VALUES (?, 0, '', ?, '')", secrets.token_hex(8), manifest)
+            self.record(Commit(0, "", 0, 0, 0))
+            for page in pages:
+                self.append(page)
 
-    def status(self) -> os.stat_result | None:
-        """That of the file, if it is still the one that was opened."""
-        try:
-            status = os.stat(self.path) if self.path else None
-        except OSError:
-            return None
-        return status if status and status.st_ino == self._inode else None
+        self.database.configure(_SCHEMA)
+        self.transaction(fill, writing=True)
+        return self
 
-    def _has_recent_writes(self) -> bool:
-        recent = Path(f"{self.path}-wal")
-        return recent.exists() and recent.stat().st_size > 0
-
-    def _connect(self, mode: str = "mode=rw") -> sqlite3.Connection:
-        address = f"{Path(self.path or '').as_uri()}?{mode}"
-        connection = sqlite3.connect(
-            address, timeout=60, isolation_level=None, check_same_thread=False, uri=True
-        )
-        try:
-            connection.executescript(_SETTINGS + "SELECT count(*) FROM sqlite_master;")
-        except BaseException:
-            connection.close()
-            raise
-        return connection
-
-    def before_fork(self) -> None:
-        """SQLite's locks go wrong in a child that inherits an open connection."""
-        patience = time.monotonic() + 5
-        while self._busy.keys() - {threading.get_ident()} and time.monotonic() < patience:
-            time.sleep(0.001)
-        idle, self._idle = self._idle, []
-        for connection in idle:
-            connection.close()
-
-    def after_fork(self) -> None:
-        _inherited.extend([*self._idle, *self._busy.values()])
-        self._idle, self._busy = [], {}
-
-    def close(self) -> None:
-        self.before_fork()
-        if self.path is None:
-            self._memory.close()
-
-    def image(self) -> bytes:
-        return self._memory.serialize()
-
-    def _run(self, statement: str, *arguments: Any) -> list[Any]:
-        return self._busy[threading.get_ident()].execute(statement, arguments).fetchall()
-
-    def _with_ids(self, columns: str, ids: Sequence[str]) -> Iterator[Any]:
-        for batch in batched(ids, _PAGE):
-            among = ",".join("?" * len(batch))
-            found = self._run(f"SELECT {columns} FROM documents WHERE id IN ({among})", *batch)
-            yield from (row for row in found if row[1] is not None)
+    # Reads.
 
     def state(self) -> State:
-        return State(*self._run("SELECT * FROM state")[0])
+        state = State(*self._only("SELECT * FROM state"))
+        if (self._name or state.name) != state.name:
+            raise replaced(self.database.path)
+        self._name = state.name
+        return state
 
-    def set(self, column: str, value: str | int) -> None:
-        self._run(f"UPDATE state SET {column} = ?", value)
+    def mark(self) -> str:
+        """The quickest way to see whether anything has changed."""
+        return str(self._only("SELECT mark FROM state")[0])
+
+    def last_commit(self) -> Commit:
+        return Commit(*self._only("SELECT * FROM commits ORDER BY head DESC LIMIT 1"))
+
+    def _only(self, statement: str) -> Any:
+        if not (rows := self._run(statement)):
+            raise damaged(self.database.path, "a table is empty")
+        return rows[0]
+
+    def descends_from(self, head: int, mark: str) -> bool:
+        """Whether `since(head)` brings a copy that was made at this commit up to date."""
+        return self._run("SELECT mark FROM commits WHERE head = ?", head) == [(mark,)]
+
+    def has_since(self, sequence: int) -> bool:
+        """Whether any document was written or deleted after this."""
+        return bool(self._run("SELECT 1 FROM documents WHERE sequence > ? LIMIT 1", sequence))
 
     def documents(self, ids: Sequence[str]) -> dict[str, Document]:
-        return {row[0]: _document(*row) for row in self._with_ids(_DOCUMENT, ids)}
+        return {e[0]: self._parsed(_document, e) for e in self._with_ids(_DOCUMENT, ids)}
 
     def rows(self, ids: Sequence[str]) -> list[Row]:
-        return list(map(_row, self._with_ids(f"{_DOCUMENT}, {_VECTORS}", ids)))
+        return [self._parsed(_row, entry) for entry in self._with_ids(_ROW, ids)]
+
+    def ids(self) -> list[str]:
+        return [id_ for (id_,) in self._run("SELECT id FROM documents WHERE text IS NOT NULL")]
 
     def since(self, sequence: int) -> Iterator[tuple[list[Row], list[str]]]:
         """Pages of the rows that were written after this, and of the ids that were deleted."""
-        columns = f"{_DOCUMENT}, {_VECTORS}, sequence"
-        statement = f"SELECT {columns} FROM documents WHERE sequence > ? ORDER BY sequence LIMIT ?"
+        statement = f"SELECT sequence, {_ROW} FROM documents WHERE sequence > ? ORDER BY 1 LIMIT ?"
+        count, whole = 0, not sequence
         while page := self._run(statement, sequence, _PAGE):
-            gone = [row[0] for row in page if row[1] is None]
-            yield [_row(row) for row in page if row[1] is not None], gone
-            sequence = page[-1][-1]
+            rows = [self._parsed(_row, entry[1:]) for entry in page if entry[2] is not None]
+            yield rows, [entry[1] for entry in page if entry[2] is None]
+            sequence, count = page[-1][0], count + len(rows)
+        if whole and count != self.last_commit().size:
+            raise damaged(self.database.path, "documents are missing")
 
-    def append(self, rows: Sequence[Row], gone: Sequence[str] = (), remembered: int = 0) -> None:
-        """A deletion is forgotten once `remembered` changes have followed it."""
-        entries = [*map(_entry, rows), *((id_, *[None] * 6) for id_ in gone)]
-        head = self.state().head
-        self._busy[threading.get_ident()].executemany(
-            "INSERT OR REPLACE INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            ((sequence, *entry) for sequence, entry in enumerate(entries, head + 1)),
+    def _with_ids(self, columns: str, ids: Sequence[str]) -> Iterator[Any]:
+        for batch in batched(ids, _PAGE):
+            among = f"id IN ({','.join('?' * len(batch))}) AND text IS NOT NULL"
+            yield from self._run(f"SELECT {columns} FROM documents WHERE {among}", *batch)
+
+    def _parsed[T](self, parse: Callable[..., T], entry: Sequence[Any]) -> T:
+        try:
+            return parse(*entry)
+        except (TypeError, ValueError) as error:
+            raise damaged(self.database.path, f"in the document {entry[0]!r:.80}") from error
+
+    # Changes.
+
+    def append(self, rows: Sequence[Row], gone: Sequence[str] = ()) -> None:
+        """Adds or replaces the rows, and deletes the documents whose ids are `gone`."""
+        if not (entries := [*map(_entry, rows), *((id_, *[None] * 7) for id_ in gone)]):
+            return
+        last, ids = self.last_commit(), [entry[0] for entry in entries]
+        old = [weight for (weight,) in self._with_ids(WEIGHT, ids)]
+        self.database.run_for_each(
+            "INSERT OR REPLACE INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((sequence, *entry) for sequence, entry in enumerate(entries, last.head + 1)),
         )
-        self.set("head", head + len(entries))
-        if gone:
-            old = "FROM documents WHERE text IS NULL AND sequence <= ?"
-            if floor := self._run(f"SELECT max(sequence) {old}", head - remembered)[0][0]:
-                self._run(f"DELETE {old}", floor)
-                self.set("floor", floor)
+        new = self._only(f"SELECT total({WEIGHT}) FROM documents WHERE sequence > {last.head}")[0]
+        size, weight = last.size + len(rows) - len(old), last.weight + int(new) - sum(old)
+        self.record(Commit(last.head + len(entries), "", size, weight, last.discarded + sum(old)))
+        self._forget_before(last.head - last.size - _EXTRA_HISTORY)
+        self.set_copy_of("")
+
+    def set_manifest(self, manifest: str) -> None:
+        if manifest != self.state().manifest:
+            self._run("UPDATE state SET manifest = ?, copy_of = ''", manifest)
+            self._record_next()
+
+    def set_copy_of(self, name: str) -> None:
+        self._run("UPDATE state SET copy_of = ? WHERE copy_of != ?", name, name)
+
+    def forget_history(self) -> None:
+        """Drops the ids of deleted documents. Every copy then has to start again."""
+        self._record_next()
+        self._forget_before(self.last_commit().head)
+
+    def record(self, commit: Commit) -> None:
+        """Makes this the last commit, under a new mark."""
+        commit = commit._replace(mark=secrets.token_hex(8))
+        self._run("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", *commit)
+        self._run("UPDATE state SET head = ?, mark = ?", commit.head, commit.mark)
+
+    def _record_next(self) -> None:
+        last = self.last_commit()
+        self.record(last._replace(head=last.head + 1))
+
+    def _forget_before(self, head: int) -> None:
+        self._run("DELETE FROM commits WHERE head < ?", head)
+        self._run("DELETE FROM documents WHERE text IS NULL AND sequence <= ?", head)
 
 
-# Closing one of these would act on the parent's files.
-_inherited: list[sqlite3.Connection] = []
+def _checksum(*columns: Any) -> int:
+    *texts, vectors = columns
+    digest = xxh32("\0".join(text or "" for text in texts).encode())
+    digest.update(vectors)
+    return digest.intdigest()
 
 
 def _entry(row: Row) -> tuple[Any, ...]:
     document, node = row.document, row.document.node
-    return (
+    columns = (
         document.id,
         document.text,
         values.dumps(document.metadata) if document.metadata else None,
@@ -258,6 +232,7 @@ def _entry(row: Row) -> tuple[Any, ...]:
         json.dumps(row.windows) if row.windows else None,
         row.vectors.astype("<f4").tobytes(),
     )
+    return *columns, _checksum(*columns)
 
 
 def _document(id_: str, text: str, metadata: str | None, node: str | None) -> Document:
@@ -269,8 +244,10 @@ def _document(id_: str, text: str, metadata: str | None, node: str | None) -> Do
     )
 
 
-def _row(entry: tuple[Any, ...]) -> Row:
-    embedded, windows, vectors = entry[4:7]
+def _row(*entry: Any) -> Row:
+    embedded, windows, vectors, checksum = entry[4:]
+    if checksum not in (None, _checksum(*entry[:-1])):  # rows from format 2 have none
+        raise ValueError("The checksum is wrong.")
     spans = tuple(map(tuple, json.loads(windows))) if windows else ()
     units = np.frombuffer(vectors, "<f4").reshape(1 + len(spans), -1)
     return Row(_document(*entry[:4]), units, embedded, spans)

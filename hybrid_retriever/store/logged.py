@@ -1,44 +1,35 @@
 """An index of our own, in a folder or in memory.
 
 The log is the record. The mirror, which searches use, and the Chroma collection, which other tools
-use, each follow it by sequence number.
+use, each name the commit that they have reached, and start again if it is not in the log's history.
 """
 
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import filelock
 import numpy as np
 
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.store import clients, log, migration
-from hybrid_retriever.store.base import View, changed, check_open, check_within
+from hybrid_retriever.store import chroma_files, clients, format1
+from hybrid_retriever.store.base import View, changed, check_erased, check_open, check_within
 from hybrid_retriever.store.cache import Cache
+from hybrid_retriever.store.chroma_sync import ChromaSync
+from hybrid_retriever.store.database import Database
 from hybrid_retriever.store.log import Log, State
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.mirror import LAYOUT, Mirror
-from hybrid_retriever.store.projection import Projection
+from hybrid_retriever.store.opening import folder_lock, open_log
+from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import Lock, ReadWriteLock
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Row
 from hybrid_retriever.types.errors import StoreError
-
-LOCK = "hybrid-retriever.lock"
-_LOCK_SECONDS = 900  # another writer may be rebuilding a large collection
-
-
-def is_index(folder: Path) -> bool:
-    return (folder / log.FILE).is_file() or (folder / clients.DATABASE).is_file()
-
-
-def _stamp(state: State, indexer: Indexer) -> str:
-    return f"{state.name} {indexer.stamp} {LAYOUT}"
 
 
 class LoggedStore:
@@ -48,51 +39,36 @@ class LoggedStore:
 
     def __init__(self, folder: Path | None, choices: Choices, image: bytes | None = None) -> None:
         self.folder, self._choices, self.shelf = folder, choices, Cache(folder)
-        self._lock, self._writer = ReadWriteLock(), Lock()
-        self._closed, self._chroma = False, cast(Projection | None, None)
+        self._lock, self._writer, self._closed = ReadWriteLock(), Lock(), False
         self._state: State | None = None
         """What the mirror has reached. None while it changes, in case that is cut short."""
         self._saved = 0
-        if folder is None:
-            fresh = choices.apply(None).to_json()
-            self._log = Log(None, image) if image else Log.create(None, fresh, iter(()))
+        """The head that the cache has reached."""
+        fresh = choices.apply(None)
+        if folder:
+            self._log = open_log(folder, fresh)
         else:
-            self._open_folder(folder)
+            self._log = Log(Database(None, image)) if image else Log.create(None, fresh.to_json())
+        self._chroma = ChromaSync(folder, self._log, self._writer) if folder else None
         try:
-            self.manifest = Manifest.from_json(self._log.transaction(self._log.state).manifest)
+            state = self._log.transaction(self._log.state)
+            self.name, self.manifest = state.name, Manifest.from_json(state.manifest)
             self._mirror = Mirror(choices.indexer(self.manifest))
             if choices.apply(self.manifest) != self.manifest:
                 self.amend(choices.apply)
             self.read(None, lambda view: None)
         except BaseException:
-            self._log.close()
+            self._log.database.close()
             raise
-
-    def _open_folder(self, folder: Path) -> None:
-        path = folder / log.FILE
-        if not path.exists():
-            old = migration.is_needed(folder)
-            folder.mkdir(parents=True, exist_ok=True)
-            if old and not os.access(folder, os.W_OK):
-                self._log = migration.to_log(folder, None)
-                return
-            with self._folder_lock():
-                if not path.exists():  # another process may have been first
-                    if old:
-                        migration.migrate(folder).close()
-                    else:
-                        Log.create(path, self._choices.apply(None).to_json(), iter(())).close()
-        self._log = Log(path)
-        self._chroma = Projection(folder, self._log)
 
     # Reads.
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         def run(may_catch_up: bool) -> list[T]:
-            if (state := self._log.state()) != self._state:
+            if not self._state or self._log.mark() != self._state.mark:
                 if not may_catch_up:
                     return []
-                self._catch_up(state, {})
+                self._catch_up({})
             if may_catch_up:
                 self._lock.share()
             return [work(self._mirror.view(where, self._log.documents))]
@@ -108,33 +84,49 @@ class LoggedStore:
         finally:
             self._lock.leave()
 
-    def _catch_up(self, state: State, analysed: Mapping[str, list[str]]) -> None:
+    def _catch_up(self, analysed: Mapping[str, list[str]]) -> None:
+        state = self._log.state()
         before, self._state = self._state, None
         if before is None or before.manifest != state.manifest:
             self.manifest = Manifest.from_json(state.manifest)
         indexer = self._choices.indexer(self.manifest)
-        since = before.head if before else -1
-        if indexer.stamp != self._mirror.indexer.stamp or since < state.floor:
-            analysed, arrays = {}, self.shelf.load("mirror", _stamp(state, indexer))
-            since = self._saved = int(arrays["head"]) if arrays else 0
-            if arrays and state.floor <= since <= state.head:
-                self._mirror = Mirror.from_arrays(indexer, arrays)
-            else:
-                self._mirror, since, self._saved = Mirror(indexer), 0, 0
-        with progress(state.head - since, "Reading the index") as bar:
-            for rows, gone in self._log.since(since):
-                self._mirror.remove(gone)
-                self._mirror.put(rows, analysed)
-                bar.update(len(rows) + len(gone))
+        if before and indexer.stamp == self._mirror.indexer.stamp and self._is_past(before):
+            since = before.head
+        else:
+            self._mirror, self._saved = self._cached_mirror(indexer)
+            since, analysed = self._saved, {}
+        self._replay(self._mirror, since, analysed)
         self._state = state
         self._save_mirror(if_changed=0.1)
 
+    def _is_past(self, state: State) -> bool:
+        return self._log.descends_from(state.head, state.mark)
+
+    def _cached_mirror(self, indexer: Indexer) -> tuple[Mirror, int]:
+        """With the head that it has reached. It is empty unless the cache is of our own history."""
+        arrays = self.shelf.load("mirror", _stamp(indexer))
+        if arrays and self._log.descends_from(int(arrays["head"]), str(arrays["mark"])):
+            return Mirror.from_arrays(indexer, arrays), int(arrays["head"])
+        return Mirror(indexer), 0
+
+    def _replay(self, mirror: Mirror, since: int, analysed: Mapping[str, list[str]]) -> None:
+        last = self._log.last_commit()
+        with progress(min(last.head - since, last.size), "Reading the index") as bar:
+            for rows, gone in self._log.since(since):
+                mirror.remove(gone)
+                mirror.put(rows, analysed)
+                bar.update(len(rows))
+
     def _save_mirror(self, if_changed: float) -> None:
-        """Saving costs as much as the corpus, so it waits until a share of that has changed."""
+        """Saving costs as much as the corpus, so it waits until a share of that has changed.
+
+        Call it inside a transaction, which `compact` waits for before it erases the cache.
+        """
         state, mirror = self._state, self._mirror
-        if state and self._log.path and state.head - self._saved > if_changed * len(mirror):
-            arrays = mirror.to_arrays() | {"head": np.array(state.head)}
-            self.shelf.save("mirror", _stamp(state, mirror.indexer), arrays)
+        is_due = state and state.head - self._saved > if_changed * len(mirror)
+        if state and is_due and self._log.database.path and self._is_past(state):
+            commit = {"head": np.array(state.head), "mark": np.array(state.mark)}
+            self.shelf.save("mirror", _stamp(mirror.indexer), mirror.to_arrays() | commit)
             self._saved = state.head
 
     @property
@@ -170,33 +162,100 @@ class LoggedStore:
     def remove(self, where: Filter) -> int:
         with self._writing():
             ids = self.read(where, lambda view: view.ids())
-            self._commit(lambda: self._log.append((), ids, len(self._mirror) + 100))
+            self._commit(lambda: self._log.append((), ids))
         return len(ids)
 
     def amend(self, change: Callable[[Manifest], Manifest]) -> None:
-        def store() -> None:
-            self._log.set(
-                "manifest", change(Manifest.from_json(self._log.state().manifest)).to_json()
-            )
-
         with self._writer.held, self._folder_lock():
-            self._commit(store)
+            self._commit(partial(self._change_manifest, change))
+
+    def _change_manifest(self, change: Callable[[Manifest], Manifest]) -> None:
+        self._log.set_manifest(change(Manifest.from_json(self._log.state().manifest)).to_json())
 
     def refresh(self) -> None:
-        with self._writing():
-            self._take_in_edits()
+        def take(rows: Sequence[Row], gone: Sequence[str]) -> None:
+            self._log.append(rows, gone)
+            if not all(row.vectors.any() for row in rows):
+                self._change_manifest(partial(replace, lost_vectors=True))
 
-    def _take_in_edits(self) -> None:
-        ids, remembered = self.read(None, lambda view: view.ids()), len(self._mirror) + 100
-        for rows, gone in self._chroma.edits(ids) if self._chroma else ():
-            self._commit(partial(self._log.append, rows, gone, remembered))
+        with self._writing():
+            for rows, gone in self._chroma.edits() if self._chroma else ():
+                self._commit(partial(take, rows, gone))
+
+    def back_up(self, name: str, manifest: Manifest, pages: Iterable[Sequence[Row]]) -> int | None:
+        """Become an exact copy of the index of this name, all at once, and return its size.
+
+        None, with nothing done, unless this one is new or an unchanged backup of that index.
+        """
+        sizes: list[int] = []
+
+        def change() -> None:
+            state = self._log.state()
+            is_new = not state.head and self.manifest == self._choices.apply(None)
+            # A folder that was restored from this backup has the backup's own name.
+            if is_new or (state.copy_of and name in (state.copy_of, state.name)):
+                extra = set(self._log.ids())
+                for rows in pages:
+                    ids = [row.document.id for row in rows]
+                    extra.difference_update(ids)
+                    self._log.append(changed(rows, self._log.rows(ids)))
+                self._log.append((), sorted(extra))
+                self._log.set_manifest(manifest.to_json())
+                self._log.set_copy_of(name)
+                sizes.append(self._log.last_commit().size)
+
+        with self._writing():
+            self._commit(change)
+        return sizes[0] if sizes else None
+
+    def compact(self) -> None:
+        with self._writer.held, self._folder_lock():
+            if self._chroma:
+                clients.check_process()
+            self._renew_mirror(self._log.forget_history)
+            try:
+                if not self._log.database.path:  # in memory, searches share the one connection
+                    self._lock.own()
+                left = self._log.database.vacuum()
+            finally:
+                self._lock.leave()
+            left += erase(self.shelf.files())
+            self._save_whole_mirror()
+            if chroma := self._chroma:
+                chroma.rebuild()
+                old = [*chroma_files.leftovers(chroma.folder), *format1.leftovers(chroma.folder)]
+                left += erase(old)
+        check_erased(left)
+
+    def _renew_mirror(self, change: Callable[[], None] = lambda: None) -> None:
+        """Builds it without any trace of dead rows, while searches go on with the old one.
+
+        `change` is committed as the new one takes its place, and must alter no document.
+        """
+        self.read(None, lambda view: None)
+        mirror = Mirror(self._mirror.indexer)
+        self._log.transaction(lambda: self._replay(mirror, 0, {}))
+        try:
+            self._lock.own()
+            self._log.transaction(change, writing=True)
+            self._mirror, self._state = mirror, self._log.transaction(self._log.state)
+        finally:
+            self._lock.leave()
+
+    def _save_whole_mirror(self) -> None:
+        self._saved = 0
+        self.read(None, lambda view: self._save_mirror(if_changed=0))
 
     def _commit(self, change: Callable[[], None], analysed: Mapping[str, list[str]] = {}) -> None:
+        def checked() -> None:
+            self._log.state()  # it refuses another index that has taken this one's place
+            change()
+
         try:
             self._lock.own()
             check_open(self._closed)
-            self._log.transaction(change, writing=True)
-            self._log.transaction(lambda: self._catch_up(self._log.state(), analysed))
+            self._log.transaction(checked, writing=True)
+            self._log.transaction(lambda: self._catch_up(analysed))
         finally:
             self._lock.leave()
 
@@ -209,30 +268,25 @@ class LoggedStore:
             yield
             try:
                 if self._chroma:
-                    self._chroma.follow(len(self._mirror))
-                    if self._chroma.is_bloated(len(self._mirror)):
-                        self._take_in_edits()
-                        self._chroma.forget()
-                        self._chroma.follow(len(self._mirror))
+                    self._chroma.catch_up()
+                    if self._chroma.is_bloated():
+                        self._renew_mirror()
+                        self._save_whole_mirror()
+                        self._chroma.rebuild()
             except (StoreError, OSError) as error:
                 raise StoreError(
                     "The change is stored and can be searched, but Chroma's copy could not be "
                     f"written. The next write mends that. {error}"
                 ) from error
 
-    def _folder_lock(self) -> Any:
+    def _folder_lock(self) -> AbstractContextManager[object]:
         check_open(self._closed)
-        if self.folder is None:
-            return nullcontext()
-        try:
-            return filelock.FileLock(self.folder / LOCK).acquire(_LOCK_SECONDS, poll_interval=0.002)
-        except filelock.Timeout:
+        if self.folder and not self._log.database.path:
             raise StoreError(
-                f"Another process has been writing to {self.folder} for {_LOCK_SECONDS} s. "
-                "Several busy writers need a Chroma server: see HybridIndex.from_servers."
-            ) from None
-        except OSError as error:
-            raise StoreError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+                f"Cannot write to {self.folder}: it has an older format, and could not be migrated "
+                "when it was opened. Make room or give write access, and open it again."
+            )
+        return folder_lock(self.folder) if self.folder else nullcontext()
 
     @property
     def collection(self) -> Any:
@@ -241,8 +295,8 @@ class LoggedStore:
             clients.check_process()
             if self._chroma is None:
                 self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-                self._chroma = Projection(Path(self._scratch.name), self._log)
-            return self._chroma.follow(self.read(None, lambda view: view.size)).collection
+                self._chroma = ChromaSync(Path(self._scratch.name), self._log, self._writer)
+            return self._chroma.catch_up().collection
 
     def close(self) -> None:
         with self._writer.held:
@@ -250,16 +304,25 @@ class LoggedStore:
                 self._lock.own()
                 if not self._closed:
                     self._closed = True
-                    if self._log.status():
-                        self._save_mirror(if_changed=0.01)
+                    with suppress(StoreError):  # the folder may be gone
+                        self._log.transaction(lambda: self._save_mirror(if_changed=0.01))
                     if self._chroma:
                         self._chroma.close()
-                    self._log.close()
+                    self._log.database.close()
                     self._mirror = Mirror(self._mirror.indexer)
                     vars(self).pop("_scratch", None)
             finally:
                 self._lock.leave()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        image = None if self.folder else self.read(None, lambda view: self._log.image())
+        try:
+            self._lock.share()
+            check_open(self._closed and not self.folder)
+            image = None if self.folder else self._log.database.image()
+        finally:
+            self._lock.leave()
         return type(self), (self.folder, self._choices, image)
+
+
+def _stamp(indexer: Indexer) -> str:
+    return f"{indexer.stamp} {LAYOUT}"

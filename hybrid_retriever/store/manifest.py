@@ -12,7 +12,7 @@ from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.text.languages import language_code
 from hybrid_retriever.types.errors import MismatchError
 
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,16 @@ class Manifest:
     has_windows: bool = False
     """On servers: whether any have been written, and so have to be searched."""
     tuned: dict[str, Any] = field(default_factory=dict)
+    paths: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The options that `add_files` was given for each path, as JSON values."""
     shadowed: bool = False
     """Whether every row came from us, and so has the numeric twins of its dates."""
     lost_vectors: bool = False
-    """Whether a migration left zeros in place of vectors that it could not rescue."""
+    """Whether zeros stand in for vectors that could not be read from Chroma's files."""
 
     def inheriting(self, source: Manifest, empty: bool) -> Manifest:
         """With the settings of the index whose documents are being copied in."""
-        manifest = replace(self, tuned=self.tuned or source.tuned)
+        manifest = replace(self, tuned=self.tuned or source.tuned, paths=source.paths | self.paths)
         chosen = ("language", "fields", "windows") if empty else ()
         return replace(
             manifest, **{n: getattr(source, n) for n in chosen if getattr(self, n) is None}

@@ -23,7 +23,7 @@ from hybrid_retriever.types.results import Ranking
 
 type Fetch = Callable[[Sequence[str]], dict[str, Document]]
 # Raise it when the saved arrays change: they are then built again from the record.
-LAYOUT = 3
+LAYOUT = 4
 # From here on, the vector scan is long enough to be worth a second core.
 _PARALLEL_ROWS = 8_000
 
@@ -37,7 +37,7 @@ class Mirror:
         self.ids: list[str] = []
         self.digests = Growable(np.zeros(0, np.uint64))
         self.ties = Growable(np.zeros(0, np.uint32))
-        self._scopes: LRUCache[Filter | None, LocalTerms] = LRUCache(32)
+        self._scopes: LRUCache[Filter | None, tuple[LocalTerms, int]] = LRUCache(32)
         self._scopes_lock = Lock()
 
     def __len__(self) -> int:
@@ -98,13 +98,14 @@ class Mirror:
 
     def view(self, where: Filter | None, fetch: Fetch) -> MirrorView:
         with self._scopes_lock.held:
-            terms = self._scopes.get(where)
-        if terms is None:
+            scope = self._scopes.get(where)
+        if scope is None:
             mask = None if where is None else self.columns.mask(where, len(self.ids), self.rows_of)
             terms = LocalTerms(self.bm25, self.bm25.rows(mask), self.ids, self.ties.values)
+            scope = terms, 0 if where is None else int(self.digests.values[terms.rows.mask].sum())
             with self._scopes_lock.held:
-                self._scopes[where] = terms
-        return MirrorView(self, where, terms, fetch)
+                self._scopes[where] = scope
+        return MirrorView(self, where, *scope, fetch)
 
     def to_arrays(self) -> dict[str, Array]:
         return {
@@ -132,10 +133,10 @@ class MirrorView:
     """The `View` of a mirror. `fetch` reads documents from its record."""
 
     def __init__(
-        self, mirror: Mirror, where: Filter | None, terms: LocalTerms, fetch: Fetch
+        self, mirror: Mirror, where: Filter | None, terms: LocalTerms, version: int, fetch: Fetch
     ) -> None:
         self._mirror, self.where, self.terms, self._fetch = mirror, where, terms, fetch
-        self.indexer, self.size = mirror.indexer, terms.size
+        self.indexer, self.size, self.version = mirror.indexer, terms.size, version
         self.has_windows = mirror.vectors.has_windows
         self.has_words = terms.rows.average_length > 0
 

@@ -111,6 +111,13 @@ class Cluster:
         body = {"properties": _MAPPINGS["properties"]}
         self._call(self._client.indices.put_mapping, index=self.name, body=body)
 
+    def expunge(self) -> None:
+        """Asks OpenSearch to rewrite the index without its deleted documents."""
+        indices = self._client.indices
+        self._call(indices.flush, index=self.name)
+        self._call(indices.forcemerge, index=self.name, max_num_segments=1)
+        self._call(indices.refresh, index=self.name)
+
     def search(self, body: Json, **options: Any) -> Json:
         reply = self._read(
             self._client.search,

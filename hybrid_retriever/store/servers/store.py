@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import facts
 from hybrid_retriever.filters.tree import HasId
-from hybrid_retriever.store.base import check_open, check_within
+from hybrid_retriever.store.base import check_erased, check_open, check_within
 from hybrid_retriever.store.chroma import MANIFEST, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.rows import to_row
@@ -27,6 +27,7 @@ from hybrid_retriever.store.servers.view import ServerView
 from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import BATCH, tiebreak
+from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Document, Row
@@ -54,7 +55,8 @@ class ServerStore:
         self.collection = collection = chroma.collection
         self._cluster = Cluster(client, name or f"hybrid-{collection.id}", seconds)
         self._windows = ServerWindows(chroma)
-        self.shelf = ClusterShelf(self._cluster, Visits(chroma))
+        self.name, self._visits = str(collection.id), Visits(chroma)
+        self.shelf = ClusterShelf(self._cluster, self._visits)
         self._statistics: LRUCache[Filter | None, Statistics] = LRUCache(_REMEMBERED_FILTERS)
         """Those measured since the last look."""
         self._statistics_lock = Lock()
@@ -234,6 +236,12 @@ class ServerStore:
             held = (id_ for reply in self._chroma.replies(list(page), []) for id_ in reply["ids"])
             self._mend(dict.fromkeys(page.keys() - held, ""))
         self._cluster.leave_notes({"analyzer": self._indexer.stamp})
+
+    def compact(self) -> None:
+        """Chroma's server has no call that erases, so its files are left to its owner."""
+        self.refresh()
+        self._cluster.expunge()
+        check_erased(erase(self._visits.files()))
 
     def close(self) -> None:
         """The clients are the user's, and stay open."""

@@ -81,6 +81,15 @@ class ServerView:
         return isinstance(measured, ServerError) or measured.statistics.average_length > 0
 
     @property
+    def version(self) -> int:
+        """Reading a sample is slow here, so it changes only after about a tenth as many writes as
+        there are documents.
+        """
+        if isinstance(self._measured, ServerError):
+            return 0
+        return self._measured.statistics.writes >> max(self.size.bit_length() - 4, 0)
+
+    @property
     def has_windows(self) -> bool:
         return self.stored_windows is not None
 

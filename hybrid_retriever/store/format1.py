@@ -20,16 +20,20 @@ import numpy as np
 
 from hybrid_retriever.store import log
 from hybrid_retriever.store.chroma import ChromaRows, manifest_in
-from hybrid_retriever.store.clients import COLLECTION, DATABASE, Client
+from hybrid_retriever.store.chroma_files import COLLECTION, DATABASE, segment_files, vectors_in
+from hybrid_retriever.store.chroma_sync import POSITION, ChromaSync
+from hybrid_retriever.store.clients import Client
+from hybrid_retriever.store.database import damaged
 from hybrid_retriever.store.log import Log
 from hybrid_retriever.store.manifest import Manifest
-from hybrid_retriever.store.projection import Projection
-from hybrid_retriever.store.salvage import segment_files, vectors_in
+from hybrid_retriever.store.sqlite import address
 from hybrid_retriever.support.arrays import BATCH, Array, hash_text, unit
+from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Row
 from hybrid_retriever.types.errors import StoreError
 
 _KILLED, _REPAIRING = "hybrid-retriever.busy", "torn-vectors"
+_LEFTOVERS = (_KILLED, _REPAIRING, "migrating-*", "log.draft*", "cache/*.npz", "cache/*.jsonl")
 # A write that Chroma logged and could not apply blocks all reads. It never returned, so it may go.
 _UNAPPLIED = """
 DELETE FROM embeddings_queue WHERE seq_id > coalesce((SELECT max(seq_id) FROM max_seq_id), 0)
@@ -41,8 +45,8 @@ def is_needed(folder: Path) -> bool:
     if not (folder / DATABASE).exists():
         return False
     try:
-        address = f"{(folder / DATABASE).as_uri()}?immutable=1"
-        with closing(sqlite3.connect(address, uri=True)) as database:
+        as_it_is = address(folder / DATABASE, "immutable=1")
+        with closing(sqlite3.connect(as_it_is, uri=True)) as database:
             tables = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'collections'")
             listed = database.execute("SELECT name FROM collections") if tables.fetchone() else []
             names = [name for (name,) in listed]
@@ -56,17 +60,19 @@ def is_needed(folder: Path) -> bool:
     return bool(names)
 
 
-def migrate(folder: Path) -> Log:
+def migrate(folder: Path) -> None:
     doubtful: list[str] = []
     made = to_log(folder, folder / log.FILE, doubtful)
-    with closing(Projection(folder, made)) as chroma, suppress(StoreError):
-        size = made.transaction(made.state).head
-        chroma.follow(size) if doubtful else chroma.adopt(size)
-    for name in ("mirror.npz", "calibration.npz", "journal.jsonl", "vectors.jsonl"):
-        (folder / "cache" / name).unlink(missing_ok=True)
-    (folder / _KILLED).unlink(missing_ok=True)
-    shutil.rmtree(folder / _REPAIRING, ignore_errors=True)
-    return made
+    chroma = ChromaSync(folder, made, Lock())
+    with closing(made.database), closing(chroma), suppress(StoreError):
+        chroma.rebuild() if doubtful else chroma.adopt()
+    for leftover in leftovers(folder):
+        shutil.rmtree(leftover, ignore_errors=True) if leftover.is_dir() else leftover.unlink()
+
+
+def leftovers(folder: Path) -> list[Path]:
+    """What format 1 or an interrupted migration has left in the folder."""
+    return [path for pattern in _LEFTOVERS for path in folder.glob(pattern)]
 
 
 def to_log(folder: Path, path: Path | None, doubtful: list[str] | None = None) -> Log:
@@ -74,8 +80,12 @@ def to_log(folder: Path, path: Path | None, doubtful: list[str] | None = None) -
     doubtful = [] if doubtful is None else doubtful
     doubtful += [name for name in (_KILLED, _REPAIRING) if (folder / name).exists()]
     for abandoned in folder.glob("migrating-*") if path else ():
-        shutil.rmtree(abandoned)
-    with tempfile.TemporaryDirectory(prefix="migrating-", dir=path and folder) as name:
+        shutil.rmtree(abandoned, ignore_errors=True)
+    # Chroma closes its files a moment after it is told to.
+    scratch = tempfile.TemporaryDirectory(
+        prefix="migrating-", dir=path and folder, ignore_cleanup_errors=True
+    )
+    with scratch as name:
         texts, whole = Path(name, "texts"), Path(name, "whole")
         texts.mkdir()
         for file in folder.glob(f"{DATABASE}*"):
@@ -92,6 +102,8 @@ def to_log(folder: Path, path: Path | None, doubtful: list[str] | None = None) -
         vectors, _ = vectors_in(whole)
         with closing(Client(texts)) as client:
             rows = ChromaRows(client.api.get_collection(COLLECTION, None))
+            if POSITION in (rows.collection.metadata or {}):  # only a log's copy has one
+                raise damaged(folder / log.FILE, "it is missing")
             manifest = manifest_in(rows.collection.metadata or {}) or Manifest()
             lost = [id_ for id_ in rows.ids() if id_ not in vectors]
             doubtful += lost

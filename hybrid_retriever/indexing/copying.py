@@ -1,0 +1,53 @@
+"""Copies one index into another."""
+
+from collections.abc import Iterator
+from itertools import batched
+
+from hybrid_retriever.dense.calibration import sample_of
+from hybrid_retriever.indexing.model import IndexModel
+from hybrid_retriever.indexing.writer import embed_again
+from hybrid_retriever.store.base import Store
+from hybrid_retriever.store.logged import LoggedStore
+from hybrid_retriever.support.arrays import BATCH
+from hybrid_retriever.types.documents import Row
+
+
+def back_up(source: Store, target: Store) -> int | None:
+    """Makes the target an exact copy, if it is new or a backup of the source. Otherwise None."""
+    if not isinstance(target, LoggedStore):
+        return None
+    source.count()  # another process may have changed the manifest
+    return target.back_up(source.name, source.manifest, _pages(source))
+
+
+def copy(
+    source: Store,
+    made_by: IndexModel,
+    target: Store,
+    model: IndexModel,
+    reembed: bool,
+    batch_size: int | None,
+) -> int:
+    """Adds the source's documents to the target's, and returns how many they are."""
+    if not reembed:
+        model.inherit(made_by)
+    empty = not target.read(None, lambda view: view.size)
+    target.amend(lambda theirs: theirs.inheriting(source.manifest, empty))
+    if reembed:
+        model.choose([d.text for d in source.read(None, lambda view: sample_of(view, 200))])
+    count = 0
+    for rows in _pages(source):
+        if reembed:
+            embed_again(target, model, rows, batch_size)
+        else:
+            model.admit(rows, embedded_here=False)
+            target.put(rows, None)
+        count += len(rows)
+    return count
+
+
+def _pages(store: Store) -> Iterator[list[Row]]:
+    """Others may write meanwhile. The documents come in the store's own order."""
+    for ids in batched(store.read(None, lambda view: view.ids()), BATCH):
+        if rows := {row.document.id: row for row in store.rows(ids)}:
+            yield [rows[id_] for id_ in ids if id_ in rows]

@@ -1,0 +1,176 @@
+"""What we do to Chroma's files behind its back: read torn ones, empty them, and erase from them.
+
+Other clients may have the database open, so it is emptied through SQLite and never removed.
+"""
+
+import json
+import secrets
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64
+
+from hybrid_retriever.store.sqlite import WAIT_SECONDS, address, signature
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.errors import StoreError
+
+COLLECTION = "hybrid-retriever"
+DATABASE = "chroma.sqlite3"
+_SET_ASIDE = "unreadable-chroma-"
+# Chroma keeps each collection's vectors in a folder that is named by a UUID.
+_SEGMENT = "-".join("[0-9a-f]" * digits for digits in (8, 4, 4, 4, 12))
+_SAVED, _UNINITIALISED = "index_metadata.pickle", ("data_level0.bin", "length.bin")
+_OUR_VECTORS = """
+SELECT segments.id FROM segments JOIN collections ON collection = collections.id
+WHERE name = ? AND scope = 'VECTOR'
+"""
+_OTHERS = """
+SELECT 1 FROM collections WHERE name != ? OR database_id != '00000000-0000-0000-0000-000000000000'
+"""
+# Deleting a collection leaves its lists' values, and its words in the full-text index.
+_LEFTOVERS = """
+DELETE FROM embedding_metadata_array WHERE id NOT IN (SELECT id FROM embeddings);
+INSERT INTO embedding_fulltext_search (embedding_fulltext_search) VALUES ('rebuild');
+"""
+_READER = """
+import json, sys, chromadb, numpy
+client = chromadb.PersistentClient(sys.argv[1], chromadb.Settings(anonymized_telemetry=False))
+collection = client.get_collection(sys.argv[2], None)
+def save(ids):
+    try:
+        found = collection.get(ids, include=["embeddings"])
+    except chromadb.errors.ChromaError:
+        return [save(half) for half in (ids[::2], ids[1::2]) if len(ids) > 1]
+    numpy.save(out, numpy.array(json.dumps(found["ids"])))
+    numpy.save(out, numpy.array(found["embeddings"], "f4"))
+    out.flush()
+with open(sys.argv[3], "wb") as out:
+    ids = collection.get(include=[])["ids"]
+    for start in range(0, len(ids), 4096):
+        save(ids[start : start + 4096])
+"""
+_STOPPED_FROM_OUTSIDE = (-2, -9, -15)
+
+
+def segment_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{_SEGMENT}/*"))
+
+
+class VectorFiles:
+    """Those of our collection. Chroma reads none until it has saved them, at about 1,000 rows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._segments: list[str] = []
+        self._hashed: tuple[object, str] = None, ""
+
+    def _files(self, saved: bool) -> list[Path]:
+        if not self._segments:
+            with suppress(sqlite3.DatabaseError), _connect(self._folder) as database:
+                self._segments = [id_ for (id_,) in database.execute(_OUR_VECTORS, [COLLECTION])]
+        segments = (self._folder / id_ for id_ in self._segments)
+        return sorted(f for s in segments if (s / _SAVED).exists() == saved for f in s.glob("*"))
+
+    def blank_unsaved(self) -> None:
+        """Until then, each client fills them with its unused memory, which holds old texts."""
+        for file in self._files(saved=False):
+            if file.name in _UNINITIALISED and (data := file.read_bytes()) != bytes(len(data)):
+                with file.open("r+b") as stream:
+                    stream.write(bytes(len(data)))
+
+    def sizes(self) -> dict[str, int]:
+        return {
+            f"{file.parent.name}/{file.name}": file.stat().st_size
+            for file in self._files(saved=True)
+        }
+
+    def checksum(self) -> str:
+        """The files are read again only when they have been written to."""
+        now = {file: signature(file) for file in self._files(saved=True)}
+        if now != self._hashed[0]:
+            digest = xxh3_64()
+            for file in now:
+                with file.open("rb") as stream:
+                    while block := stream.read(2**20):
+                        digest.update(block)
+            self._hashed = now, digest.hexdigest()
+        return self._hashed[1]
+
+
+def _connect(folder: Path) -> closing[sqlite3.Connection]:
+    path = address(folder / DATABASE)
+    return closing(sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None, uri=True))
+
+
+def holds_others(folder: Path) -> bool:
+    """Whether someone keeps collections of their own beside ours."""
+    with suppress(sqlite3.DatabaseError), _connect(folder) as database:
+        return bool(database.execute(_OTHERS, [COLLECTION]).fetchall())
+    return False
+
+
+def _unused_segments(folder: Path) -> list[Path]:
+    """The vector folders of collections that are gone."""
+    used = []
+    if (folder / DATABASE).exists():
+        with _connect(folder) as database:
+            if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'segments'").fetchall():
+                used = [id_ for (id_,) in database.execute("SELECT id FROM segments")]
+    return [segment for segment in folder.glob(_SEGMENT) if segment.name not in used]
+
+
+def leftovers(folder: Path) -> list[Path]:
+    """What no collection uses, though it may hold their old contents."""
+    return [*_unused_segments(folder), *folder.glob(f"{_SET_ASIDE}*")]
+
+
+def clear(folder: Path, keep_others: bool) -> None:
+    """Erases everything or, with `keep_others`, what deleted collections have left."""
+    try:
+        if (folder / DATABASE).exists():
+            with _connect(folder) as database:
+                if keep_others:
+                    database.executescript(_LEFTOVERS)
+                else:  # it works even on a damaged file
+                    database.setconfig(sqlite3.SQLITE_DBCONFIG_RESET_DATABASE)
+                database.execute("VACUUM")
+        for segment in _unused_segments(folder):
+            shutil.rmtree(segment, ignore_errors=True)  # one that is open goes next time
+    except sqlite3.Error as error:
+        raise StoreError(f"Could not empty {folder / DATABASE}: {error}.") from error
+
+
+def set_aside(folder: Path) -> None:
+    """What Chroma cannot open may hold others' collections, so a copy of it is kept."""
+    aside = folder / f"{_SET_ASIDE}{secrets.token_hex(4)}"
+    for file in [*folder.glob(f"{DATABASE}*"), *segment_files(folder)]:
+        (copy := aside / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    clear(folder, keep_others=False)
+
+
+def vectors_in(folder: Path) -> tuple[dict[str, Array], bool]:
+    """The vectors that can be read, and whether Chroma got through the reading.
+
+    They are read in another process, since torn files can crash whoever reads them.
+    """
+    found: dict[str, Array] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        saved = Path(scratch, "vectors.npy")
+        command = [sys.executable, "-c", _READER, str(folder), COLLECTION, str(saved)]
+        reader = subprocess.run(command, capture_output=True, text=True, check=False)
+        # Anything but Chroma's own failure, such as a full disk, must not pass for lost vectors.
+        ours = reader.returncode == 1 and "chromadb.errors" not in reader.stderr
+        if ours or reader.returncode in _STOPPED_FROM_OUTSIDE or not saved.exists():
+            raise StoreError(f"Could not read Chroma's vectors: {reader.stderr[-500:]}")
+        with saved.open("rb") as file, suppress(EOFError, ValueError):
+            while True:
+                pairs = zip(json.loads(str(np.load(file))), np.load(file), strict=True)
+                found.update((id_, v) for id_, v in pairs if v.any() and np.isfinite(v).all())
+    return found, not reader.returncode
