@@ -76,7 +76,7 @@ def test_a_missing_extra_is_named_and_loses_nothing(index, folder, monkeypatch):
     documents.word(folder / "a.docx")
     count = index.add_files(folder).chunks
     documents.word(folder / "a.docx", rows=3)
-    monkeypatch.setitem(sys.modules, "mammoth", None)
+    monkeypatch.setitem(sys.modules, "anydoc", None)
     assert "hybrid-retriever[files]" in index.add_files(folder).skipped[folder / "a.docx"]
     assert len(index) == count
 

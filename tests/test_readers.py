@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from semantic_text_splitter import TextSplitter
 
 from hybrid_retriever.files import loading, readers
-from hybrid_retriever.files.chunking import CHUNK_CHARACTERS
+from hybrid_retriever.files.chunking import CHUNK_SIZE
 from tests import documents
 from tests.documents import PICTURE, read
 from tests.samples import FILLER
@@ -149,7 +149,7 @@ def test_slides(tmp_path):
     _, (text, about) = read(tmp_path / "a.pptx")[0]
     assert (about["slide"], about["headings"]) == (2, ["Office move"])
     assert text.split("\n\n")[1:] == [
-        "We go to Rotterdam in May",
+        "- We go to Rotterdam in May",
         "Pack on Friday",
         "| team | floor |\n| Sales | 3 |",
         "Mention the parking.",
@@ -251,7 +251,7 @@ def test_every_word_is_in_one_chunk_with_its_headings_and_its_header(page):
     markdown, words = page
     lines, found = markdown.split("\n"), []
     for text, about in chunks_of(".md", markdown):
-        assert len(text) <= CHUNK_CHARACTERS
+        assert len(text) <= CHUNK_SIZE
         own = [word for word in text.split() if word in words]
         for line, trail, header in (words[word] for word in own):
             assert about.get("headings", []) == trail and header in text and about["line"] <= line
@@ -269,7 +269,7 @@ def test_every_word_is_in_one_chunk_with_its_headings_and_its_header(page):
 def test_odd_text_loses_no_letter(kind, runs):
     text = "start\n\n" + "".join(run * count for run, count in runs)
     chunks = [chunk.text for chunk in chunks_of(kind, text)]
-    assert max(map(len, chunks)) <= CHUNK_CHARACTERS
+    assert max(map(len, chunks)) <= CHUNK_SIZE
     assert all("".join(chunks).count(letter) >= text.count(letter) for letter in "ab字é")
 
 

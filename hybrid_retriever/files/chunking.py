@@ -1,90 +1,63 @@
-"""Packs a file's blocks into chunks that know their headings and their place."""
+"""Packs blocks into chunks that know their headings and their place. It knows no format."""
 
-import textwrap
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import accumulate, groupby, pairwise, takewhile
 from typing import Any, NamedTuple
 
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
+from hybrid_retriever.files.blocks import Block, Place, shorten
 from hybrid_retriever.files.kinds import HEADINGS
 from hybrid_retriever.text.windows import split
 
 # About 256 tokens, which the built-in models read whole.
-CHUNK_CHARACTERS = 1000
-_LONGEST_HEADING, _LONGEST_HEADER = 200, 400
+CHUNK_SIZE = 1000
+SMALLEST_CHUNK_SIZE = 50
+# As shares of a chunk: a definition too small to stand alone, and a scrap such as a closing brace.
+_TINY, _SCRAP = 1 / 4, 1 / 10
+_SENTENCE_END = re.compile(r"[.!?]\s+|[。！？]|\n")
 
-type Place = dict[str, Any]
+type Trail = tuple[str, ...]
 
 
 class Chunk(NamedTuple):
+    """A text that becomes one document of the index."""
+
     text: str
     metadata: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
-    """A paragraph, a heading, a table's row or the like. It is cut only if it fills a chunk."""
-
-    text: str
-    place: Place
-    """Where it starts: `line`, and the page, slide or cell that the line is counted in."""
-    heading: tuple[int, str] | None = None
-    """The level and title of the section that it opens."""
-    header: str = ""
-    """What a chunk that starts in this block must start with."""
-    gap: str = "\n\n"
-    """What separates it from the block before."""
-    leads: bool = False
-    """Whether it belongs with the next block, as a table's header does."""
-    flat: bool = False
-    """Whether all of it has the one place, as a record's field has."""
-    markdown: bool = False
+def chunk(text: str, headings: Trail, place: Place) -> Chunk:
+    """A chunk outside any section has no key for headings."""
+    return Chunk(text, {**({HEADINGS: list(headings)} if headings else {}), **place})
 
 
-def heading(title: str, level: int, place: Place, text: str | None = None) -> Block:
-    """`text` is the heading as the file spells it."""
-    title = " ".join(title.split())
-    return Block(title if text is None else text, place, (level, _cut(title, _LONGEST_HEADING)))
+def pack(blocks: Iterable[Block], size: int) -> Iterator[Chunk]:
+    """No chunk is longer than `size`, or spans two sections or two pages."""
+    for trail, section in sections(blocks):
+        scopes = (list(run) for _, run in groupby(section, lambda block: block.scope))
+        for run in _neighbours((list(_filled(scope, size)) for scope in scopes), size):
+            text = run[0].text + "".join(block.gap + block.text for block in run[1:])
+            yield chunk(text, trail + shared_scope(run), run[0].place)
 
 
-def table(rows: Sequence[tuple[str, Place]]) -> Iterator[Block]:
-    """The first row is the header."""
-    for header, place in rows[:1]:
-        yield Block(header, place, leads=True)
-        repeated = _cut(header, _LONGEST_HEADER)
-        yield from (Block(text, place, header=repeated, gap="\n") for text, place in rows[1:])
-
-
-def table_row(cells: Iterable[str]) -> str:
-    return "| " + " | ".join(" ".join(cell.split()) for cell in cells) + " |"
-
-
-def _cut(text: str, size: int) -> str:
-    if len(text) <= size:
-        return text
-    return textwrap.wrap(text[: size + 1], size - 2)[0] + " …"
-
-
-def chunks(blocks: Iterable[Block], metadata: dict[str, Any] | None = None) -> Iterator[Chunk]:
-    """No chunk spans two sections, or two pages."""
-    for trail, section in _sections(blocks):
-        for text, place in _packed(section):
-            yield Chunk(text, {**(metadata or {}), **({HEADINGS: trail} if trail else {}), **place})
-
-
-def _sections(blocks: Iterable[Block]) -> Iterator[tuple[list[str], list[Block]]]:
+def sections(blocks: Iterable[Block]) -> Iterator[tuple[Trail, list[Block]]]:
+    """The blocks with text under each heading and on each page, with the headings above them."""
     trail: list[tuple[int, str]] = []
     section: list[Block] = []
     for block in blocks:
         if section and _ends(section[-1], block):
-            yield [title for _, title in trail if title], section
+            yield tuple(title for _, title in trail if title), section
             section = []
         if block.heading:
             trail = [*(above for above in trail if above[0] < block.heading[0]), block.heading]
         if block.text.strip():
-            section.append(block)
-    yield [title for _, title in trail if title], section
+            # JSON and PDF can spell lone surrogates, which cannot be stored.
+            text = block.text.encode(errors="replace").decode()
+            section.append(block if text == block.text else replace(block, text=text))
+    yield tuple(title for _, title in trail if title), section
 
 
 def _ends(last: Block, block: Block) -> bool:
@@ -94,53 +67,129 @@ def _ends(last: Block, block: Block) -> bool:
     return bool(block.heading and not (last.heading and last.heading[0] < block.heading[0]))
 
 
-def _packed(blocks: Sequence[Block]) -> Iterator[tuple[str, Place]]:
-    text = ""
-    place: Place = {}
-    for whole in _with_leads(blocks):
-        for block in _pieces(whole):
-            if text and len(text) + len(block.gap) + len(block.text) <= CHUNK_CHARACTERS:
-                text += block.gap + block.text
+def shared_scope(blocks: Iterable[Block]) -> Trail:
+    """The one function in these blocks with its class, or else what their functions share."""
+    scopes = sorted({block.scope for block in blocks})
+    innermost = [scope for scope, after in pairwise(scopes) if not _encloses(scope, after)]
+    levels = zip(*innermost, scopes[-1], strict=False)
+    return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def _encloses(outer: Trail, inner: Trail) -> bool:
+    return inner[: len(outer)] == outer
+
+
+def _neighbours(scopes: Iterable[list[Block]], size: int) -> Iterator[list[Block]]:
+    """Tiny definitions share a chunk, and a scrap joins a definition that lies in its scope."""
+    run: list[Block] = []
+    length, all_tiny = 0, False
+    for pieces in scopes:
+        for block in pieces:
+            tiny = len(pieces) == 1 and len(block.text) <= _TINY * size
+            joins = run and (
+                (tiny and all_tiny)
+                or (length <= _SCRAP * size and _encloses(run[-1].scope, block.scope))
+                or (len(block.text) <= _SCRAP * size and _encloses(block.scope, run[-1].scope))
+            )
+            if joins and block is pieces[0] and length + len(block.gap + block.text) <= size:
+                run.append(block)
+                length, all_tiny = length + len(block.gap + block.text), all_tiny and tiny
                 continue
-            if text:
-                yield text, place
-            text, place = block.text, block.place
-            if not text.startswith(block.header):
-                text = f"{block.header}\n{text}"
-    if text:
-        yield text, place
+            if run:
+                yield run
+            run, length, all_tiny = [block], len(block.text), tiny
+    if run:
+        yield run
 
 
-def _with_leads(blocks: Sequence[Block]) -> Iterator[Block]:
-    """Joins headings and headers to the start of what follows, so that none ends a chunk."""
+def _filled(blocks: Sequence[Block], size: int) -> Iterator[Block]:
+    """Fills each chunk, but starts a new one for a group that would then stay whole."""
+    pieces = [piece for block in _with_leads(blocks, size) for piece in _pieces(block, size)]
+    filling: Block | None = None
+    for block, group in zip(pieces, _group_sizes(pieces), strict=True):
+        header = _header(block, size)
+        needed = group if len(header) + group <= size else len(block.text)
+        if filling and len(filling.text) + len(block.gap) + needed <= size:
+            filling = replace(filling, text=filling.text + block.gap + block.text)
+            continue
+        if filling:
+            yield filling
+        filling = replace(block, text=header + block.text) if header else block
+    if filling:
+        yield filling
+
+
+def _group_sizes(blocks: Sequence[Block]) -> list[int]:
+    """The length of each block together with the deeper ones after it."""
+    starts = [0, *accumulate(len(block.gap) + len(block.text) for block in blocks)]
+    ends, unclosed = [len(blocks)] * len(blocks), list[int]()
+    for at, block in enumerate(blocks):
+        while unclosed and blocks[unclosed[-1]].depth >= block.depth:
+            ends[unclosed.pop()] = at
+        unclosed.append(at)
+    return [starts[ends[at]] - starts[at] - len(block.gap) for at, block in enumerate(blocks)]
+
+
+def _header(block: Block, size: int) -> str:
+    """The line to put first if the block starts a chunk."""
+    if not block.header or block.text.startswith(block.header):
+        return ""
+    return shorten(block.header, size * 2 // 5) + "\n"
+
+
+def _with_leads(blocks: Sequence[Block], size: int) -> Iterator[Block]:
+    """Joins headings, terms and lead-ins to the start of what follows, so none ends a chunk."""
     lead: Block | None = None
     for block in blocks:
         rest: list[Block] = []
-        is_lead = block.leads or bool(block.heading)
-        if lead and len(lead.text) > CHUNK_CHARACTERS // 2:
+        if lead and _taken(lead, block, size) + len(block.text) > size:
+            *before, lead = _last_sentence(lead, size)
+            yield from before
+        if lead and (taken := _taken(lead, block, size)) + min(len(block.text), size // 4) > size:
             yield lead
         elif lead:
-            first, *rest = _pieces(block, len(lead.text) + len(block.gap))
-            block = replace(lead, text=lead.text + block.gap + first.text)
-        lead = block if is_lead and not rest else None
-        yield from () if lead else (block, *rest)
+            first, *rest = _pieces(block, size, taken)
+            text = lead.text + block.gap + first.text
+            block = replace(lead, text=text, leads=block.leads and not rest)
+            rest = [replace(piece, leads=piece.leads and piece is rest[-1]) for piece in rest]
+        *done, lead = (block, *rest) if (rest or [block])[-1].leads else (block, *rest, None)
+        yield from filter(None, done)
     if lead:
         yield lead
 
 
-def _pieces(block: Block, taken: int = 0) -> Iterator[Block]:
+def _taken(lead: Block, block: Block, size: int) -> int:
+    return len(_header(lead, size)) + len(lead.text) + len(block.gap)
+
+
+def _last_sentence(lead: Block, size: int) -> list[Block]:
+    """Only the end of a long lead-in has to stay with what follows."""
+    ends = [match.end() for match in _SENTENCE_END.finditer(lead.text.rstrip()[:-1])]
+    if len(lead.text) <= size // 2 or not ends or not (before := lead.text[: ends[-1]].rstrip()):
+        return [lead]
+    gap, last = lead.text[len(before) : ends[-1]], lead.text[ends[-1] :]
+    place, depth = lead.place_at(ends[-1]), lead.depth + 1
+    return [replace(lead, text=before), replace(lead, text=last, place=place, gap=gap, depth=depth)]
+
+
+def _pieces(block: Block, size: int, taken: int = 0) -> Iterator[Block]:
     """Each fits a chunk, after its header or `taken` characters, and keeps its indentation."""
-    room = CHUNK_CHARACTERS - max(taken, len(block.header) + bool(block.header))
-    whole = block.text.encode(errors="replace").decode()  # JSON and PDF can spell lone surrogates
+    header = min(len(block.header), size * 2 // 5) + bool(block.header)
+    whole, room = block.text, size - max(taken, header)
+    if len(whole) <= room:
+        pieces: Iterable[tuple[int, str]] = [(0, whole)]
+    else:
+        pieces = split(
+            (MarkdownSplitter if block.markdown else TextSplitter)(room, trim=False), whole
+        )
     line, done = block.place["line"], 0
-    splitter = (MarkdownSplitter if block.markdown else TextSplitter)(room, trim=False)
-    for offset, piece in split(splitter, whole) if len(whole) > room else [(0, whole)]:
+    for offset, piece in pieces:
         if piece.strip():
             start = offset + piece.rfind("\n", 0, len(piece) - len(piece.lstrip())) + 1
             end = offset + len(piece.rstrip())
-            between = whole[done:start]
+            between, text = whole[done:start], whole[start:end]
             line += between.count("\n")
-            text = whole[start:end]
             place = block.place if block.flat else {**block.place, "line": line}
-            yield replace(block, text=text, place=place, gap=between if done else block.gap)
+            gap, depth = (between, block.depth + 1) if done else (block.gap, block.depth)
+            yield replace(block, text=text, place=place, gap=gap, depth=depth)
             line, done = line + text.count("\n"), end

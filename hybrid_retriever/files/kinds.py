@@ -5,12 +5,14 @@ from pathlib import PurePath
 HEADINGS = "headings"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 WORD = (".docx", ".docm")
+DOCUMENTS = (".epub", ".odt", ".rtf")
 SLIDES = (".pptx", ".pptm")
 _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(WORKBOOKS, ("sheet", "row")),
-    **dict.fromkeys(WORD, ("paragraph",)),
+    **dict.fromkeys((*WORD, *DOCUMENTS), ("paragraph",)),
     **dict.fromkeys(SLIDES, ("slide",)),
     ".pdf": ("page",),
+    ".mbox": ("message",),
     ".ipynb": ("cell",),
 }
 

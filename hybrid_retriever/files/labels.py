@@ -35,7 +35,7 @@ def _opened(path: Path) -> Iterator[loading.File]:
 def judgements(path: Path, keys: Container[str] | None) -> dict[str, dict[str, int]]:
     """By the query's text, or by its key if `keys` has those of the queries."""
     with _opened(path) as file:
-        table, *others = tables.tables(file) or [tables.Table([], [])]
+        table, *others = tables.tables(file, stacked=False) or [tables.Table([], [])]
         if others:
             file.notes.append(f"only its first sheet, {table.sheet!r}, was read")
         query, id_, grade = _columns(table, keys, file.notes)

@@ -18,8 +18,11 @@ _SNIFFED_BYTES = 8000
 
 @dataclass
 class File:
+    """A file's bytes, after any gzip is unpacked."""
+
     kind: str
     data: bytes
+    name: str = ""
     notes: list[str] = field(default_factory=list)
     """What a reader had to assume or leave out, for the user to check."""
 
@@ -53,7 +56,7 @@ def load(path: Path) -> File:
         raise ValueError(f"larger than {MAX_FILE_BYTES >> 20} MB")
     if len(data := _start(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 20} MB")
-    return File(kind_of(path), data)
+    return File(kind_of(path), data, path.name)
 
 
 def is_binary(path: Path) -> bool:
@@ -77,5 +80,8 @@ def parsing(what: str) -> Iterator[None]:
         yield
     except ImportError:
         raise
-    except Exception as error:
+    except BaseException as error:
+        # A panic in a Rust library is no Exception, and its class cannot be imported.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         raise ValueError(f"not a readable {what} ({str(error)[:200] or repr(error)})") from error

@@ -1,70 +1,156 @@
-"""Reads Word documents and PowerPoint slides."""
+"""Reads Word, PowerPoint, OpenDocument text, RTF and EPUB, from anydoc's model of a document."""
 
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hybrid_retriever.files import web
-from hybrid_retriever.files.chunking import Block, Chunk, Place, chunks, heading, table, table_row
+from hybrid_retriever.files import ooxml
+from hybrid_retriever.files.blocks import (
+    Block,
+    Part,
+    heading,
+    numbered,
+    paragraph,
+    shorten,
+    table,
+    table_row,
+)
 from hybrid_retriever.files.loading import File, parsing
 from hybrid_retriever.types.errors import require
 
-# The table of contents only repeats the headings.
-_WORD_STYLES = "p[style-name='Title'] => h1.title:fresh\np[style-name^='toc '] => !"
+type Node = Any  # one of anydoc's blocks or inlines
 
 
-def word(file: File) -> Iterator[Chunk]:
-    mammoth = require("mammoth", "files")
+def word(file: File) -> Iterator[Part]:
+    """With its comments, footnotes and text boxes, and its page headers once."""
+    anydoc = require("anydoc", "files")
     with parsing("Word file"):
-        html = mammoth.convert_to_html(
-            file.archive(),
-            style_map=_WORD_STYLES,
-            include_embedded_style_map=False,
-            external_file_access=False,
-            convert_image=lambda image: [],
-        ).value
-    root = web.parse(html)
-    title = " ".join("".join(root.xpath("(//h1[@class='title'])[1]//text()")).split())[:200]
-    for text, metadata in chunks(
-        _numbered(web.blocks(root), {}), {"title": title} if title else {}
-    ):
-        yield Chunk(text, {**metadata, "paragraph": metadata["line"]})
+        data, title = ooxml.word(file.archive())
+        blocks = _Converter(anydoc.to_document(data, "docx")).all_blocks()
+    yield Part(_in_paragraphs(blocks), {"title": shorten(title)} if title else {})
 
 
-def slides(file: File) -> Iterator[Chunk]:
-    pptx = require("pptx", "files")
+def document(file: File) -> Iterator[Part]:
+    """A book's chapters follow each other in reading order."""
+    anydoc, kind = require("anydoc", "files"), file.kind.lstrip(".")
+    with parsing(f"{kind.upper()} file"):
+        blocks = _Converter(anydoc.to_document(file.archive().getvalue(), kind)).all_blocks()
+    yield Part(_in_paragraphs(blocks))
+
+
+def _in_paragraphs(blocks: list[Block]) -> Iterator[Block]:
+    for number, block in enumerate(numbered(blocks, {}), 1):
+        yield replace(block, place={**block.place, "paragraph": number})
+
+
+def slides(file: File) -> Iterator[Part]:
+    """A part for each slide, with its charts' data, its pictures' descriptions and its notes."""
+    anydoc = require("anydoc", "files")
     with parsing("PowerPoint file"):
-        for number, slide in enumerate(pptx.Presentation(file.archive()).slides, 1):
-            yield from chunks(_numbered(_slide(slide), {"slide": number}))
-
-
-def _numbered(blocks: Iterator[Block], within: Place) -> Iterator[Block]:
-    """These files have no lines of their own, so each paragraph and row counts as one."""
-    line = 1
+        blocks = _Converter(anydoc.to_document(ooxml.slides(file.archive()), "pptx")).all_blocks()
+    deck: list[list[Block]] = []
     for block in blocks:
-        yield replace(block, place={**within, "line": line})
-        line += block.text.count("\n") + 1
+        if block.text == ooxml.SLIDE_MARK:
+            deck.append([])
+        elif deck:
+            deck[-1].append(block)
+    for number, slide in enumerate(deck, 1):
+        # The title heads the whole slide, wherever its shape lies.
+        slide.sort(key=lambda block: not block.heading)
+        yield Part(numbered(slide, {"slide": number}))
 
 
-def _slide(slide: Any) -> Iterator[Block]:
-    if (title := slide.shapes.title) is not None and title.has_text_frame:
-        yield heading(title.text, 1, {})
-    yield from _shapes([shape for shape in slide.shapes if shape != title])
-    if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame):
-        yield _frame(notes)
+def shown_cells(file: File) -> dict[str | None, list[list[str]]]:
+    """Each sheet's rows with their cells as a spreadsheet shows them. A lone sheet has no name."""
+    anydoc = require("anydoc", "files")
+    is_xml = file.kind in (".xlsx", ".xlsm") and zipfile.is_zipfile(file.archive())
+    with parsing("workbook"):
+        book = anydoc.to_document(ooxml.workbook(file.archive()) if is_xml else file.data)
+    converter, name, sheets = _Converter(book), None, {}
+    for node in book.blocks:
+        if node.kind == "heading":
+            name = converter.text(node.content)
+        elif node.kind == "table":
+            sheets[name] = converter.rows(node.table)
+    return sheets
 
 
-def _shapes(shapes: Any) -> Iterator[Block]:
-    for shape in shapes:
-        if hasattr(shape, "shapes"):
-            yield from _shapes(shape.shapes)
-        elif shape.has_text_frame:
-            yield _frame(shape.text_frame)
-        elif getattr(shape, "has_table", False):
-            rows = ((cell.text for cell in row.cells) for row in shape.table.rows)
-            yield from table([(table_row(cells), {}) for cells in rows])
+class _Converter:
+    """Turns anydoc's nodes into blocks. A footnote follows the paragraph that refers to it."""
 
+    def __init__(self, document: Any) -> None:
+        self._document = document
+        self._notes = {note.id: note.blocks for note in document.notes}
+        self._due: list[Node] = []
 
-def _frame(frame: Any) -> Block:
-    lines = ("  " * p.level + p.text.replace("\v", "\n") for p in frame.paragraphs if p.text)
-    return Block("\n".join(lines), {})
+    def all_blocks(self) -> list[Block]:
+        blocks: list[Block] = []
+        for node in self._document.blocks:
+            blocks += self._blocks([node])
+            due, self._due = self._due, []
+            blocks += self._blocks(due, depth=1)
+        unreferred = [node for note in self._notes.values() for node in note]
+        return [*blocks, *self._blocks([*self._due, *unreferred])]
+
+    def _blocks(self, nodes: Sequence[Node], depth: int = 0) -> Iterator[Block]:
+        for node in nodes:
+            match node.kind:
+                case "heading":
+                    yield heading(self.text(node.content), node.level, {})
+                case "paragraph":
+                    yield paragraph(self.text(node.content), {}, depth=depth)
+                case "code_block" | "math":
+                    yield Block(node.text, {}, depth=depth + 1)
+                case "block_quote":
+                    yield from self._blocks(node.blocks, depth)
+                case "list":
+                    yield from self._items(node.list, depth + 1)
+                case "table":
+                    yield from self._table(node.table, depth)
+
+    def _items(self, items: Node, depth: int) -> Iterator[Block]:
+        for number, item in enumerate(items.items, items.start):
+            marker = item.marker_label or ("-" if items.marker == "bullet" else f"{number}.")
+            for at, block in enumerate(self._blocks(item.blocks, depth + 1)):
+                if at:
+                    yield replace(block, text=f"  {block.text}", gap="\n")
+                else:
+                    yield replace(block, text=f"{marker} {block.text}", gap="\n", depth=depth)
+
+    def _table(self, node: Node, depth: int) -> Iterator[Block]:
+        grid = node.grid
+        if node.kind == "layout" or len(grid) < 2 or len(grid[0]) < 2:
+            for cell in (slot.cell for row in grid for slot in row):
+                yield from self._blocks(cell.blocks if cell else [], depth)
+            return
+        rows = self.rows(node)
+        for row, slots in zip(rows, grid, strict=True):
+            for at, slot in enumerate(slots):
+                if slot.origin_col == at:  # a cell that spans rows holds for each of them
+                    row[at] = shorten(rows[slot.origin_row][at])
+        yield from table([(table_row(row), {}) for row in rows if any(row)])
+
+    def rows(self, node: Node) -> list[list[str]]:
+        """A position that another cell spans is empty."""
+        return [[self._cell(slot.cell) for slot in row] for row in node.grid]
+
+    def _cell(self, cell: Node) -> str:
+        return " ".join(block.text for block in self._blocks(cell.blocks)) if cell else ""
+
+    def text(self, inlines: Sequence[Node]) -> str:
+        return "".join(map(self._inline, inlines)).strip()
+
+    def _inline(self, node: Node) -> str:
+        match node.kind:
+            case "link":
+                return "".join(map(self._inline, node.content))
+            case "image":
+                return f" {node.alt} " if node.alt else ""
+            case "line_break":
+                return "\n"
+            case "checkbox":
+                return "[x] " if node.checked else "[ ] "
+            case "note_ref":
+                self._due += self._notes.pop(node.note_id, [])
+        return node.text or ""

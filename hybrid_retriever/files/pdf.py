@@ -1,56 +1,105 @@
-"""Reads PDF a page at a time. Its bookmarks give the headings."""
+"""Reads PDF a sentence at a time. Its bookmarks give the headings."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING
 
-from hybrid_retriever.files.chunking import Block, Chunk, chunks, heading
+from hybrid_retriever.files.blocks import Block, Part, heading, paragraph
 from hybrid_retriever.files.loading import File, parsing
-from hybrid_retriever.support.locks import Lock
+
+if TYPE_CHECKING:
+    from hybrid_retriever.files.pdfium import Bookmark, Line, Page
 
 # PDFium joins a word that was broken at a line's end, with one of these for the hyphen.
 _BROKEN = re.compile(r"\b(\w++)[\x02\ufffe](\w+)")
 _HYPHENATED = re.compile(r"\b(?=(\w++-\w+))")
-_pdfium = Lock()  # it is not thread-safe, even for different documents
+_BETWEEN_SENTENCES = re.compile(
+    r"(?:(?<=[^\W\d]{3}[.!?])|(?<=[.!?][\"”’)])|(?<=[)\]]\.))\s+(?![\sa-z])"
+    r"|(?<=[.!?:])\n(?![a-z])|(?<=[。！？])\s*"
+)
+_ENDED = re.compile(r"[.!?:。！？][\"”’)]?\Z")
+_LONGEST_REMAINDER, _FULL_LINE = 500, 50
+# Running headers and footers lie within this share of the page's top or foot, in so many lines.
+_MARGIN, _MARGIN_LINES = 0.15, 3
+_PAGE_NUMBER = re.compile(r"\W*(?:[^\W\d]+\W*)?\d+(?:\W*[^\W\d]*\W*\d+)?\W*")
 
-type Bookmark = tuple[int, str]
 
+def pages(file: File) -> Iterator[Part]:
+    """With form values and comments, and with each running header only where it first stands."""
+    from hybrid_retriever.files import pdfium
 
-def pages(file: File) -> Iterator[Chunk]:
-    with _pdfium.held, parsing("PDF"):
-        texts, bookmarks = _extract(file.data)
-    blank = [number for number, text in enumerate(texts, 1) if not text.strip()]
-    if len(blank) == len(texts):
+    with parsing("PDF"):
+        found = pdfium.extract(file.data)
+    blank = sum(not page.annotations and not any(t for t, _ in page.lines) for page in found)
+    if blank == len(found):
         raise ValueError("a PDF without text; a scan needs OCR first")
-    if 4 * len(blank) > len(texts):
-        file.notes.append(f"{len(blank)} of its {len(texts)} pages hold no text; scans need OCR")
-    compounds = {word.lower() for text in texts for word in _HYPHENATED.findall(text)}
+    if 4 * blank > len(found):
+        file.notes.append(f"{blank} of its {len(found)} pages hold no text; scans need OCR")
+    running = _running_lines(found)
+    compounds = {w.lower() for page in found for t, _ in page.lines for w in _HYPHENATED.findall(t)}
 
     def mended(match: re.Match[str]) -> str:
         """The hyphen stays in a word that has one elsewhere, as apt-get does."""
         word = "-".join(match.groups())
         return word if word.lower() in compounds else "".join(match.groups())
 
-    return chunks(
-        block
-        for at, text in enumerate(texts)
-        for block in _blocks(_BROKEN.sub(mended, text).splitlines(), bookmarks[at], at + 1)
-    )
+    bodies, extras = [], []
+    for number, page in enumerate(found, 1):
+        lines = [_BROKEN.sub(mended, line.text) for line in page.lines]
+        apart = {at: running[number, at] for at in range(len(lines)) if (number, at) in running}
+        body = ["" if at in apart else line for at, line in enumerate(lines)]
+        bodies.append(list(_blocks(body, page.bookmarks, number)))
+        texts = [*page.annotations, *(lines[at] for at, kept in apart.items() if kept)]
+        extras.append([Block(text, {"page": number, "line": len(lines) + 1}) for text in texts])
+    for before, after in pairwise(bodies):
+        if before and after and _runs_on(before[-1], after[0]):
+            joined = f"{before[-1].text}\n{after.pop(0).text}"
+            joined = re.sub(r"\b(\w++)[-\x02\ufffe]\n([a-z]\w*)", mended, joined)
+            before[-1] = replace(before[-1], text=joined)
+    yield Part(chain.from_iterable(map(chain, bodies, extras, strict=True)))
 
 
-def _extract(data: bytes) -> tuple[list[str], dict[int, list[Bookmark]]]:
-    import pypdfium2
+def _running_lines(pages: Sequence[Page]) -> dict[tuple[int, int], bool]:
+    """By page and line, those that recur in the margin, and whether this one is worth keeping."""
+    seen: dict[tuple[object, ...], list[tuple[int, int]]] = defaultdict(list)
+    for number, page in enumerate(pages, 1):
+        for at in _in_margins(page.lines):
+            text, height = page.lines[at]
+            seen[text, round(100 * height)].append((number, at))
+            # A page's own number differs from page to page, but not its distance from the count.
+            for digits in re.finditer(r"(?<!\d)\d{1,5}(?!\d)", text[:200]):
+                rest = text[: digits.start()], text[digits.end() :]
+                seen[*rest, int(digits[0]) - number, round(100 * height)].append((number, at))
+    running: dict[tuple[int, int], bool] = {}
+    for places in seen.values():
+        numbers = sorted({number for number, _ in places})
+        near = sum(b - a <= 2 for a, b in pairwise(numbers))
+        if near >= 2 or near == len(pages) - 1 == 1:
+            for place in places:
+                is_number = _PAGE_NUMBER.fullmatch(pages[place[0] - 1].lines[place[1]].text[:200])
+                running[place] = running.get(place, True) and place == places[0] and not is_number
+    return running
 
-    texts, bookmarks = [], defaultdict(list)
-    with closing(pypdfium2.PdfDocument(data)) as document:
-        for page in document:
-            with closing(page):
-                texts.append(page.get_textpage().get_text_range())
-        for mark in document.get_toc():
-            if target := mark.get_dest():
-                bookmarks[target.get_index()].append((mark.level, mark.get_title()))
-    return texts, bookmarks
+
+def _in_margins(lines: Sequence[Line]) -> set[int]:
+    """A page whose lines all lie at its top has no header but perhaps the first."""
+    rising = sorted((at for at, line in enumerate(lines) if line.text), key=lambda at: lines[at][1])
+    most = min(_MARGIN_LINES, len(rising) // 3)
+    low = {at for at in rising[:most] if lines[at].height < _MARGIN}
+    return low | {at for at in rising[::-1][:most] if lines[at].height > 1 - _MARGIN}
+
+
+def _runs_on(last: Block, first: Block) -> bool:
+    """Whether a page's last sentence ends on the next page."""
+    if last.heading or first.heading or _ENDED.search(last.text):
+        return False
+    if len(first.text) > _LONGEST_REMAINDER:
+        return False
+    is_full = len(last.text.rpartition("\n")[2].encode()) >= _FULL_LINE
+    return first.text[0].islower() or (is_full and bool(_ENDED.search(first.text)))
 
 
 def _blocks(lines: list[str], bookmarks: list[Bookmark], page: int) -> Iterator[Block]:
@@ -60,10 +109,22 @@ def _blocks(lines: list[str], bookmarks: list[Bookmark], page: int) -> Iterator[
         wanted = _letters(title)
         at = next((at for at in range(done, len(lines)) if _spells(letters[at], wanted)), None)
         start, end = (done, done) if at is None else (at, at + 1)
-        yield Block("\n".join(lines[done:start]), {"page": page, "line": done + 1})
+        yield from _sentences("\n".join(lines[done:start]), page, done + 1)
         yield heading(title, level, {"page": page, "line": start + 1}, "".join(lines[start:end]))
         done = end
-    yield Block("\n".join(lines[done:]), {"page": page, "line": done + 1})
+    yield from _sentences("\n".join(lines[done:]), page, done + 1)
+
+
+def _sentences(text: str, page: int, line: int) -> Iterator[Block]:
+    """One that starts within a line stays with the one before if it can."""
+    line += text.count("\n", 0, len(text) - len(text.lstrip()))
+    text, start, gap = text.strip(), 0, "\n\n"
+    for end, after in [*(m.span() for m in _BETWEEN_SENTENCES.finditer(text)), (len(text),) * 2]:
+        if sentence := text[start:end]:
+            yield paragraph(
+                sentence, {"page": page, "line": line}, gap=gap, depth=int("\n" not in gap)
+            )
+        line, start, gap = line + text.count("\n", start, after), after, text[end:after]
 
 
 def _letters(text: str) -> str:

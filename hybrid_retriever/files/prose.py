@@ -2,15 +2,15 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from hybrid_retriever.files import records
-from hybrid_retriever.files.chunking import Block, Chunk, Place, chunks, heading, table
+from hybrid_retriever.files import front_matter, records, web
+from hybrid_retriever.files.blocks import Block, Part, Place, heading, paragraph, paragraphs, table
 from hybrid_retriever.files.loading import File, parsing
+from hybrid_retriever.files.packed import without_packed_data
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -25,17 +25,16 @@ _HEADING = re.compile(
 _NUMBERED_LEVEL = 100  # below every underlined one
 _FRONT_MATTER = re.compile(r"(?s)\s*(---|\+\+\+)[ \t]*\n(.{0,100000}?)\n\1[ \t]*(?:\n|\Z)")
 # The keys of front matter that are written for readers, and so are searched.
-_DESCRIBING = ("description", "summary", "tags", "keywords")
-_EMBEDDED_DATA = re.compile(r"data:[\w/+.-]{1,60};base64,[A-Za-z0-9+/=]*")
+_DESCRIBING = ("description", "summary", "tags", "keywords", "aliases", "alias")
+# These stay with the paragraph before them if they can.
+_SUPPORTING = ("fence", "code_block", "bullet_list_open", "ordered_list_open", "blockquote_open")
+_BARE_OBJECT = re.compile(r"<[^<>]*>\s*")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
-def source_code(file: File) -> Iterator[Chunk]:
-    return chunks([Block(_EMBEDDED_DATA.sub("", file.text()), {"line": 1})])
-
-
-def plain_text(file: File) -> Iterator[Chunk]:
-    return chunks(_sections(file.text()))
+def plain_text(file: File) -> Iterator[Part]:
+    """Paragraphs, under underlined and numbered headings."""
+    yield Part(_sections(without_packed_data(file.text())))
 
 
 def _sections(text: str) -> Iterator[Block]:
@@ -50,38 +49,27 @@ def _sections(text: str) -> Iterator[Block]:
             level = levels.setdefault((bool(match["over"]), match["mark"]), len(levels))
         else:
             continue
-        yield Block(before := text[done : match.start("all")], {"line": line})
+        yield from paragraphs(before := text[done : match.start("all")], line)
         line += before.count("\n")
         yield heading(title, level, {"line": line}, match["all"])
         line, done = line + match["all"].count("\n"), match.end()
-    yield Block(text[done:], {"line": line})
+    yield from paragraphs(text[done:], line)
 
 
-def markdown(file: File) -> Iterator[Chunk]:
+def markdown(file: File) -> Iterator[Part]:
+    """The text as written. Its front matter becomes metadata."""
     text, blocks = file.text(), []
     front: dict[str, Any] = {}
     if match := _FRONT_MATTER.match(text):
         try:
-            front = _front_matter(*match.groups())
+            front = front_matter.parse(*match.groups())
         except ValueError as error:
             file.notes.append(f"its front matter was read as text, since it is {error}")
     if match and front:
         text = "\n" * match[0].count("\n") + text[match.end() :]
         shown = {k: v for k, v in front.items() if k.lower() in _DESCRIBING or not text.strip()}
         blocks = list(records.labelled(shown, {"line": 1}))
-    return chunks([*blocks, *_markdown_blocks(text, {})], records.own(front))
-
-
-def _front_matter(fence: str, text: str) -> dict[str, Any]:
-    import yaml
-
-    with parsing("TOML table" if fence == "+++" else "YAML mapping"):
-        if fence == "+++":
-            return tomllib.loads(text)
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-            raise ValueError("it has aliases, which can expand without limit")
-        fields = yaml.safe_load(text)
-    return {str(key): value for key, value in fields.items()} if isinstance(fields, dict) else {}
+    yield Part([*blocks, *_markdown_blocks(text, {})], records.own(front))
 
 
 @cache
@@ -93,7 +81,7 @@ def _markdown_parser(inline: bool) -> MarkdownIt:
 
 def _markdown_blocks(text: str, within: Place) -> Iterator[Block]:
     """Every line is in a block, which runs up to the next one."""
-    text = _EMBEDDED_DATA.sub("", text)
+    text = without_packed_data(text)
     tokens, lines = _markdown_parser(False).parse(text), text.split("\n")
     starts = {t.map[0]: at for at, t in enumerate(tokens) if t.level == 0 and t.map}
     for start, end in pairwise([*sorted({0, *starts}), len(lines)]):
@@ -105,8 +93,11 @@ def _markdown_blocks(text: str, within: Place) -> Iterator[Block]:
         elif token and token.type == "table_open":
             rows = [(lines[at], {**within, "line": at + 1}) for at in range(start + 2, end)]
             yield from table([("\n".join(lines[start : start + 2]), place), *rows])
+        elif token and token.type in _SUPPORTING:
+            yield Block(source, place, depth=1, markdown=True)
         else:
-            yield Block(source, place, markdown=True)
+            # A line that starts with a colon defines the term above it.
+            yield paragraph(source, place, depth=int(source.startswith(": ")), markdown=True)
 
 
 def _without_markup(title: str) -> str:
@@ -114,9 +105,11 @@ def _without_markup(title: str) -> str:
     return "".join(part.content for part in parts if part.type in ("text", "code_inline"))
 
 
-def notebook(file: File) -> Iterator[Chunk]:
+def notebook(file: File) -> Iterator[Part]:
+    """Cells with their output, less the images."""
     with parsing("notebook"):
-        return chunks(list(_cells(json.loads(file.text())["cells"])))
+        blocks = list(_cells(json.loads(file.text())["cells"]))
+    yield Part(blocks)
 
 
 def _cells(cells: list[dict[str, Any]]) -> Iterator[Block]:
@@ -126,13 +119,20 @@ def _cells(cells: list[dict[str, Any]]) -> Iterator[Block]:
             yield from _markdown_blocks(source, {"cell": number})
         else:
             printed = "\n".join(map(_printed, cell.get("outputs", ())))
-            yield Block(f"{source.rstrip()}\n\n{printed}", {"cell": number, "line": 1})
+            text = without_packed_data(f"{source.rstrip()}\n\n{printed}")
+            yield Block(text, {"cell": number, "line": 1}, depth=1)
 
 
 def _printed(output: dict[str, Any]) -> str:
-    data = output.get("data", {})
-    if any(kind.startswith("image/") for kind in data):
-        return ""
     if output["output_type"] == "error":
         return f"{output['ename']}: {output['evalue']}"
-    return _COLOURS.sub("", "".join(output.get("text") or data.get("text/plain", ""))).rstrip()
+    data = output.get("data", {})
+    plain = "".join(output.get("text") or data.get("text/plain", ""))
+    if rich := data.get("text/markdown") or data.get("text/latex"):
+        return "".join(rich).rstrip()
+    # Where the plain form only names an object, the page shows the HTML.
+    if "text/html" in data and (not plain or _BARE_OBJECT.fullmatch(plain)):
+        return "\n".join(block.text for block in web.visible(web.parse("".join(data["text/html"]))))
+    if any(kind.startswith("image/") for kind in data):
+        return ""
+    return _COLOURS.sub("", plain).rstrip()

@@ -1,32 +1,54 @@
-"""Which reader a kind of file gets."""
+"""From a file to its chunks: which reader each kind gets, and what cuts its blocks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from hybrid_retriever.files import kinds, loading, office, pdf, prose, records, web
-from hybrid_retriever.files.chunking import Chunk
+from hybrid_retriever.files import (
+    chunking,
+    code,
+    generated,
+    kinds,
+    loading,
+    mail,
+    office,
+    pdf,
+    prose,
+    records,
+    splitters,
+    web,
+)
+from hybrid_retriever.files.blocks import Part
+from hybrid_retriever.files.chunking import CHUNK_SIZE, SMALLEST_CHUNK_SIZE, Chunk
 from hybrid_retriever.files.loading import File
+from hybrid_retriever.files.splitters import Splitter
+from hybrid_retriever.support import checks
 
 # Raise it when the chunks of any file change: files that were read before are then read again.
-VERSION = 1
+VERSION = 2
+# In characters: the longest text, and the most in all, that each of a part's chunks repeats.
+_LONGEST_REPEATED, _MOST_REPEATED = 1000, 8000
 
-_READERS: dict[str, Callable[[File], Iterator[Chunk]]] = {
+_READERS: dict[str, Callable[[File], Iterator[Part]]] = {
     **dict.fromkeys((".md", ".markdown", ".mdx"), prose.markdown),
     **dict.fromkeys((".html", ".htm", ".xhtml"), web.page),
     **dict.fromkeys((".jsonl", ".ndjson"), records.json_lines),
     **dict.fromkeys((".csv", ".tsv", *kinds.WORKBOOKS), records.rows),
     **dict.fromkeys((".txt", ".rst"), prose.plain_text),
     **dict.fromkeys(kinds.WORD, office.word),
+    **dict.fromkeys(kinds.DOCUMENTS, office.document),
     **dict.fromkeys(kinds.SLIDES, office.slides),
+    ".eml": mail.message,
     ".ipynb": prose.notebook,
     ".json": records.json_file,
+    ".mbox": mail.mailbox,
     ".pdf": pdf.pages,
 }
 # Documents that we cannot read, which must not pass as mere binaries, and what to save them as.
 _SAVE_AS = {
-    **dict.fromkeys((".doc", ".odt", ".rtf", ".pages"), "DOCX"),
+    **dict.fromkeys((".doc", ".pages"), "DOCX"),
     **dict.fromkeys((".ppt", ".odp"), "PPTX"),
-    **dict.fromkeys((".epub", ".msg"), "PDF"),
+    ".msg": "EML",
     ".numbers": "XLSX",
 }
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".eps")
@@ -39,14 +61,54 @@ def is_passed_over(path: Path) -> bool:
     return kind in _IMAGES or (not known and loading.is_binary(path))
 
 
-def read(file: File) -> list[Chunk]:
-    """Raises ValueError, with the reason, for a file that cannot be read."""
+def check_chunk_size(chunk_size: object) -> int:
+    """Raises TypeError or ValueError unless it is a number of characters that can hold words."""
+    if (size := checks.check_size(chunk_size, "chunk_size")) < SMALLEST_CHUNK_SIZE:
+        raise ValueError(
+            f"chunk_size counts characters, and must be {SMALLEST_CHUNK_SIZE} or more."
+        )
+    return size
+
+
+def read(file: File, chunk_size: int = CHUNK_SIZE, splitter: Splitter | None = None) -> list[Chunk]:
+    """The file's chunks, of up to `chunk_size` characters unless a `splitter` cuts them.
+
+    Raises ValueError, with the reason, for a file that cannot or should not be read.
+    """
+    size = check_chunk_size(chunk_size)
     if file.kind in _SAVE_AS:
         raise ValueError(f"{file.kind} is not read; save it as {_SAVE_AS[file.kind]}")
+    generated.check_name(file)
+    chunks: list[Chunk] = []
+    partial: dict[str, None] = {}
     try:
-        chunks = list(_READERS.get(file.kind, prose.source_code)(file)) if file.data else []
+        for part in _READERS.get(file.kind, code.read)(file) if file.data else ():
+            blocks, metadata = part.blocks, part.metadata
+            cut = splitters.split(blocks, splitter) if splitter else chunking.pack(blocks, size)
+            for at, (text, place) in enumerate(cut):
+                if at == 1:
+                    metadata = _repeated(metadata)
+                    partial |= dict.fromkeys(key for key in part.metadata if key not in metadata)
+                chunks.append(Chunk(text, {**metadata, **place}))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    if partial:
+        names = ", ".join(map(repr, list(partial)[:3])) + ", …" * (len(partial) > 3)
+        file.notes.append(f"only a record's first chunk has its longest metadata ({names})")
     if not chunks:
         raise ValueError("; ".join(["it holds no text", *file.notes]))
     return chunks
+
+
+def _repeated(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The metadata for chunks after the first. All of it on each would grow quadratically."""
+    sizes = {
+        key: len(key) + len(str(value))
+        for key, value in metadata.items()
+        if not (isinstance(value, str) and len(value) > _LONGEST_REPEATED)
+    }
+    kept, total = set(), 0
+    for key in sorted(sizes, key=sizes.__getitem__):
+        if (total := total + sizes[key]) <= _MOST_REPEATED:
+            kept.add(key)
+    return {key: value for key, value in metadata.items() if key in kept}

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hybrid_retriever.files import cells, tables
-from hybrid_retriever.files.chunking import Block, Chunk, Place, chunks
+from hybrid_retriever.files.blocks import Block, Part, Place
 from hybrid_retriever.files.kinds import HEADINGS
 from hybrid_retriever.files.loading import File
+from hybrid_retriever.files.packed import without_packed_data
+from hybrid_retriever.text.fields import RELATIVE_PATH
 
 SOURCE, PATH, STAMP = "source", "path", "file_stamp"
-_OUR_KEYS = frozenset({SOURCE, PATH, STAMP, HEADINGS, "line"})
+_OUR_KEYS = frozenset({SOURCE, PATH, RELATIVE_PATH, STAMP, HEADINGS, "line"})
 _TEXT_KEYS = ("text", "content", "contents", "page_content", "body")
 _LONGEST_VALUE, _SAMPLED_VALUES = 200, 20
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
@@ -34,11 +36,13 @@ def labelled(fields: Mapping[str, Any], place: Place, above: str = "") -> Iterat
             for item in value:
                 yield from labelled({key: item}, place, above)
         elif value not in ("", None, []):
-            text = ", ".join(map(str, value)) if isinstance(value, list) else value
+            text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            text = without_packed_data(text)
             yield Block(f"{name}: {text}", place, header=f"{name[-100:]}:", gap="\n", flat=True)
 
 
-def rows(file: File) -> Iterator[Chunk]:
+def rows(file: File) -> Iterator[Part]:
+    """A row's text has each cell as it is shown, and its metadata has the cell's value."""
     for table in tables.tables(file):
         names = _distinct(table.header)
         values = [_column(table, at, name, file.notes) for at, name in enumerate(names)]
@@ -50,8 +54,8 @@ def rows(file: File) -> Iterator[Chunk]:
                     place[HEADINGS] = [table.sheet]
             filled = [(names[at], str(c), values[at]) for at, c in enumerate(row) if c]
             short = {name: read.get(c, c) for name, c, read in filled if len(c) <= _LONGEST_VALUE}
-            blocks = labelled({name: cell for name, cell, _ in filled}, place)
-            yield from chunks(blocks, own(short, *place))
+            shown = {names[at]: getattr(cell, "shown", cell) for at, cell in enumerate(row)}
+            yield Part(labelled(shown, place), own(short, *place))
 
 
 def _distinct(header: list[str]) -> list[str]:
@@ -133,17 +137,19 @@ def _look_comparable(name: str, texts: list[str]) -> bool:
     return all(cells.kind_of(text) and not re.match(r"\d{4}-\d\d-\d\d", text) for text in texts)
 
 
-def json_lines(file: File) -> Iterator[Chunk]:
+def json_lines(file: File) -> Iterator[Part]:
+    """A record for each line. One broken line makes the file unreadable."""
     return _json_records(list(json_values(file.text())), file.notes)
 
 
-def json_file(file: File) -> Iterator[Chunk]:
+def json_file(file: File) -> Iterator[Part]:
+    """A record for each object in a list. A file that is not valid JSON is read as text."""
     text = file.text()
     try:
         values = list(json_values(text))
     except ValueError as error:  # settings often have comments
         file.notes.append(f"it was read as text, since {error}")
-        return chunks([Block(text, {"line": 1})])
+        return iter([Part([Block(without_packed_data(text), {"line": 1})])])
     # A lone object is no record: beside a key called "text", its other keys matter as much.
     lone = len(values) == 1 and text.lstrip().startswith("{")
     return _json_records(values, file.notes, every_field=lone)
@@ -151,7 +157,7 @@ def json_file(file: File) -> Iterator[Chunk]:
 
 def _json_records(
     values: list[tuple[int, Any]], notes: list[str], every_field: bool = False
-) -> Iterator[Chunk]:
+) -> Iterator[Part]:
     blank = []
     quoted: dict[str, list[str]] = defaultdict(list)
     for line, value in values:
@@ -159,14 +165,14 @@ def _json_records(
         if key := None if every_field else _text_key(record):
             title = next((record[k] for k in record if k.lower() == "title"), None)
             text = f"{title or ''}\n{record.pop(key) or ''}".strip()
-            blocks = [Block(text, place, flat=True)]
+            blocks = [Block(without_packed_data(text), place, flat=True)]
             blank += [] if text else [line]
         else:
             blocks = list(labelled(record, place))
         nested = record.pop("metadata") if isinstance(record.get("metadata"), dict) else {}
         # What is in the text is not copied whole to each of its chunks.
         kept = {k: v for k, v in record.items() if key or len(str(v)) <= 5 * _LONGEST_VALUE}
-        yield from chunks(blocks, fields := own(kept | nested))
+        yield Part(blocks, fields := own(kept | nested))
         for name, field in fields.items():
             if isinstance(field, str) and len(quoted[name]) < _SAMPLED_VALUES:
                 quoted[name].append(field)

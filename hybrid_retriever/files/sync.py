@@ -24,6 +24,7 @@ from hybrid_retriever.store.logged import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import BATCH, hash_text
 from hybrid_retriever.support.progress import progress
+from hybrid_retriever.text.fields import RELATIVE_PATH
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.explain import printable
 
@@ -56,9 +57,10 @@ def add_files(index: Index, paths: Paths) -> FileReport:
     known = notes.load(index.store.shelf)
     scan = _Scan(held, dict(known))
     files = walking.walk([root for root in roots if root.exists()], scan.skip)
+    named = set(roots)
     with progress(len(files), "Reading", "file") as bar:
         for real, path in files.items():
-            scan.visit(path, _name(real))
+            scan.visit(path, _name(real), _relative(path, named))
             bar.update()
     if scan.notes != known:
         notes.save(index.store.shelf, scan.notes)
@@ -114,14 +116,14 @@ class _Scan:
         if isinstance(reason, Exception):
             log.warning(printable(f"skipped {path}: {self.report.skipped[path]}"))
 
-    def visit(self, path: Path, real: str) -> None:
+    def visit(self, path: Path, real: str, relative: str) -> None:
         try:
             if not path.is_file():
                 raise ValueError("not a regular file")
             if readers.is_passed_over(path):
                 self.report.binaries.append(path)
                 return
-            noted = self._take_in(path, real, loading.load(path))
+            noted = self._take_in(path, real, relative, loading.load(path))
         except (OSError, ImportError, TypeError, ValueError) as error:
             self.skip(path, error)
             return
@@ -130,16 +132,18 @@ class _Scan:
             self.report.notes.setdefault(path, []).append(note)
             log.warning(printable(f"{path}: {note}"))
 
-    def _take_in(self, path: Path, real: str, file: loading.File) -> list[str]:
+    def _take_in(self, path: Path, real: str, relative: str, file: loading.File) -> list[str]:
         """Returns the notes on the file."""
-        fingerprint = xxh3_64_hexdigest(file.data, hash_text(f"{readers.VERSION}\0{_name(path)}"))
+        seed = hash_text(f"{readers.VERSION}\0{_name(path)}\0{relative}")
+        fingerprint = xxh3_64_hexdigest(file.data, seed)
         stamps = self.held.get(real, {})
         # A stamp ends in the number of chunks, so a file that was stored in part is read again.
         if set(stamps.values()) == {f"{fingerprint}/{len(stamps)}"}:
             self.ids.update(stamps)
             self.report.unchanged += 1
             return self.notes.get(fingerprint, [])
-        documents = writer.as_stored(_documents(path, real, readers.read(file), fingerprint))
+        chunks = readers.read(file)
+        documents = writer.as_stored(_documents(path, real, relative, chunks, fingerprint))
         self.documents += documents
         self.ids.update(document.id for document in documents)
         if file.notes:
@@ -147,10 +151,13 @@ class _Scan:
         return file.notes
 
 
-def _documents(path: Path, real: str, chunks: Sequence[Chunk], fingerprint: str) -> list[Document]:
+def _documents(
+    path: Path, real: str, relative: str, chunks: Sequence[Chunk], fingerprint: str
+) -> list[Document]:
     """An id depends on the chunk's text and not its place, so moved text is not embedded again."""
     name = _name(path.name)
-    about = {SOURCE: _name(path), PATH: real, STAMP: f"{fingerprint}/{len(chunks)}"}
+    stamp = f"{fingerprint}/{len(chunks)}"
+    about = {SOURCE: _name(path), PATH: real, RELATIVE_PATH: relative, STAMP: stamp}
     repeats: Counter[str] = Counter()
     documents = []
     for text, metadata in chunks:
@@ -161,9 +168,15 @@ def _documents(path: Path, real: str, chunks: Sequence[Chunk], fingerprint: str)
 
 
 def _embedded(chunk: Document) -> str:
-    """The model also reads the headings that the text lacks."""
+    """The model also reads the file's path, and the headings that the text lacks."""
     headings = [title for title in chunk.metadata.get(HEADINGS, ()) if title not in chunk.text]
-    return "\n".join([*headings, chunk.text])
+    return "\n".join([chunk.metadata[RELATIVE_PATH], *headings, chunk.text])
+
+
+def _relative(path: Path, roots: set[Path]) -> str:
+    """The path below the nearest folder that was named, or the name of a file that was."""
+    root = next(above for above in (path, *path.parents) if above in roots)
+    return _name(path.name if root == path else path.relative_to(root).as_posix())
 
 
 def _is_under(roots: set[str], path: object, _: object = None) -> bool:

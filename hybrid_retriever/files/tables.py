@@ -3,12 +3,15 @@
 import csv
 import io
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime, time
+from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
-from hybrid_retriever.files import cells
+from hybrid_retriever.files import cells, office
 from hybrid_retriever.files.kinds import WORKBOOKS
 from hybrid_retriever.files.loading import File, parsing
 from hybrid_retriever.support.checks import MAX_DOCUMENT_CHARACTERS
@@ -18,9 +21,24 @@ _SAMPLED_ROWS = 50
 # Excel's hint at the separator, and the fence around a table that was pasted from Markdown.
 _NO_ROW = re.compile(r"(?i)sep=.?|```\w*")
 
+# Besides numbers and dates, cells that are plainly data: addresses, paths, codes and sentences.
+_SHAPE = re.compile(
+    r"(?P<email>[^@\s]+@[^@\s]+)|(?P<address>(?:\w+://|www\.|/)\S+)|(?P<measure>\W?\d.*)"
+    r"|(?P<code>[^\d\s]+\d\S*)|(?P<question>.*[?？])|(?P<sentence>.{20,}[.!。])"
+)
+_COLUMN_NAME = re.compile(
+    r"(?i)(?<![a-z])(?:id|name|title|text|question|answer|query|description|type|category|status"
+    r"|notes?|comments?|label|key|value|term|definition|item|source|[qa])(?![a-z ])|_"
+)
+_YEAR = re.compile(r"(19|20)\d\d")
+_PLACEHOLDER = re.compile(r"(?i)\W*(?:n/?a|tb[acd]|none|unknown|pending|varies|)\W*")
+
 
 class Number(str):
     """A cell that a workbook holds as a number, so that its spelling is not in doubt."""
+
+    shown: str
+    """As the spreadsheet shows it, such as 15% for 0.15, if that is known."""
 
 
 class Row(NamedTuple):
@@ -40,19 +58,22 @@ class Table(NamedTuple):
     sheet: str | None = None
 
 
-def tables(file: File) -> list[Table]:
-    """A workbook has one for each visible sheet that is not empty."""
-    if file.kind not in WORKBOOKS:
-        return [_csv_table(file)]
-    return [_table(rows, file.notes, sheet) for sheet, rows in _sheets(file) if rows]
+def tables(file: File, stacked: bool = True) -> list[Table]:
+    """Those of each visible sheet. With `stacked`, a sheet may have one table below another."""
+    sheets = _sheets(file) if file.kind in WORKBOOKS else [(None, _csv_rows(file))]
+    return [
+        _table(part, file.notes, sheet)
+        for sheet, rows in sheets
+        for part in (_stacked(rows, file.notes, sheet) if stacked else [rows])
+        if part
+    ]
 
 
-def _csv_table(file: File) -> Table:
+def _csv_rows(file: File) -> list[Row]:
     lines = io.StringIO(file.text()).readlines()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_DOCUMENT_CHARACTERS))
     separator = max(",;\t|", key=lambda separator: _regularity(lines, separator))
-    rows = [row for row in _rows(lines, separator) if not _is_no_row(row)]
-    return _table(rows, file.notes) if rows else Table([], [])
+    return [row for row in _rows(lines, separator) if not _is_no_row(row)]
 
 
 def _is_no_row(row: Row) -> bool:
@@ -87,8 +108,9 @@ def _regularity(lines: Sequence[str], separator: str) -> tuple[int, int]:
     return (count, width) if 2 * count >= widths[1] else (0, 0)
 
 
-def _sheets(file: File) -> Iterator[tuple[str, list[Row]]]:
+def _sheets(file: File) -> list[tuple[str | None, list[Row]]]:
     calamine = require("python_calamine", "files")
+    shown, sheets = _shown_cells(file), list[tuple[str | None, list[Row]]]()
     with parsing("workbook"), calamine.CalamineWorkbook.from_filelike(file.archive()) as book:
         for about in book.sheets_metadata:
             if about.visible != calamine.SheetVisibleEnum.Visible:
@@ -96,17 +118,55 @@ def _sheets(file: File) -> Iterator[tuple[str, list[Row]]]:
             elif about.typ == calamine.SheetTypeEnum.WorkSheet:
                 merges = file.kind != ".ods"
                 sheet = book.get_sheet_by_name(about.name, load_merged_cells=merges)
-                yield about.name, _sheet_rows(sheet, sheet.merged_cell_ranges if merges else [])
+                rows = _sheet_rows(sheet)
+                if not _add_formats(rows, shown.get(about.name.strip()) or shown.get(None, [])):
+                    file.notes.append(f"numbers in {about.name!r} were read without their formats")
+                _fill_merged(rows, sheet.merged_cell_ranges if merges else [])
+                sheets.append((about.name, rows))
+    return sheets
 
 
-def _sheet_rows(sheet: Any, merged: Sequence[Any]) -> list[Row]:
+def _shown_cells(file: File) -> dict[str | None, list[list[str]]]:
+    """Calamine reads larger sheets than anydoc does, and says if a workbook is damaged."""
+    try:
+        return office.shown_cells(file)
+    except ValueError:
+        return {}
+
+
+def _add_formats(rows: Sequence[Row], grid: Sequence[Sequence[str]]) -> bool:
+    """Calamine knows values and places, and anydoc formats. False if their rows do not pair up."""
+    shown = [texts for row in grid if (texts := list(filter(None, row)))]
+    if len(shown) != len(rows):
+        return not any(isinstance(cell, Number) for row in rows for cell in row.cells)
+    for row, texts in zip(rows, shown, strict=True):
+        filled = [at for at, cell in enumerate(row.cells) if cell]
+        for at, text in zip(filled, texts, strict=True) if len(filled) == len(texts) else ():
+            if not isinstance(cell := row.cells[at], Number):
+                continue
+            if re.fullmatch(r"0\d+", text):  # a code, which stays text
+                row.cells[at] = text
+            elif not re.fullmatch(r"-?[\d.]+(E[-+]\d+)?", text):  # rounding would only lose digits
+                cell.shown = _tidy(text)
+    return True
+
+
+def _sheet_rows(sheet: Any) -> list[Row]:
     grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)
-    for (top, left), (bottom, _) in merged:  # a cell that spans rows holds for each of them
-        for row in grid[top + 1 : bottom + 1] if left < len(grid and grid[0]) else ():
-            row[left] = grid[top][left]
     filled = ((n, row) for n, row in enumerate(grid, 1) if row.count("") < len(row))
     rows = (Row(number, [_cell(value) for value in row]) for number, row in filled)
     return [row for row in rows if row.filled]
+
+
+def _fill_merged(rows: Sequence[Row], merged: Sequence[Any]) -> None:
+    """A cell that spans rows holds for each of them."""
+    for (top, left), (bottom, _) in merged:
+        start, end = (
+            bisect_left(rows, n, key=lambda row: row.number) for n in (top + 1, bottom + 2)
+        )
+        if start < end and rows[start].number == top + 1 and left < len(rows[start].cells):
+            for row in rows[start + 1 : end]:
+                row.cells[left] = rows[start].cells[left]
 
 
 def _cell(value: Any) -> str:
@@ -126,20 +186,63 @@ def _tidy(cell: str) -> str:
     return cell.replace("\xa0", " ").strip()
 
 
-def _table(rows: list[Row], notes: list[str], sheet: str | None = None) -> Table:
-    def at(row: Row) -> str:
-        return f"line {row.number}" if sheet is None else f"row {row.number} of {sheet!r}"
+def _place(row: Row, sheet: str | None) -> str:
+    return f"line {row.number}" if sheet is None else f"row {row.number} of {sheet!r}"
 
+
+def _stacked(rows: list[Row], notes: list[str], sheet: str | None) -> list[list[Row]]:
+    """Cuts at empty rows that a header follows, perhaps under a title."""
+
+    def adjoin(above: Row, below: Row) -> bool:
+        breaks = sum(cell.count("\n") for cell in above.cells) if sheet is None else 0
+        return above.number + breaks + 1 >= below.number
+
+    starts, table = [0], list[Row]()
+    for at, row in enumerate(rows):
+        if len(table) > 1 and not adjoin(rows[at - 1], row):
+            first = at + (row.filled == 1)
+            pair = rows[first : first + 2]
+            if len(pair) == 2 and adjoin(*pair) and _opens_table(pair[0], pair[1], table):
+                notes.append(f"{_place(pair[0], sheet)} was taken as the header of another table")
+                starts.append(at)
+                table = []
+        if row.filled > 1 and not _is_remark(row):
+            table.append(row)
+    return [rows[start:end] for start, end in pairwise([*starts, len(rows)])]
+
+
+def _opens_table(row: Row, below: Row, above: Sequence[Row]) -> bool:
+    """Whether it names other columns than those of the table above."""
+    if row.filled < 2 or row.cells == above[0].cells or any(map(cells.kind_of, _names(row))):
+        return False
+    if any(_PLACEHOLDER.fullmatch(cell) for cell in row.cells if cell):
+        return False
+    is_wider = min(row.filled, below.filled) > max(above[0].filled, above[-1].filled)
+    all_text = _labels_values(row, above[-1:]) and _labels_values(below, above[-1:])
+    return _labels_values(row, [below]) or is_wider or all_text
+
+
+def _names(row: Row) -> Iterator[str]:
+    return (cell for cell in row.cells if not _YEAR.fullmatch(cell))
+
+
+def _table(rows: list[Row], notes: list[str], sheet: str | None) -> Table:
+    at = partial(_place, sheet=sheet)
     start, rival = _header_place(rows[:_SAMPLED_ROWS])
     first = rows[start]
     if start:
         title = " ".join(filter(None, rows[0].cells))[:60]
         notes.append(f"its table starts on {at(first)}; the text above was left out ({title!r})")
-    if first.cells[0] and _is_data(first, rows[start + 1 : start + 2]):  # pandas writes ",0,1"
+    below = [row for row in rows[start + 1 : start + _SAMPLED_ROWS] if row.cells != first.cells]
+    # Pandas leaves the first cell blank, as in ",0,1".
+    is_header = not first.cells[0] or _is_header(first, below)
+    if is_header is False:
         notes.append(f"{at(first)} looks like data and not like a header, so columns are numbered")
         return Table([""] * max(len(row.cells) for row in rows), rows[start:], sheet)
     if rival:
         notes.append(f"{at(first)} was taken as the header, though {at(rival)} could be it")
+    elif is_header is None and below:
+        notes.append(f"{at(first)} was taken as the header; if it is data, put a header above it")
     header = first.cells
     body = [row for row in rows[start + 1 :] if row.cells != header]
     if not body:
@@ -190,13 +293,38 @@ def _kinds(row: Row, below: Sequence[Row]) -> Iterator[tuple[str | None, str | N
     """What each cell holds, and what the cell below it does. A year can name a column."""
     for other in below:
         for cell, under in zip(row.cells, other.cells, strict=False):
-            if cell and under and not re.fullmatch(r"(19|20)\d\d", cell):
+            if cell and under and not _YEAR.fullmatch(cell):
                 yield cells.kind_of(cell), cells.kind_of(under)
 
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
     kinds = list(_kinds(row, below))
     return any(own for own, _ in kinds) and all(own == under for own, under in kinds)
+
+
+def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
+    """None for a row of words above columns of words, which could be either."""
+    if _is_data(row, below[:1]):
+        return False
+    if _labels_values(row, below[:1]):
+        return True
+    like_data = False
+    for at, cell in enumerate(row.cells):
+        column = [value for other in below for value in other.cells[at : at + 1] if value]
+        shapes = Counter(map(_shape, column))
+        usual = next((shape for shape in shapes if 2 * shapes[shape] > len(column)), None)
+        if cell and usual and not _shape(cell):
+            return True
+        is_alike = usual and usual == _shape(cell) and not _YEAR.fullmatch(cell)
+        like_data |= bool(is_alike) or cell in column
+    named = sum(bool(len(cell) < 40 and _COLUMN_NAME.search(cell)) for cell in row.cells)
+    if like_data and 2 * named < row.filled:
+        return False
+    return True if named else None
+
+
+def _shape(cell: str) -> str | None:
+    return match.lastgroup if (match := _SHAPE.fullmatch(" ".join(cell[-200:].split()))) else None
 
 
 def _labels_values(row: Row, below: Sequence[Row]) -> bool:

@@ -2,20 +2,34 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import Any
 
-from hybrid_retriever.files.chunking import Block, Chunk, chunks, heading, table, table_row
+from hybrid_retriever.files.blocks import Block, Part, heading, paragraph, shorten, table, table_row
 from hybrid_retriever.files.loading import File
+from hybrid_retriever.files.packed import without_packed_data
 
 type Element = Any  # lxml's
 
-_UNSEEN = frozenset("head script style noscript template svg iframe select nav".split())
+# A page that does not close its head has its content there, so the head itself is read.
+_UNSEEN = frozenset("title script style noscript template svg iframe select nav".split())
 _MENU_ROLES = ("navigation", "search", "menu", "menubar")
 # Tags, classes and ids that hint at a menu. A restaurant's menu is told apart by its links.
 _MENU_NAME = re.compile(
     r"(?i)(?<![a-z])(nav(bar|igation|header|footer)?|menu|breadcrumbs?|toc|sidebar|aside"
     r"|header|footer|headerlink)(?![a-z])"
 )
+_NAVIGATION_NAME = re.compile(r"(?i)(?<![a-z])nav(bar|igation|header|footer)(?![a-z])")
+_PAGER_LINK = re.compile(r"(?i)\W*(prev(ious)?|next|up|home|contents|index)\W*")
+_LONGEST_PAGER = 400
+_HIDING_STYLE = re.compile(r"(?i)(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)")
+_CALLOUT_NAME = re.compile(
+    r"(?i)(?<![a-z])(aside|blockquote|figure|note|tip|hint|warning|caution|important|danger"
+    r"|admonition|callout|alert|sidebar)(?![a-z])"
+)
+_LONGEST_CALLOUT = 2000
+_PROSE = ("p", "pre", "ul", "ol", "dl", "table")
 _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = frozenset(
     "address article aside blockquote body caption dd details div dl dt fieldset figcaption figure "
@@ -24,16 +38,29 @@ _BLOCKS = frozenset(
 _WIDEST_SPAN = 50
 
 
-def page(file: File) -> Iterator[Chunk]:
+def page(file: File) -> Iterator[Part]:
+    """The page's main content, with its title as metadata."""
     root = parse(file.text())
-    title = " ".join((root.findtext("head/title") or "").split())[:200]
+    title = " ".join(root.xpath("string((//title[not(ancestor::svg)])[1])").split())[:200]
+    yield Part(visible(root), {"title": title} if title else {})
+
+
+def visible(root: Element) -> Iterator[Block]:
+    """The blocks that a visitor would read."""
     main = root.xpath("//main | //*[@role='main']")
+    openable = {id_ for ids in root.xpath("//@aria-controls") for id_ in ids.split()}
     root = main[0] if len(main) == 1 else root
-    _remove_menus(root)
-    return chunks(blocks(root), {"title": title} if title else {})
+    waiting = list(root)
+    while waiting:
+        element = waiting.pop()
+        if element.tag in _UNSEEN or _is_hidden(element, openable) or _is_menu(element):
+            element.clear(keep_tail=True)
+        waiting += element
+    return _blocks(root)
 
 
 def parse(html: str) -> Element:
+    """The root of a tree, for any text. Nothing is fetched."""
     from lxml import etree
 
     parser: Any = etree.HTMLParser(
@@ -47,19 +74,21 @@ def parse(html: str) -> Element:
     return etree.Element("html") if root is None else root
 
 
-def _remove_menus(root: Element) -> None:
-    waiting = list(root)
-    while waiting:
-        element = waiting.pop()
-        if element.tag in _UNSEEN or element.get("hidden") == "" or _is_menu(element):
-            element.clear(keep_tail=True)
-        waiting += element
+def _is_hidden(element: Element, openable: set[str]) -> bool:
+    """A tab or a folded answer is only a click away, and a script shows a hidden body."""
+    if element.tag == "body" or element.get("role") == "tabpanel" or element.get("id") in openable:
+        return False
+    hidden = element.get("hidden", "until-found").lower() != "until-found"
+    return hidden or bool(_HIDING_STYLE.search(element.get("style", "")))
 
 
 def _is_menu(element: Element) -> bool:
     if element.get("role") in _MENU_ROLES:
         return True
-    if not _MENU_NAME.search(f"{element.tag} {element.get('class', '')} {element.get('id', '')}"):
+    is_named = bool(_MENU_NAME.search(_names(element)))
+    if (is_named or element.tag == "table") and _is_pager(element):
+        return True
+    if not is_named:
         return False
     if element.tag == "a":  # the sign beside a heading, and not a heading that is a link
         return _size(element) < 2
@@ -68,38 +97,74 @@ def _is_menu(element: Element) -> bool:
     return len(sizes) > 1 and 2 * sum(sizes) >= _size(element) and element.find(".//h1") is None
 
 
+def _is_pager(element: Element) -> bool:
+    """Whether it leads to the pages before and after, whose titles it may also hold."""
+    if _size(element) > _LONGEST_PAGER or element.xpath(".//h1 | .//h2"):
+        return False
+    links = element.findall(".//a[@href]")
+    if links and _NAVIGATION_NAME.search(_names(element)):
+        return True
+    turning = sum(
+        "accesskey" in link.attrib
+        or any(map(_PAGER_LINK.fullmatch, [link.get("rel", ""), _text(link)]))
+        for link in links
+    )
+    return turning > 1 and 2 * turning > len(links)
+
+
+def _names(element: Element) -> str:
+    return f"{element.tag} {element.get('class', '')} {element.get('id', '')}"
+
+
 def _size(element: Element) -> int:
     return len("".join("".join(element.itertext()).split()))
 
 
-def blocks(root: Element) -> Iterator[Block]:
+def _blocks(root: Element) -> Iterator[Block]:
     from lxml import etree
 
     parts: list[str] = []
     line, bullet = root.sourceline, ""
     items: list[int | None] = []  # for each open list, its last number if it is numbered
+    terms: list[str] = []  # for each open definition, its term
+    term = ""
+
+    def nested(block: Block) -> Block:
+        """Each part of a long definition starts with its term."""
+        depth = block.depth + len(items) + 2 * len(terms)
+        return replace(block, depth=depth, header=block.header or "".join(terms[-1:]))
+
     walk: Any = etree.iterwalk(root, events=("start", "end"))
     for event, element in walk:
         tag = element.tag
         if tag in _BLOCKS or element is root:
             if text := _tidy("".join(parts)):
-                yield Block(bullet + text, {"line": line}, gap="\n" if bullet else "\n\n")
+                yield nested(
+                    paragraph(bullet + text, {"line": line}, gap="\n" if bullet else "\n\n")
+                )
                 bullet = ""
             parts = []
         if event == "end":
             if tag in ("ol", "ul"):
                 items.pop()
+            elif tag == "dd":
+                terms.pop()
             bullet = "" if tag == "li" else bullet
             parts.append(_flowing(element.tail))
             continue
         if tag in _BLOCKS or not any(map(str.strip, parts[:20])):
             line = element.sourceline
         if whole := _whole(element):
-            yield from whole
+            term = shorten(" ".join(whole[0].text.split())) if tag == "dt" else term
+            yield from (block if block.heading else nested(block) for block in whole)
             walk.skip_subtree()
             continue
         if tag in ("ol", "ul"):
             items.append(0 if tag == "ol" else None)
+        elif tag == "dl":
+            term = ""
+        elif tag == "dd":
+            terms.append(term)
         elif tag == "li" and items:
             items[-1] = None if items[-1] is None else items[-1] + 1
             bullet = "  " * min(len(items) - 1, 8) + (f"{items[-1]}. " if items[-1] else "- ")
@@ -110,13 +175,34 @@ def _whole(element: Element) -> list[Block]:
     """The blocks of an element that is read at once, if it is one."""
     place = {"line": element.sourceline}
     if element.tag in _LEVELS and (title := _text(element).strip()):
+        if _is_in_callout(element):
+            return [Block(" ".join(title.split()), place, leads=True)]
         return [heading(title, _LEVELS[element.tag], place)]
+    if element.tag in ("dt", "summary") and not _has_heading(element):
+        term = " ".join(_text(element).split())
+        return [Block(term, place, leads=True)] if term else []
     if element.tag == "pre":
-        return [Block(_text(element), place)]
+        return [Block(without_packed_data(_text(element)), place, depth=1)]
     if element.tag == "table" and _holds_data(element):
         captions = [Block(_tidy(_text(c)), place, leads=True) for c in element.findall("caption")]
         return [*captions, *table(list(_rows(element)))]
     return []
+
+
+def _has_heading(element: Element) -> bool:
+    return next(element.iterdescendants(*_LEVELS), None) is not None
+
+
+def _is_in_callout(title: Element) -> bool:
+    """The title of a box, such as "Warning", opens no section: the text goes on after the box."""
+    for box in islice(title.iterancestors(), 0 if title.tag == "h1" else 2):
+        if next(box.iter(*_LEVELS)) is not title or box.tag in ("body", "main", "html"):
+            break
+        if _size(title) < _size(box) <= _LONGEST_CALLOUT:
+            names = f"{box.tag} {box.get('class', '')} {box.get('role', '')}"
+            around = (getattr(other, "tag", "") for other in (box.getprevious(), box.getnext()))
+            return bool(_CALLOUT_NAME.search(names)) or all(tag in _PROSE for tag in around)
+    return False
 
 
 def _holds_data(table: Element) -> bool:

@@ -15,8 +15,17 @@ _HEADING = re.compile(
     r"(?i)(?:(?:sub|doc(?:ument)?|page|section|chapter)[ _-]?)?title"
     r"|h[1-6]|head(?:er|ing)s?(?:[ _-]?(?:\d|path|trail))?|section"
 )
-_FILE_KEYS = ("source", "file_name", "filename", "file_path")
-_FOLDERS = re.compile(r"(?s).*[/\\](?=.)")
+RELATIVE_PATH = "relative_path"
+_FILE_KEYS = (RELATIVE_PATH, "source", "file_name", "filename", "file_path")
+# The start of a path that says where a machine keeps things: a host, a home or a temporary folder.
+_MACHINE = re.compile(
+    r"(?i)(?:[a-z][a-z0-9+.-]+://[^/]*|//[^/]+)?(?:/?[a-z]:|/mnt/[a-z](?=/))?"
+    r"(?:(?:/(?:home|Users)/[^/]+|/root|~)(?:/AppData/Local/Temp/[^/]+|/Documents|/Desktop|/Downloads)?"
+    r"|(?:/private)?(?:(?:/var)?/tmp(?:/[^/]+(?=/))?|/var/folders(?:/[^/]+){4}))?(?=/)"
+)
+_NEAREST_FOLDERS = 3
+# Raise it when the same fields give other terms.
+_VERSION = 2
 
 
 @lru_cache(1024)
@@ -25,9 +34,9 @@ def _is_searched_by_default(key: object) -> bool:
 
 
 def searched_text(document: Document, fields: Sequence[str] | None = None) -> str:
-    """The text with its fields, by default its titles, its headings and its file's name.
+    """The text with its fields, by default its titles, its headings and its file's path.
 
-    Headings go first, where words count for more. Of a path, only the last part is read.
+    Headings go first, where words count for more.
     """
     metadata, text = document.metadata, document.text
     if fields is None:
@@ -41,10 +50,24 @@ def searched_text(document: Document, fields: Sequence[str] | None = None) -> st
     for key in keys:
         for value in metadata[key] if isinstance(metadata[key], list | tuple) else [metadata[key]]:
             if key in _FILE_KEYS and isinstance(value, str | PurePath):
-                files.append(_FOLDERS.sub("", str(value), count=1))
+                files += _path_names(key, str(value), RELATIVE_PATH in metadata)
             elif value is not None and str(value) not in text[: len(str(value)) + 200]:
                 headings.append(str(value))
     return "\n".join([*dict.fromkeys(headings), text, *dict.fromkeys(files)]) if keys else text
+
+
+def _path_names(key: str, path: str, has_relative_path: bool) -> list[str]:
+    """The folders that say what a file is about, and its name."""
+    path = path.replace("\\", "/")
+    names = [name for name in path.split("/") if name.strip(".")]
+    if key == RELATIVE_PATH:
+        return names
+    if has_relative_path:
+        return names[-1:]
+    if machine := _MACHINE.match(path):
+        below = [name for name in path[machine.end() :].split("/") if name.strip(".")]
+        return below[-_NEAREST_FOLDERS - 1 :] or names[-1:]
+    return names
 
 
 @dataclass(frozen=True)
@@ -57,7 +80,7 @@ class Indexer:
     @property
     def stamp(self) -> str:
         """Changes whenever the terms of a document may."""
-        return f"{self.analyzer.stamp} {self.fields}"
+        return f"{self.analyzer.stamp} {self.fields} {_VERSION}"
 
     def text_of(self, document: Document) -> str:
         return searched_text(document, self.fields)

@@ -1,0 +1,197 @@
+"""Measures search over folders that `add_files` has read.
+
+issues SET CORPUS   SET/questions.json names the files and lines that each issue's fix changed.
+answers SET         SET/questions.json has answers, which lie in the files under SET/files.
+cases SET           SET/expected.json says what a search of each file beside it must give.
+terms FOLDER        Counts the terms in HTML files that are cut off from their definitions.
+"""
+
+import argparse
+import json
+import re
+from contextlib import contextmanager
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+from lxml import html
+
+from benchmarks.common import CACHE, CachedEmbedder, Table
+from hybrid_retriever import RRF, HybridIndex
+from hybrid_retriever.files import loading, readers
+from hybrid_retriever.models import catalogue
+
+BUDGETS = (2000, 4000)
+HITS = 50
+
+
+class FolderEmbedder(CachedEmbedder):
+    """Keeps its vectors in a file of their own, since they go stale when a reader changes."""
+
+    def __init__(self, name=catalogue.ENGLISH):
+        super().__init__(name)
+        self._path = CACHE / f"{name.replace('/', '--')}.folders.npz"
+        self._vectors = {}
+        if self._path.exists():
+            with np.load(self._path) as stored:
+                self._vectors = dict(zip(stored["keys"].tolist(), stored["vectors"], strict=True))
+        self._saved = len(self._vectors)
+
+
+@contextmanager
+def folder_index(folder, embedder):
+    """An index in memory of the files in a folder."""
+    with HybridIndex(None, embedder, windows=True) as index:
+        index.add_files(folder)
+        embedder.save()
+        index.calibrate()
+        yield index
+
+
+@cache
+def questions(folder):
+    return json.loads((Path(folder) / "questions.json").read_text(encoding="utf-8"))
+
+
+def file_of(hit, folder):
+    return Path(hit.metadata["path"]).relative_to(Path(folder).resolve()).as_posix()
+
+
+def score_issues(search, asked, corpus):
+    """nDCG@10 over files, and how often a changed function is among the first ten hits.
+
+    `search` takes a query and a number of hits.
+    """
+    gains, found = [], []
+    discounts = 1 / np.log2(np.arange(2, 12))
+    for question in asked:
+        hits, wanted = list(search(question["query"], HITS)), set(question["paths"])
+        files = list(dict.fromkeys(file_of(hit, corpus) for hit in hits))
+        gain = sum(d for d, file in zip(discounts, files, strict=False) if file in wanted)
+        gains.append(gain / discounts[: len(wanted)].sum())
+        if lines := question.get("lines"):
+            found.append(any(_overlaps(h, lines.get(file_of(h, corpus), ())) for h in hits[:10]))
+    return float(np.mean(gains)), float(np.mean(found))
+
+
+def _overlaps(hit, spans):
+    first = hit.metadata["line"]
+    return any(first <= end and start <= first + hit.text.count("\n") for start, end in spans)
+
+
+def score_answers(search, asked, corpus, budgets=BUDGETS):
+    """For each budget of characters, the share of questions whose answer the hits show in it."""
+    shown = []
+    for question in asked:
+        hits = list(search(question["query"], HITS))
+        shown.append([_is_shown(question, _within(hits, budget), corpus) for budget in budgets])
+    return np.mean(shown, axis=0).tolist()
+
+
+def _within(hits, budget):
+    """Each hit with its text. The last is cut where the budget ends."""
+    for hit in hits:
+        if budget > 0:
+            yield hit, hit.text[:budget]
+        budget -= len(hit.text)
+
+
+def _is_shown(question, passages, corpus):
+    """The passages from the right file hold nine in ten of the answer's runs of three words."""
+    text = " ".join(text for hit, text in passages if file_of(hit, corpus) in question["paths"])
+    spaced = f" {' '.join(_words(text))} "
+    for answer in map(_words, question["answers"]):
+        runs = [" ".join(answer[at : at + 3]) for at in range(max(len(answer) - 2, 1))]
+        if sum(f" {run} " in spaced for run in runs) >= 0.9 * len(runs):
+            return True
+    return False
+
+
+def _words(text):
+    return re.findall(r"\w+", text.lower())
+
+
+def failed_cases(folder, cases):
+    """A line for each case that fails. Each file is indexed alone, with the default model."""
+    for name in dict.fromkeys(case["file"] for case in cases):
+        with HybridIndex() as index:
+            skipped = index.add_files(folder / name).skipped
+            for case in (case for case in cases if case["file"] == name):
+                if faults := [*skipped.values()] or _faults(case, index):
+                    yield f"{case['kind']} ({name}): {'; '.join(faults)}"
+
+
+def _faults(case, index):
+    chunks = index.get()
+    hits = index.search(case["query"], 1, abstain=False) if "query" in case else chunks
+    if not hits:
+        return ["no hit"]
+    top, about = _squeezed(_all_text(hits[0])), hits[0].metadata
+    faults = [f"lacks {text!r}" for text in case.get("top", ()) if _squeezed(text) not in top]
+    for text in case.get("never", ()):
+        if any(text in " ".join(_all_text(chunk).split()) for chunk in chunks):
+            faults.append(f"holds {text!r}")
+    for key, value in case.get("metadata", {}).items():
+        if (type(about.get(key)), about.get(key)) != (type(value), value):
+            faults.append(f"{key} is {about.get(key)!r}")
+    return faults
+
+
+def _all_text(chunk):
+    about = chunk.metadata
+    return "\n".join([*about.get("headings", ()), about.get("title", ""), chunk.text])
+
+
+def _squeezed(text):
+    return "".join(text.split())
+
+
+def cut_terms(folder):
+    """How many `dt` terms share no chunk with the start of their definition, and of how many."""
+    cut = total = 0
+    for path in sorted(folder.rglob("*.html")):
+        terms = html.parse(path).xpath("//dt[following-sibling::*[1][self::dd]]")
+        terms = [term for term in terms if not term.xpath("ancestor::*[@class='toc']")]
+        texts = [chunk.text for chunk in readers.read(loading.load(path))] if terms else []
+        chunks = ["".join(_words(text)) for text in texts]
+        for term in terms:
+            name, meaning = ("".join(_words(e.text_content())) for e in (term, term.getnext()))
+            if name and meaning:
+                total += 1
+                cut += not any(meaning[:20] in chunk.partition(name)[2] for chunk in chunks)
+    return cut, total
+
+
+def _measure(corpus, score, *columns):
+    with folder_index(corpus, FolderEmbedder()) as index:
+        table = Table(f"fusion, on {len(index):,} chunks", *columns)
+        table.row("RRF()", *score(partial(index.search, fusion=RRF())))
+        table.row("default", *score(index.search))
+
+
+def main():
+    layout = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
+    parser.add_argument("task", choices=["issues", "answers", "cases", "terms"])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("corpus", type=Path, nargs="?")
+    options = parser.parse_args()
+    folder, corpus = options.folder, options.corpus or options.folder / "files"
+    match options.task:
+        case "issues":
+            score = partial(score_issues, asked=questions(folder), corpus=corpus)
+            _measure(corpus, score, "nDCG@10 over files", "changed function in the top ten")
+        case "answers":
+            score = partial(score_answers, asked=questions(folder), corpus=corpus)
+            _measure(corpus, score, *(f"shown in {budget:,} characters" for budget in BUDGETS))
+        case "cases":
+            cases = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
+            failed = list(failed_cases(folder, cases))
+            print(*failed, f"{len(cases) - len(failed)} of {len(cases)} pass.", sep="\n")
+        case "terms":
+            cut, total = cut_terms(folder)
+            print(f"{cut:,} of {total:,} terms are cut off from their definitions.")
+
+
+if __name__ == "__main__":
+    main()

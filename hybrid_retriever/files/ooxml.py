@@ -1,0 +1,146 @@
+"""Edits the XML in an Office file before it is converted, for what the converter leaves out."""
+
+import io
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from typing import Any
+
+type Element = Any  # lxml's
+
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_SLIDE = re.compile(r"ppt/slides/[^/]+\.xml")
+_SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
+_HIDDEN = re.compile(rb'(<(?:\w+:)?(?:row|col) [^<>]*?)hidden="(?:1|true)"')
+# A private-use character, which no slide holds alone in a paragraph.
+SLIDE_MARK = "\U0010fffd"
+
+
+def word(archive: io.BytesIO) -> tuple[bytes, str]:
+    """The file, with comments and page headers in its body and no hidden text, and its title."""
+    with zipfile.ZipFile(archive) as package:
+        name = next(_related(package, "", "officeDocument"))
+        document = _parse(package, name)
+        styles = {
+            style.get(f"{_W}styleId"): _value(style, "{*}name").lower()
+            for part in _related(package, name, "styles")
+            for style in _parse(package, part).iter("{*}style")
+        }
+        title = ""
+        for paragraph in list(document.iter("{*}p")):
+            style = styles.get(_value(paragraph, "{*}pPr/{*}pStyle"), "")
+            if style.startswith("toc "):  # the table of contents only repeats the headings
+                paragraph.clear()
+            elif style == "title" and not title:
+                title = _text(paragraph)
+        for mark in document.findall(".//{*}r/{*}rPr/{*}vanish"):
+            if mark.get(f"{_W}val") not in ("0", "false", "off"):
+                mark.getparent().getparent().clear()
+        _add_comments(package, name, document)
+        _add_page_headers(package, name, document)
+        return _replaced(package, {name: _serialized(document)}), title
+
+
+def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> None:
+    """Each goes after the paragraph that it is about."""
+    marks = {mark.get(f"{_W}id"): mark for mark in document.iter("{*}commentReference")}
+    for part in _related(package, name, "comments"):
+        for comment in reversed(_parse(package, part).findall("{*}comment")):
+            added = _paragraph(f"Comment: {_text(comment)}")
+            if (mark := marks.get(comment.get(f"{_W}id"))) is not None:
+                next(mark.iterancestors("{*}p")).addnext(added)
+            else:
+                document.find("{*}body").append(added)
+
+
+def _add_page_headers(package: zipfile.ZipFile, name: str, document: Element) -> None:
+    """They can hold a document's number or owner, so each is read once, at the start."""
+    parts = [*_related(package, name, "header"), *_related(package, name, "footer")]
+    texts = (_text(p) for part in parts for p in _parse(package, part).iterfind(".//{*}p"))
+    for text in reversed(dict.fromkeys(texts)):
+        if not re.fullmatch(r"(?i)(?:page|of|[\W\d])*", text):
+            document.find("{*}body").insert(0, _paragraph(text))
+
+
+def _paragraph(text: str) -> Element:
+    from lxml import etree
+
+    paragraph = etree.Element(f"{_W}p")
+    etree.SubElement(etree.SubElement(paragraph, f"{_W}r"), f"{_W}t").text = text
+    return paragraph
+
+
+def slides(archive: io.BytesIO) -> bytes:
+    """Each slide gets SLIDE_MARK before its first shape, and its comments after its last."""
+    with zipfile.ZipFile(archive) as package:
+        edited = {}
+        for name in filter(_SLIDE.fullmatch, package.namelist()):
+            slide = _parse(package, name)
+            shapes = slide.find("{*}cSld/{*}spTree")
+            shapes.insert(0, _text_box(slide, SLIDE_MARK))
+            for part in _related(package, name, "comments"):
+                for comment in _parse(package, part).iter("{*}cm"):
+                    text = comment.findtext("{*}text") or _text(comment)
+                    shapes.append(_text_box(slide, f"Comment: {text}"))
+            edited[name] = _serialized(slide)
+        return _replaced(package, edited)
+
+
+def _text_box(slide: Element, text: str) -> Element:
+    from lxml import etree
+
+    presentation = f"{{{etree.QName(slide).namespace}}}"
+    drawing = presentation.replace("presentationml", "drawingml")
+    inner = box = etree.Element(f"{presentation}sp")
+    for tag in (f"{presentation}txBody", f"{drawing}p", f"{drawing}r", f"{drawing}t"):
+        inner = etree.SubElement(inner, tag)
+    inner.text = text
+    return box
+
+
+def workbook(archive: io.BytesIO) -> bytes:
+    """No row or column is hidden any more."""
+    with zipfile.ZipFile(archive) as package:
+        sheets = filter(_SHEET.fullmatch, package.namelist())
+        return _replaced(package, {n: _HIDDEN.sub(rb"\1", package.read(n)) for n in sheets})
+
+
+def _related(package: zipfile.ZipFile, name: str, kind: str) -> Iterator[str]:
+    """The names of the parts of one kind that a part refers to."""
+    folder, file = posixpath.split(name)
+    if (listing := posixpath.join(folder, "_rels", f"{file}.rels")) in package.NameToInfo:
+        for relation in _parse(package, listing):
+            if relation.get("Type", "").endswith(f"/{kind}"):
+                target = posixpath.normpath(posixpath.join(folder, relation.get("Target")))
+                if target.lstrip("/") in package.NameToInfo:
+                    yield target.lstrip("/")
+
+
+def _parse(package: zipfile.ZipFile, name: str) -> Element:
+    from lxml import etree
+
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
+    return etree.fromstring(package.read(name), parser)
+
+
+def _serialized(root: Element) -> bytes:
+    from lxml import etree
+
+    return etree.tostring(root, encoding="UTF-8", xml_declaration=True)
+
+
+def _replaced(package: zipfile.ZipFile, parts: dict[str, bytes]) -> bytes:
+    with zipfile.ZipFile(copy := io.BytesIO(), "w") as written:
+        for name in dict.fromkeys(package.namelist()):
+            written.writestr(name, parts[name] if name in parts else package.read(name))
+    return copy.getvalue()
+
+
+def _value(element: Element, path: str) -> str:
+    return "" if (found := element.find(path)) is None else str(found.get(f"{_W}val", ""))
+
+
+def _text(element: Element) -> str:
+    nodes = element.iter("{*}t", "{*}tab", "{*}br", "{*}p")
+    return " ".join("".join(node.text or " " for node in nodes).split())

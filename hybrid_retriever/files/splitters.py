@@ -1,0 +1,87 @@
+"""Cuts blocks with a user's own splitter, and finds where each of its pieces came from."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from typing import Any
+
+from hybrid_retriever.files.blocks import Block
+from hybrid_retriever.files.chunking import Chunk, chunk, sections, shared_scope
+
+type Splitter = Callable[[str], list[str]]
+"""From a text to its pieces, in order. They may overlap, and be trimmed."""
+
+# How far ahead a piece is looked for. Without a limit, pieces that are nowhere take quadratic time.
+_REACH = 100_000
+# A piece that was changed is looked for by this many of its first characters.
+_OPENING = 40
+
+
+def as_splitter(splitter: Any) -> Splitter | None:
+    """Takes a LangChain or LlamaIndex splitter, a function, or None for our own chunker."""
+    if splitter is None:
+        return None
+    # LlamaIndex's splitters can be called too, but on nodes.
+    split: Splitter = getattr(splitter, "split_text", splitter)
+    if isinstance(splitter, type) or not callable(split):
+        raise TypeError(
+            "splitter must be a function from a text to a list of texts, "
+            f"or an object with split_text, not {splitter!r:.80}."
+        )
+    return split
+
+
+def split(blocks: Iterable[Block], splitter: Splitter) -> Iterator[Chunk]:
+    """The splitter sees all of the text. A piece that is not found in it gets no place."""
+    found = [(trail, block) for trail, section in sections(blocks) for block in section]
+    if not found:
+        return
+    text = found[0][1].text + "".join(block.gap + block.text for _, block in found[1:])
+    # Splitters trim and rejoin white space, so pieces are matched without it.
+    lines = [(at, n, line) for at, (_, b) in enumerate(found) for n, line in _squeezed_lines(b)]
+    starts = [0, *accumulate(len(line) for *_, line in lines)]
+    squeezed, span = "".join(line for *_, line in lines), (-1, 0)
+    for piece in _pieces(splitter, text):
+        if not (located := _locate(squeezed, "".join(piece.split()), *span)):
+            yield Chunk(piece, {})
+            continue
+        start, end = span = located
+        first, line, _ = lines[bisect_right(starts, start) - 1]
+        last, *_ = lines[min(bisect_left(starts, end), len(lines)) - 1]
+        trail, block = found[first]
+        scope = shared_scope(block for _, block in found[first : last + 1])
+        yield chunk(piece, trail + scope, {**block.place, "line": line})
+
+
+def _squeezed_lines(block: Block) -> Iterator[tuple[int, str]]:
+    for at, line in enumerate(block.text.split("\n")):
+        if squeezed := "".join(line.split()):
+            yield block.place["line"] + (0 if block.flat else at), squeezed
+
+
+def _pieces(splitter: Splitter, text: str) -> Iterator[str]:
+    pieces: object = splitter(text)
+    if isinstance(pieces, str) or not isinstance(pieces, Iterable):
+        raise TypeError(f"The splitter must return a list of texts, not {pieces!r:.80}.")
+    for piece in pieces:
+        # LangChain's header splitters return Documents from split_text.
+        if not isinstance(content := getattr(piece, "page_content", piece), str):
+            raise TypeError(f"The splitter must return texts, not {piece!r:.80}.")
+        if content.strip():
+            yield content
+
+
+def _locate(text: str, piece: str, start: int, end: int) -> tuple[int, int] | None:
+    """The piece's span, given that of the piece before.
+
+    Text can repeat, so the match that overlaps the piece before the least comes first.
+    """
+    for wanted in (piece, piece[:_OPENING]):
+        at = text.rfind(wanted, max(start, end - len(piece) + 1), end + len(wanted))
+        if at < 0:
+            at = text.find(wanted, end, end + len(wanted) + _REACH)
+        if at < 0:
+            at = text.find(wanted, max(start, 0), end)
+        if at >= 0:
+            return at, at + len(piece)
+    return None
