@@ -1,6 +1,7 @@
 """Writes files of each kind for the tests, and reads them back as chunks."""
 
 import json
+import zipfile
 
 import docx
 import pptx
@@ -13,12 +14,12 @@ from hybrid_retriever.files import loading, readers
 PICTURE = "iVBORw0KGgo" * 500
 
 
-def read(path, content=None):
+def read(path, content=None, **options):
     """The file's chunks and the notes on it, after writing `content` if that is given."""
     if content is not None:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
     file = loading.load(path)
-    return readers.read(file), file.notes
+    return readers.read(file, **options), file.notes
 
 
 def word(path, rows=2):
@@ -58,12 +59,15 @@ def workbook(path, **sheets):
 
 
 def pdf(path, *pages, bookmarks=(), password=None):
-    """A page is a list of lines. As in TeX's output, gaps and not spaces separate the words."""
+    """A page is a list of lines. As in TeX's output, gaps and not spaces separate the words.
+
+    A line that is given as (x, y, text) is drawn at that point.
+    """
     writer = pypdf.PdfWriter()
     font = _dictionary(Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
     for lines in pages:
         page, content = writer.add_blank_page(600, 800), StreamObject()
-        shown = "".join(f"[({')-300('.join(line.split())})] TJ T* " for line in lines)
+        shown = "".join(map(_drawn, lines))
         content.set_data(f"BT /F 10 Tf 12 TL 50 750 Td {shown} ET".encode())
         page[NameObject("/Resources")] = _dictionary(Font=_dictionary(F=font))
         page.replace_contents(content)
@@ -72,6 +76,12 @@ def pdf(path, *pages, bookmarks=(), password=None):
     if password is not None:
         writer.encrypt(password, "owner", algorithm="AES-128")
     writer.write(path)
+
+
+def _drawn(line):
+    if isinstance(line, str):
+        return f"[({')-300('.join(line.split())})] TJ T* "
+    return "1 0 0 1 {} {} Tm ({}) Tj ".format(*line)
 
 
 def _dictionary(**entries):
@@ -88,3 +98,26 @@ def notebook(path, markdown):
         {"cell_type": "code", "source": "plot(sales)", "outputs": outputs},
     ]
     path.write_text(json.dumps({"cells": cells}))
+
+
+def epub(path, *chapters):
+    """The chapters are XHTML bodies. They are stored in the reverse of their reading order."""
+    numbers = range(len(chapters))
+    kind = "application/xhtml+xml"
+    items = "".join(f'<item id="c{n}" href="c{n}.xhtml" media-type="{kind}"/>' for n in numbers)
+    spine = "".join(f'<itemref idref="c{n}"/>' for n in numbers)
+    with zipfile.ZipFile(path, "w") as book:
+        book.writestr("mimetype", "application/epub+zip")
+        book.writestr(
+            "META-INF/container.xml",
+            '<container xmlns="urn:oasis:names:tc:opendocument:xmlns:container"><rootfiles>'
+            '<rootfile full-path="book.opf"/></rootfiles></container>',
+        )
+        book.writestr(
+            "book.opf",
+            '<package xmlns="http://www.idpf.org/2007/opf" version="3.0">'
+            f"<manifest>{items}</manifest><spine>{spine}</spine></package>",
+        )
+        for n in reversed(numbers):
+            page = f'<html xmlns="http://www.w3.org/1999/xhtml"><body>{chapters[n]}</body></html>'
+            book.writestr(f"c{n}.xhtml", page)

@@ -56,6 +56,25 @@ def test_moved_text_gets_its_new_line_without_being_embedded(folder):
         assert ([d.metadata["line"] for d in index], embedder.documents) == ([3], [])
 
 
+def test_both_legs_read_the_path_below_the_added_folder(folder):
+    (file := folder / "zanzibar" / "pay.py").parent.mkdir()
+    file.write_text("def pay():\n    return 1\n")
+    with HybridIndex(embedder=(embedder := WordEmbedder())) as index:
+        index.add_files(folder)
+        [hit] = index.search("zanzibar", mode="lexical")
+        assert hit.metadata["relative_path"] == "zanzibar/pay.py"
+        assert any("zanzibar/pay.py" in text for text in embedder.documents)
+        assert not index.search("docs", mode="lexical")
+        index.add_files(file)
+        assert index.get([hit.id])[0].metadata["relative_path"] == "pay.py"
+
+
+def test_files_are_cut_anew_when_the_readers_change(index, folder, monkeypatch):
+    index.add_files(folder)
+    monkeypatch.setattr(readers, "VERSION", readers.VERSION + 1)
+    assert index.add_files(folder).unchanged == 0
+
+
 def test_the_rest_of_the_index_is_left_alone(index, folder):
     shutil.copytree(folder, neighbour := folder.with_name("docs2"))
     index.add(["Mine."], ["mine"], [{"path": str(folder / "returns.md")}])

@@ -1,11 +1,12 @@
-"""Keyword search reads titles, headings and file names."""
+"""Keyword search reads titles, headings and files' paths."""
 
 from pathlib import Path
 
 import pytest
 from llama_index.core.schema import TextNode
 
-from hybrid_retriever import Group, HybridIndex
+from hybrid_retriever import Document, Group, HybridIndex
+from hybrid_retriever.text.fields import searched_text
 from langchain_hybrid_retriever import BM25Retriever
 from llama_index.retrievers.hybrid_retriever import HybridRetriever
 from tests.samples import FILLER, WordEmbedder, ids
@@ -25,11 +26,30 @@ TITLES = [{"Header 2": "ERR-4012"}, {"Header 2": "ERR-4021"}]
         {"source": "trips/zanzibar.md"},
         {"source": Path("trips/zanzibar_2019.pdf")},
         {"file_name": "Zanzibar.docx"},
+        {"source": "zanzibar/2019/spring/week 1/plan.md"},
+        {"file_path": r"C:\Users\ann\Zanzibar\plan.md"},
+        {"source": "https://example.org/zanzibar/plan"},
     ],
 )
 def test_what_loaders_and_splitters_write_is_searched(index, metadata):
-    index.add(["Pack light.", "Pack warm."], ["a", "b"], [metadata, {"source": "zanzibar/b.md"}])
+    index.add(
+        ["Pack light.", "Pack warm."], ["a", "b"], [metadata, {"source": "/home/zanzibar/b.md"}]
+    )
     assert ids(index.search("zanzibar", mode="lexical")) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("source", "searched"),
+    [
+        ("/home/ann/Documents/trips/a.md", "trips a.md"),
+        ("/tmp/tmp8x/a.md", "a.md"),
+        ("/srv/data/trips/2019/may/a.md", "trips/2019/may a.md"),
+        ("../trips/a.md", "trips a.md"),
+        ("https://example.org/", "example.org"),
+    ],
+)
+def test_a_machines_own_folders_are_not_searched(source, searched):
+    assert searched_text(Document("a", "", {"source": source})).split() == searched.split()
 
 
 def test_a_code_in_a_heading_counts_as_one_in_the_text(chroma):

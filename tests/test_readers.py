@@ -1,14 +1,23 @@
 """Each kind of file gives its text, its headings and its places, or a reason."""
 
+import base64
 import gzip
 import json
+import random
 import zipfile
 from datetime import date
 from types import SimpleNamespace
 
+import docx
+import pptx
+import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
+from pypdf.annotations import Text
+from pypdf.generic import ArrayObject, DictionaryObject, NameObject
 from semantic_text_splitter import TextSplitter
 
 from hybrid_retriever.files import loading, readers
@@ -57,6 +66,32 @@ def test_front_matter_is_metadata(tmp_path, front):
     assert read(tmp_path / "a.md", f"{front}\nHello.") == ([("Hello.", about)], [])
 
 
+def test_front_matter_stays_as_it_was_typed(tmp_path):
+    typed = {"land": "NO", "release": "2.10", "version": "1.2", "code": "0755", "opens": "12:30"}
+    lines = [f"{key}: {value}" for key, value in typed.items()]
+    front = "\n".join([*lines, "price: 4.50", "seats: 6", "draft: true", "aliases: [Annex]"])
+    [(text, about)], _ = read(tmp_path / "a.md", f"---\n{front}\n---\nHello.")
+    assert about == {
+        **typed,
+        "price": 4.5,
+        "seats": 6,
+        "draft": True,
+        "aliases": ["Annex"],
+        "line": 1,
+    }
+    assert "Annex" in text
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt", "a.py"])
+def test_packed_data_goes_and_the_lines_below_keep_their_numbers(tmp_path, name):
+    packed = base64.encodebytes(random.Random(0).randbytes(3000)).decode()
+    genes = "GATTACA" * 50
+    text = f'<img src="data:image/png;base64,{packed.strip()}">\n\n```\n{packed}```\n\n{genes}'
+    *rest, last = read(tmp_path / name, text, chunk_size=350)[0]
+    assert last == (genes, {"line": text.count("\n") + 1})
+    assert "".join("".join(chunk.text for chunk in rest).split()) == '<imgsrc="">``````'
+
+
 def test_broken_front_matter_is_kept_as_text(tmp_path):
     chunks, [note] = read(tmp_path / "a.md", "---\ntitle: a: b\n---\nHello.")
     assert "title: a: b" in "".join(text for text, _ in chunks)
@@ -79,6 +114,56 @@ def test_a_page_gives_what_a_visitor_reads(tmp_path):
     assert second.metadata["headings"] == ["Refunds", "Code"]
 
 
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<head><title>T</title><section><p>Open</section>", "Open"),
+        ('<p hidden="hidden">Sent<p style="color: red; DISPLAY: none">Old<p>Open', "Open"),
+        ('<p hidden="until-found">Open<p role="tabpanel" hidden>Tab', "Open\n\nTab"),
+        ('<button aria-controls="a"></button><p id="a" style="display:none">Open', "Open"),
+        (
+            '<table><tr><td><a href="a">Previous</a><td>Ch. 2<td><a href="b">Next</a></table>Open',
+            "Open",
+        ),
+        ('<table><tr><td><a href="a">Oak</a><td><a href="b">Ash</a></table>', "Oak\n\nAsh"),
+    ],
+)
+def test_what_a_page_shows_and_hides(tmp_path, html, text):
+    assert [chunk.text for chunk in read(tmp_path / "a.html", html)[0]] == [text]
+
+
+@pytest.mark.parametrize("box", ['div class="tip"', "aside", "div"])
+def test_the_title_of_a_box_opens_no_section(tmp_path, box):
+    html = f"<h2>Care</h2><p>Rinse.</p><{box}><h2>Tip</h2><p>No soap.</p></{box.split()[0]}><p>Dry."
+    [(text, about)], _ = read(tmp_path / "a.html", html)
+    assert text.endswith("Dry.") and about["headings"] == ["Care"]
+
+
+@given(st.lists(st.lists(st.integers(1, 300), min_size=1, max_size=3), min_size=1, max_size=8))
+def test_every_part_of_a_definition_has_its_term(sizes):
+    entries = (
+        f"<dt>term{n}x</dt><dd>{''.join(f'<p>{f"word{n}x " * size}</p>' for size in sizes)}</dd>"
+        for n, sizes in enumerate(sizes)
+    )
+    for text, _ in chunks_of(".html", f"<dl>{''.join(entries)}</dl>"):
+        assert len(text) <= CHUNK_SIZE
+        assert all((f"term{n}x" in text) == (f"word{n}x" in text) for n in range(len(sizes)))
+
+
+@given(
+    st.sampled_from([".md", ".txt"]), st.integers(0, 150), st.integers(0, 150), st.integers(1, 150)
+)
+def test_a_lead_in_stays_with_its_list(kind, before, within, items):
+    text = f"{'Go on. ' * before}\n\n{'And on. ' * within}Pack these:\n\n" + "- socks\n" * items
+    assert any("Pack these:\n\n- socks" in chunk.text for chunk in chunks_of(kind, text))
+
+
+@pytest.mark.parametrize("size", [10, 0, "900"])
+def test_a_bad_chunk_size_is_refused(size):
+    with pytest.raises(ValueError, match="chunk_size"):
+        chunks_of(".txt", "Hello.", size)
+
+
 def test_a_reader_takes_nothing_from_other_files(tmp_path):
     (other := tmp_path / "other.txt").write_text("zebra")
     entity = f'<!DOCTYPE html [<!ENTITY other SYSTEM "{other.as_uri()}">]>'
@@ -95,6 +180,21 @@ def test_a_notebook_is_read_without_its_images(tmp_path):
             {"headings": ["Sales"], "cell": 1, "line": 1},
         )
     ]
+
+
+@pytest.mark.parametrize(("kind", "rich"), [("markdown", "Up 3%"), ("html", "<b>Up</b> 3%")])
+def test_a_notebook_gives_the_output_that_it_shows(tmp_path, kind, rich):
+    output = {"output_type": "display_data", "data": {f"text/{kind}": rich, "text/plain": "<Sum>"}}
+    cells = [{"cell_type": "code", "source": "show()", "outputs": [output]}]
+    assert read(tmp_path / "a.ipynb", json.dumps({"cells": cells}))[0][0].text == "show()\n\nUp 3%"
+
+
+@pytest.mark.parametrize("extra", ["<p>word</p>" * 10_000, ["word"] * 10_000], ids=["text", "list"])
+def test_a_long_field_is_not_copied_to_each_chunk(tmp_path, extra):
+    record = {"text": "A word. " * 10_000, "html": extra, "team": "hr"}
+    (first, *rest), [note] = read(tmp_path / "a.jsonl", json.dumps(record))
+    assert first.metadata["html"] == extra and "'html'" in note
+    assert rest and all(about == {"team": "hr", "line": 1} for _, about in rest)
 
 
 def test_json_lines(tmp_path):
@@ -144,12 +244,53 @@ def test_word(tmp_path):
         assert "| city | limit |\n" in text and about["headings"] == ["Travel", "Hotels"]
 
 
+def test_word_comments_and_page_headers_are_read_and_hidden_text_is_not(tmp_path):
+    document = docx.Document()
+    document.sections[0].header.paragraphs[0].text = "Form QA-7"
+    document.sections[0].footer.paragraphs[0].text = "Page 1"
+    document.styles.add_style("toc 1", 1)
+    document.add_paragraph("Leave\t2", "toc 1")
+    document.add_heading("Leave", 1)
+    paragraph = document.add_paragraph("Ask early.")
+    document.add_comment(paragraph.runs[0], text="How early?")
+    paragraph.add_run("Draft").font.hidden = True
+    document.add_heading("Travel", 1)
+    document.save(tmp_path / "a.docx")
+    texts = [text for text, _ in read(tmp_path / "a.docx")[0]]
+    assert texts == ["Form QA-7", "Leave\n\nAsk early.\n\nComment: How early?", "Travel"]
+
+
+def test_a_book_is_read_in_order(tmp_path):
+    documents.epub(tmp_path / "a.epub", "<h1>Oak</h1><p>Hard.</p>", "<h1>Ash</h1><p>Pale.</p>")
+    assert read(tmp_path / "a.epub")[0] == [
+        ("Oak\n\nHard.", {"headings": ["Oak"], "line": 1, "paragraph": 1}),
+        ("Ash\n\nPale.", {"headings": ["Ash"], "line": 3, "paragraph": 3}),
+    ]
+
+
+def test_rich_text(tmp_path):
+    assert read(tmp_path / "a.rtf", r"{\rtf1\ansi Caf\'e9 hours\par}")[0][0].text == "Café hours"
+
+
+def test_slides_keep_their_numbers_and_give_their_charts(tmp_path):
+    deck, data = pptx.Presentation(), CategoryChartData()
+    data.categories = ["North", "South"]
+    data.add_series("Sales", [12, 7])
+    _, titled, untitled = (deck.slides.add_slide(deck.slide_layouts[n]) for n in (6, 5, 6))
+    titled.shapes.title.text = "Results"
+    untitled.shapes.add_chart(XL_CHART_TYPE.PIE, 0, 0, 9, 9, data)
+    deck.save(tmp_path / "a.pptx")
+    title, chart = read(tmp_path / "a.pptx")[0]
+    assert (title.metadata["slide"], chart.metadata) == (2, {"slide": 3, "line": 1})
+    assert "| Sales |\n| North | 12 |\n| South | 7 |" in chart.text
+
+
 def test_slides(tmp_path):
     documents.slides(tmp_path / "a.pptx")
     _, (text, about) = read(tmp_path / "a.pptx")[0]
     assert (about["slide"], about["headings"]) == (2, ["Office move"])
-    assert text.split("\n\n")[1:] == [
-        "- We go to Rotterdam in May",
+    assert text.split("\n\n") == [
+        "Office move\n- We go to Rotterdam in May",
         "Pack on Friday",
         "| team | floor |\n| Sales | 3 |",
         "Mention the parking.",
@@ -173,6 +314,52 @@ def test_pdf(tmp_path, password):
     ]
 
 
+def test_a_sentence_runs_on_over_a_page_break_and_its_running_lines(tmp_path):
+    bodies = [["Hello.", "Rinse the"], ["kettle twice.", "Dry it."], ["Store it.", "Done."]]
+    pages = [
+        [(50, 780, "Care guide"), (50, 700, a), (50, 688, b), (50, 30, f"Page {n + 7} of 20")]
+        for n, (a, b) in enumerate(bodies)
+    ]
+    documents.pdf(tmp_path / "a.pdf", *pages)
+    assert [(about["page"], text) for text, about in read(tmp_path / "a.pdf")[0]] == [
+        (1, "Hello.\nRinse the\nkettle twice.\n\nCare guide"),
+        (2, "Dry it."),
+        (3, "Store it.\nDone."),
+    ]
+
+
+def test_rows_that_only_look_alike_are_no_running_lines(tmp_path):
+    pages = [[f"Lamp {n * 7}", f"Desk {n * 3}", f"Shelf {n * 5}"] for n in range(4)]
+    documents.pdf(tmp_path / "a.pdf", *pages)
+    assert [text.split("\n") for text, _ in read(tmp_path / "a.pdf")[0]] == pages
+
+
+def test_cells_that_nearly_touch_stay_apart(tmp_path):
+    cells = [(50, 700, "12"), (62.3, 700, "34"), (74.6, 700, "Attic")]
+    documents.pdf(tmp_path / "a.pdf", [*cells, (50, 680, "12"), (61.12, 680, "34B")])
+    assert read(tmp_path / "a.pdf")[0][0].text == "12 34 Attic\n1234B"
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["in a form", "loose"])
+def test_form_values_and_comments(tmp_path, listed):
+    documents.pdf(path := tmp_path / "a.pdf", ["Claim form."])
+    writer = pypdf.PdfWriter(clone_from=path)
+    field = {
+        "/Subtype": "/Widget",
+        "/FT": "/Tx",
+        "/T": "Town",
+        "/V": "Tromsø",
+        "/Rect": [0, 0, 9, 9],
+    }
+    added = writer.add_annotation(0, field)
+    if listed:
+        form = {NameObject("/Fields"): ArrayObject([added.indirect_reference])}
+        writer.root_object[NameObject("/AcroForm")] = DictionaryObject(form)
+    writer.add_annotation(0, Text(rect=(0, 0, 9, 9), text="Check the date"))
+    writer.write(path)
+    assert read(path)[0][0].text == "Claim form.\n\nTown: Tromsø\n\nComment: Check the date"
+
+
 @pytest.mark.parametrize(
     ("lines", "password", "reason"), [([], None, "needs OCR"), (["Hello"], "key", "password")]
 )
@@ -190,6 +377,9 @@ def test_a_scan_and_a_locked_pdf_say_so(tmp_path, lines, password, reason):
         ("a.xlsx", "no", "not a readable workbook"),
         ("a.ipynb", "{}", "not a readable notebook"),
         ("a.txt.gz", "no", "not a readable gzip file"),
+        ("a.epub", "no", "not a readable EPUB file"),
+        ("a.eml", "No headers here.", "not a readable message"),
+        ("a.mbox", "no", "not a readable mailbox"),
         ("a.doc", "no", "save it as DOCX"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "line 2 is not valid JSON"),
         ("a.json", "[" * 5000 + "]" * 5000, "nested too deeply"),
@@ -203,7 +393,7 @@ def test_what_cannot_be_read_names_the_cause(tmp_path, name, content, reason):
         read(tmp_path / name, content)
 
 
-@pytest.mark.parametrize("name", ["a.docx", "a.pptx", "a.xlsx", "a.txt.gz"])
+@pytest.mark.parametrize("name", ["a.docx", "a.pptx", "a.xlsx", "a.epub", "a.txt.gz"])
 def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, name):
     monkeypatch.setattr(loading, "MAX_UNPACKED_BYTES", 2**20)
     monkeypatch.setattr(loading, "MAX_FILE_BYTES", 2**20)
@@ -216,8 +406,8 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch
         read(tmp_path / name)
 
 
-def chunks_of(kind, text):
-    return readers.read(loading.File(kind, text.encode()))
+def chunks_of(kind, text, size=CHUNK_SIZE):
+    return readers.read(loading.File(kind, text.encode()), size)
 
 
 @st.composite
@@ -261,15 +451,16 @@ def test_every_word_is_in_one_chunk_with_its_headings_and_its_header(page):
 
 
 @given(
-    st.sampled_from([".md", ".txt", ".py"]),
+    st.sampled_from([".md", ".txt", ".py", ".ts", ".sh"]),
+    st.sampled_from([50, 300, CHUNK_SIZE, 10_000]),
     st.lists(
-        st.tuples(st.text("ab字é #|-=`>.1\n\t", max_size=12), st.integers(1, 400)), max_size=6
+        st.tuples(st.text("ab字é #|-=`>.:{1\n\t", max_size=12), st.integers(1, 400)), max_size=6
     ),
 )
-def test_odd_text_loses_no_letter(kind, runs):
+def test_odd_text_loses_no_letter(kind, size, runs):
     text = "start\n\n" + "".join(run * count for run, count in runs)
-    chunks = [chunk.text for chunk in chunks_of(kind, text)]
-    assert max(map(len, chunks)) <= CHUNK_SIZE
+    chunks = [chunk.text for chunk in chunks_of(kind, text, size)]
+    assert max(map(len, chunks)) <= size
     assert all("".join(chunks).count(letter) >= text.count(letter) for letter in "ab字é")
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from datetime import date
+from types import SimpleNamespace
 
 import pandas
 import pytest
@@ -64,7 +65,12 @@ def test_a_broken_table_names_the_line(tmp_path, content, reason):
 @pytest.mark.parametrize(
     ("content", "note"),
     [
-        ("name,stock\nlamp,1\n\nid,who,when\n1,a,b\n2,c,d\n", "starts on line 4.*name stock"),
+        ("name,stock\nlamp,1\n\nid,who,when\n1,a,b\n2,c,d\n", "line 4 .* header of another table"),
+        ("Stock list\n\nname,stock\nlamp,1\n", "starts on line 3.*Stock list"),
+        ("Ann,ann@example.org\nBo,bo@example.org\n", "line 1 looks like data"),
+        ("Oak,Hard\nPine,Soft\nAsh,Hard\n", "line 1 looks like data"),
+        ("How?,Thus\nWhy?,So\n", "line 1 looks like data"),
+        ("Oak,Brown\nPine,Yellow\n", "line 1 was taken as the header; if it is data"),
         ("kettle,3\nlamp,4\n", "line 1 looks like data"),
     ],
 )
@@ -127,11 +133,46 @@ def test_merged_cells_hold_for_each_row_and_hidden_sheets_are_named(tmp_path):
         sheet = book.add_worksheet()
         sheet.write("A1", "team")
         sheet.merge_range("A2:A3", "Sales")
-        sheet.write_column("B1", ["room", "North", "South"])
+        sheet.write_column("B1", ["room name", "North", "South"])
         book.add_worksheet("Pay").hide()
     chunks, notes = read(tmp_path / "a.xlsx")
-    assert [text for text, _ in chunks] == ["team: Sales\nroom: North", "team: Sales\nroom: South"]
+    assert [text for text, _ in chunks] == [
+        f"team: Sales\nroom name: {n}" for n in ("North", "South")
+    ]
     assert notes == ["the hidden sheet 'Pay' was left out"]
+
+
+def test_cells_are_read_as_shown_and_filtered_by_value(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        book.add_worksheet("Empty")
+        sheet = book.add_worksheet()
+        sheet.write_row("C3", ["zip", "tax", "price", "size"])
+        for row in (3, 4):
+            for at, form in enumerate(["00000", "0.0%", '"$"#,##0', "0"], 2):
+                value = [row, 0.075, 1200.4, 1.26][at - 2]
+                sheet.write(row, at, value, book.add_format({"num_format": form}))
+        sheet.set_row(3, options={"hidden": True})
+    (_, (text, about)), notes = read(tmp_path / "a.xlsx")
+    assert (text, notes) == ("zip: 00004\ntax: 7.5%\nprice: $1,200\nsize: 1.26", [])
+    assert [about[key] for key in ("zip", "tax", "price", "row")] == ["00004", 0.075, 1200.4, 5]
+
+
+def test_a_second_table_has_its_own_header_and_a_gap_opens_none(tmp_path):
+    stock = [["item", "stock"], ["lamp", 1], [], ["desk", "TBC"], ["sofa", 2]]
+    documents.workbook(tmp_path / "a.xlsx", A=[*stock, [], ["Vans"], ["van", "load"], ["red", 9]])
+    texts = [text for text, _ in read(tmp_path / "a.xlsx")[0]]
+    assert texts[1:] == ["item: desk\nstock: TBC", "item: sofa\nstock: 2", "van: red\nload: 9"]
+
+
+def test_a_panic_in_the_workbook_library_costs_that_file_only(tmp_path, index, monkeypatch):
+    def panic(*_):
+        raise type("PanicException", (BaseException,), {})("index out of bounds")
+
+    documents.workbook(tmp_path / "a.xlsx", A=[["item", "stock"], ["lamp", 1]])
+    (tmp_path / "b.txt").write_text("Hello.")
+    monkeypatch.setattr("python_calamine.CalamineWorkbook", SimpleNamespace(from_filelike=panic))
+    report = index.add_files([tmp_path / "a.xlsx", tmp_path / "b.txt"])
+    assert report.files == 1 and "not a readable workbook" in report.skipped[tmp_path / "a.xlsx"]
 
 
 TEXTS = st.text('abé ,;|"\n', max_size=12).map(lambda text: f"x{text}x")

@@ -1,5 +1,6 @@
 """Packs blocks into chunks that know their headings and their place. It knows no format."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -179,9 +180,10 @@ def _pieces(block: Block, size: int, taken: int = 0) -> Iterator[Block]:
     if len(whole) <= room:
         pieces: Iterable[tuple[int, str]] = [(0, whole)]
     else:
-        pieces = split(
-            (MarkdownSplitter if block.markdown else TextSplitter)(room, trim=False), whole
-        )
+        # Even pieces, as full ones would leave a last one too short to be understood.
+        even = len(whole) // math.ceil(len(whole) / room)
+        kind = MarkdownSplitter if block.markdown else TextSplitter
+        pieces = split(kind((even, room), trim=False), whole)
     line, done = block.place["line"], 0
     for offset, piece in pieces:
         if piece.strip():

@@ -62,7 +62,7 @@ def is_passed_over(path: Path) -> bool:
 
 
 def check_chunk_size(chunk_size: object) -> int:
-    """Raises TypeError or ValueError unless it is a number of characters that can hold words."""
+    """Raises ValueError unless it is a number of characters that can hold words."""
     if (size := checks.check_size(chunk_size, "chunk_size")) < SMALLEST_CHUNK_SIZE:
         raise ValueError(
             f"chunk_size counts characters, and must be {SMALLEST_CHUNK_SIZE} or more."

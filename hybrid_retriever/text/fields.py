@@ -19,9 +19,12 @@ RELATIVE_PATH = "relative_path"
 _FILE_KEYS = (RELATIVE_PATH, "source", "file_name", "filename", "file_path")
 # The start of a path that says where a machine keeps things: a host, a home or a temporary folder.
 _MACHINE = re.compile(
-    r"(?i)(?:[a-z][a-z0-9+.-]+://[^/]*|//[^/]+)?(?:/?[a-z]:|/mnt/[a-z](?=/))?"
-    r"(?:(?:/(?:home|Users)/[^/]+|/root|~)(?:/AppData/Local/Temp/[^/]+|/Documents|/Desktop|/Downloads)?"
-    r"|(?:/private)?(?:(?:/var)?/tmp(?:/[^/]+(?=/))?|/var/folders(?:/[^/]+){4}))?(?=/)"
+    r"""(?ix)
+    (?: [a-z][a-z0-9+.-]+:(?=//) )? (?: //[^/]* )? (?: /?[a-z]: | /mnt/[a-z](?=/) )?
+    (?: (?: /home/[^/]+ | /Users/[^/]+ | /root | ~ )
+        (?: /AppData/Local/Temp (?:/[^/]+(?=/))? | /Documents | /Desktop | /Downloads )?
+      | (?:/private)? (?: (?:/var)?/tmp (?:/[^/]+(?=/))? | /var/folders (?:/[^/]+){4} )
+    )? (?=/|\Z)"""
 )
 _NEAREST_FOLDERS = 3
 # Raise it when the same fields give other terms.
@@ -50,24 +53,25 @@ def searched_text(document: Document, fields: Sequence[str] | None = None) -> st
     for key in keys:
         for value in metadata[key] if isinstance(metadata[key], list | tuple) else [metadata[key]]:
             if key in _FILE_KEYS and isinstance(value, str | PurePath):
-                files += _path_names(key, str(value), RELATIVE_PATH in metadata)
+                files += _path_parts(key, str(value), RELATIVE_PATH in metadata)
             elif value is not None and str(value) not in text[: len(str(value)) + 200]:
                 headings.append(str(value))
-    return "\n".join([*dict.fromkeys(headings), text, *dict.fromkeys(files)]) if keys else text
+    return (
+        "\n".join([*dict.fromkeys(headings), text, *dict.fromkeys(filter(None, files))])
+        if keys
+        else text
+    )
 
 
-def _path_names(key: str, path: str, has_relative_path: bool) -> list[str]:
-    """The folders that say what a file is about, and its name."""
-    path = path.replace("\\", "/")
-    names = [name for name in path.split("/") if name.strip(".")]
-    if key == RELATIVE_PATH:
-        return names
-    if has_relative_path:
-        return names[-1:]
-    if machine := _MACHINE.match(path):
-        below = [name for name in path[machine.end() :].split("/") if name.strip(".")]
-        return below[-_NEAREST_FOLDERS - 1 :] or names[-1:]
-    return names
+def _path_parts(key: str, path: str, has_relative_path: bool) -> list[str]:
+    """The folders that say what a file is about, as a query may spell them, and its name."""
+    path = path.replace("\\", "/").rstrip("/")
+    machine, name = _MACHINE.match(path), path.rpartition("/")[2]
+    *folders, _ = path[machine.end() if machine else 0 :].split("/")
+    if has_relative_path and key != RELATIVE_PATH:
+        return [name]
+    folders = [folder for folder in folders if folder.strip(".")]
+    return ["/".join(folders[-_NEAREST_FOLDERS:] if machine else folders), name]
 
 
 @dataclass(frozen=True)
