@@ -73,7 +73,7 @@ def test_index_embeds_only_changes_and_drops_what_is_gone(folder, run, monkeypat
     (folder / "errors.txt").unlink()
     (folder / "new.py").write_text("def get_user_id(): ...")
     assert "1 new, 1 removed" in run("index", "./docs/", "--into", "docs/kb").out
-    assert embedded == ["def get_user_id(): ..."]
+    assert embedded == ["new.py\ndef get_user_id(): ..."]
     assert run("search", "getUserId", "docs/kb").out.startswith("docs/new.py:1")
     assert run("search", "ERR-4012", "docs/kb").out == ""
     assert run("search", "courier", "docs/kb").out.startswith("notes.txt")

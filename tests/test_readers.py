@@ -48,6 +48,12 @@ def test_text_in_the_usual_encodings(tmp_path, text, encoding):
     assert bool(notes) == encoding.startswith("cp")
 
 
+@pytest.mark.parametrize(("text", "charset"), [("Łódź", "iso-8859-2"), ("Мир", "koi8-r")])
+def test_a_page_is_decoded_as_it_declares(tmp_path, text, charset):
+    page = f'<meta charset="{charset}"><p>{text}'.encode(charset)
+    assert read(tmp_path / "a.html", page)[0][0].text == text
+
+
 def test_plain_text_has_underlined_and_numbered_headings(tmp_path):
     text = "Guide\n=====\n\nHello.\n\n1.1. Setting up\n\n2.5 Litres fit in.\n\n1.2. Why?\n\nSo.\n"
     chunks, _ = read(tmp_path / "a.txt.gz", gzip.compress(text.encode()))
@@ -158,6 +164,15 @@ def test_a_lead_in_stays_with_its_list(kind, before, within, items):
     assert any("Pack these:\n\n- socks" in chunk.text for chunk in chunks_of(kind, text))
 
 
+@pytest.mark.parametrize(
+    ("kind", "entry"),
+    [(".md", "**Term**\n\nMeans"), (".md", "Term\n\n: Means"), (".rst", "Term\n\n   Means")],
+)
+def test_a_term_stays_with_the_start_of_a_long_definition(kind, entry):
+    text = f"{'Go on. ' * 135}\n\n{entry}{' so and so.' * 200}"
+    assert any(entry in chunk.text for chunk in chunks_of(kind, text))
+
+
 @pytest.mark.parametrize("size", [10, 0, "900"])
 def test_a_bad_chunk_size_is_refused(size):
     with pytest.raises(ValueError, match="chunk_size"):
@@ -176,7 +191,7 @@ def test_a_notebook_is_read_without_its_images(tmp_path):
     documents.notebook(tmp_path / "a.ipynb", f"# Sales\n![](data:image/png;base64,{PICTURE})")
     assert read(tmp_path / "a.ipynb")[0] == [
         (
-            "# Sales\n\n![]()\n\nplot(sales)\n\ntotal 12",
+            "# Sales\n![]()\n\nplot(sales)\n\ntotal 12",
             {"headings": ["Sales"], "cell": 1, "line": 1},
         )
     ]
@@ -261,11 +276,19 @@ def test_word_comments_and_page_headers_are_read_and_hidden_text_is_not(tmp_path
 
 
 def test_a_book_is_read_in_order(tmp_path):
-    documents.epub(tmp_path / "a.epub", "<h1>Oak</h1><p>Hard.</p>", "<h1>Ash</h1><p>Pale.</p>")
+    documents.epub(
+        tmp_path / "a.epub",
+        "<h1>Oak</h1><p>Hard.</p>",
+        "<title/><dl><dt>Ash</dt><dd>Pale.</dd></dl>",
+    )
     assert read(tmp_path / "a.epub")[0] == [
-        ("Oak\n\nHard.", {"headings": ["Oak"], "line": 1, "paragraph": 1}),
-        ("Ash\n\nPale.", {"headings": ["Ash"], "line": 3, "paragraph": 3}),
+        ("Oak\n\nHard.", {"headings": ["Oak"], "line": 1, "chapter": 1}),
+        ("Ash\n\nPale.", {"line": 1, "chapter": 2}),
     ]
+    with zipfile.ZipFile(tmp_path / "a.epub", "a") as book:
+        book.writestr("META-INF/encryption.xml", '<a><CipherReference URI="c1.xhtml"/></a>')
+    with pytest.raises(ValueError, match="locked by DRM"):
+        read(tmp_path / "a.epub")
 
 
 def test_rich_text(tmp_path):
@@ -459,7 +482,10 @@ def test_every_word_is_in_one_chunk_with_its_headings_and_its_header(page):
 )
 def test_odd_text_loses_no_letter(kind, size, runs):
     text = "start\n\n" + "".join(run * count for run, count in runs)
-    chunks = [chunk.text for chunk in chunks_of(kind, text, size)]
+    chunks = []
+    for piece, about in chunks_of(kind, text, size):
+        chunks.append(piece)
+        assert "|" in text or piece.split("\n")[0].strip() in text.split("\n")[about["line"] - 1]
     assert max(map(len, chunks)) <= size
     assert all("".join(chunks).count(letter) >= text.count(letter) for letter in "ab字é")
 

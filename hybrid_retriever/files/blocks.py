@@ -8,6 +8,7 @@ from typing import Any
 
 _LONGEST_HEADING, _LONGEST_HEADER = 200, 400
 _PARAGRAPH = re.compile(r"(?m)^[^\S\n]*+\S.*(?:\n[^\S\n]*+\S.*)*+")
+_INDENTED = re.compile(r"\n\n[ \t]+\S")
 _LIST_OR_CODE = re.compile(r"\s|[-*•] |\d+[.)] ")
 
 type Place = dict[str, Any]
@@ -71,7 +72,9 @@ def paragraphs(text: str, line: int = 1) -> Iterator[Block]:
         gap, body = text[done : match.start()], match[0].rstrip()
         line += gap.count("\n")
         depth = int(bool(_LIST_OR_CODE.match(body)))
-        yield paragraph(body, {"line": line}, gap=gap if done else "\n\n", depth=depth)
+        block = paragraph(body, {"line": line}, gap=gap if done else "\n\n", depth=depth)
+        is_term = not depth and "\n" not in body and _INDENTED.match(text, match.end())
+        yield replace(block, leads=True) if is_term else block
         line, done = line + body.count("\n"), match.start() + len(body)
 
 

@@ -18,6 +18,8 @@ CHUNK_SIZE = 1000
 SMALLEST_CHUNK_SIZE = 50
 # As shares of a chunk: a definition too small to stand alone, and a scrap such as a closing brace.
 _TINY, _SCRAP = 1 / 4, 1 / 10
+# The share that a piece of a long paragraph aims at. The rest is room to reach a sentence's end.
+_PIECE = 3 / 4
 _SENTENCE_END = re.compile(r"[.!?]\s+|[。！？]|\n")
 
 type Trail = tuple[str, ...]
@@ -151,10 +153,10 @@ def _with_leads(blocks: Sequence[Block], size: int) -> Iterator[Block]:
         elif lead:
             first, *rest = _pieces(block, size, taken)
             text = lead.text + block.gap + first.text
-            block = replace(lead, text=text, leads=block.leads and not rest)
-            rest = [replace(piece, leads=piece.leads and piece is rest[-1]) for piece in rest]
-        *done, lead = (block, *rest) if (rest or [block])[-1].leads else (block, *rest, None)
-        yield from filter(None, done)
+            block = replace(lead, text=text, leads=block.leads)
+        done = [block, *rest]
+        lead = done.pop() if done[-1].leads else None
+        yield from done
     if lead:
         yield lead
 
@@ -181,7 +183,7 @@ def _pieces(block: Block, size: int, taken: int = 0) -> Iterator[Block]:
         pieces: Iterable[tuple[int, str]] = [(0, whole)]
     else:
         # Even pieces, as full ones would leave a last one too short to be understood.
-        even = len(whole) // math.ceil(len(whole) / room)
+        even = len(whole) // math.ceil(len(whole) / (_PIECE * room))
         kind = MarkdownSplitter if block.markdown else TextSplitter
         pieces = split(kind((even, room), trim=False), whole)
     line, done = block.place["line"], 0

@@ -5,7 +5,7 @@ from pathlib import PurePath
 HEADINGS = "headings"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 WORD = (".docx", ".docm")
-DOCUMENTS = (".epub", ".odt", ".rtf")
+DOCUMENTS = (".odt", ".rtf")
 SLIDES = (".pptx", ".pptm")
 _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(WORKBOOKS, ("sheet", "row")),
@@ -13,6 +13,7 @@ _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(SLIDES, ("slide",)),
     ".pdf": ("page",),
     ".mbox": ("message",),
+    ".epub": ("chapter",),
     ".ipynb": ("cell",),
 }
 

@@ -3,17 +3,22 @@
 import codecs
 import gzip
 import io
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hybrid_retriever.files.kinds import kind_of
 
 MAX_FILE_BYTES = 200 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
 _SNIFFED_BYTES = 8000
+_DECLARES_ENCODING = re.compile(
+    rb"(?i)<(?:meta|\?xml)[^>]+(?:charset|encoding) ?= ?[\"']?(?!utf)\w"
+)
 
 
 @dataclass
@@ -27,11 +32,13 @@ class File:
     """What a reader had to assume or leave out, for the user to check."""
 
     def text(self) -> str:
-        """Decoded by its byte-order mark or its look, with every line ending in a line feed."""
+        """Decoded by its byte-order mark, its declaration or its look. Lines end in line feeds."""
         import chardet
 
-        usual, whole = chardet.EncodingEra.MODERN_WEB, max(len(self.data), 1)
-        guess = chardet.detect(self.data, encoding_era=usual, max_bytes=whole, prefer_superset=True)
+        # Rare encodings would spoil a guess, so only a page that declares one can get it.
+        eras, whole = chardet.EncodingEra, max(len(self.data), 1)
+        era = eras.ALL if _DECLARES_ENCODING.search(self.data, 0, 4096) else eras.MODERN_WEB
+        guess = chardet.detect(self.data, encoding_era=era, max_bytes=whole, prefer_superset=True)
         if guess["encoding"] is None:
             raise ValueError("it is binary, not text")
         encoding = codecs.lookup(guess["encoding"]).name
@@ -41,7 +48,7 @@ class File:
         return io.StringIO(text.replace("\0", " "), newline=None).read()
 
     def archive(self) -> io.BytesIO:
-        """The bytes of an office file, once it is known what they unpack to."""
+        """The bytes of an office file or a book, once it is known what they unpack to."""
         if zipfile.is_zipfile(stream := io.BytesIO(self.data)):
             with zipfile.ZipFile(stream) as archive:
                 if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
@@ -51,7 +58,16 @@ class File:
         return io.BytesIO(self.data)
 
 
+def xml_member(archive: zipfile.ZipFile, name: str) -> Any:
+    """The root of an XML file in an archive. No entity is expanded or fetched."""
+    from lxml import etree
+
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
+    return etree.fromstring(archive.read(name), parser)
+
+
 def load(path: Path) -> File:
+    """Raises ValueError if it is too large."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"larger than {MAX_FILE_BYTES >> 20} MB")
     if len(data := _start(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:

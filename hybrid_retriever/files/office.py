@@ -1,6 +1,5 @@
-"""Reads Word, PowerPoint, OpenDocument text, RTF and EPUB, from anydoc's model of a document."""
+"""Reads Word, PowerPoint, OpenDocument text and RTF, from anydoc's model of a document."""
 
-import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,7 +31,7 @@ def word(file: File) -> Iterator[Part]:
 
 
 def document(file: File) -> Iterator[Part]:
-    """A book's chapters follow each other in reading order."""
+    """OpenDocument text or RTF."""
     anydoc, kind = require("anydoc", "files"), file.kind.lstrip(".")
     with parsing(f"{kind.upper()} file"):
         blocks = _Converter(anydoc.to_document(file.archive().getvalue(), kind)).all_blocks()
@@ -64,9 +63,9 @@ def slides(file: File) -> Iterator[Part]:
 def shown_cells(file: File) -> dict[str | None, list[list[str]]]:
     """Each sheet's rows with their cells as a spreadsheet shows them. A lone sheet has no name."""
     anydoc = require("anydoc", "files")
-    is_xml = file.kind in (".xlsx", ".xlsm") and zipfile.is_zipfile(file.archive())
     with parsing("workbook"):
-        book = anydoc.to_document(ooxml.workbook(file.archive()) if is_xml else file.data)
+        archive, is_xml = file.archive(), file.kind in (".xlsx", ".xlsm")
+        book = anydoc.to_document(ooxml.workbook(archive) if is_xml else file.data)
     converter, name, sheets = _Converter(book), None, {}
     for node in book.blocks:
         if node.kind == "heading":
@@ -74,6 +73,12 @@ def shown_cells(file: File) -> dict[str | None, list[list[str]]]:
         elif node.kind == "table":
             sheets[name] = converter.rows(node.table)
     return sheets
+
+
+def _is_bold(inlines: Sequence[Node]) -> bool:
+    """A paragraph in bold is a term or a title, and belongs with the next."""
+    words = [node for node in inlines if node.kind == "text" and node.text.strip()]
+    return bool(words) and all(node.style.bold for node in words)
 
 
 class _Converter:
@@ -99,7 +104,8 @@ class _Converter:
                 case "heading":
                     yield heading(self.text(node.content), node.level, {})
                 case "paragraph":
-                    yield paragraph(self.text(node.content), {}, depth=depth)
+                    block = paragraph(self.text(node.content), {}, depth=depth)
+                    yield replace(block, leads=True) if _is_bold(node.content) else block
                 case "code_block" | "math":
                     yield Block(node.text, {}, depth=depth + 1)
                 case "block_quote":

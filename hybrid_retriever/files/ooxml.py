@@ -7,6 +7,8 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
+from hybrid_retriever.files.loading import xml_member
+
 type Element = Any  # lxml's
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
@@ -21,11 +23,11 @@ def word(archive: io.BytesIO) -> tuple[bytes, str]:
     """The file, with comments and page headers in its body and no hidden text, and its title."""
     with zipfile.ZipFile(archive) as package:
         name = next(_related(package, "", "officeDocument"))
-        document = _parse(package, name)
+        document = xml_member(package, name)
         styles = {
             style.get(f"{_W}styleId"): _value(style, "{*}name").lower()
             for part in _related(package, name, "styles")
-            for style in _parse(package, part).iter("{*}style")
+            for style in xml_member(package, part).iter("{*}style")
         }
         title = ""
         for paragraph in list(document.iter("{*}p")):
@@ -46,7 +48,7 @@ def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> Non
     """Each goes after the paragraph that it is about."""
     marks = {mark.get(f"{_W}id"): mark for mark in document.iter("{*}commentReference")}
     for part in _related(package, name, "comments"):
-        for comment in reversed(_parse(package, part).findall("{*}comment")):
+        for comment in reversed(xml_member(package, part).findall("{*}comment")):
             added = _paragraph(f"Comment: {_text(comment)}")
             if (mark := marks.get(comment.get(f"{_W}id"))) is not None:
                 next(mark.iterancestors("{*}p")).addnext(added)
@@ -57,7 +59,7 @@ def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> Non
 def _add_page_headers(package: zipfile.ZipFile, name: str, document: Element) -> None:
     """They can hold a document's number or owner, so each is read once, at the start."""
     parts = [*_related(package, name, "header"), *_related(package, name, "footer")]
-    texts = (_text(p) for part in parts for p in _parse(package, part).iterfind(".//{*}p"))
+    texts = (_text(p) for part in parts for p in xml_member(package, part).iterfind(".//{*}p"))
     for text in reversed(dict.fromkeys(texts)):
         if not re.fullmatch(r"(?i)(?:page|of|[\W\d])*", text):
             document.find("{*}body").insert(0, _paragraph(text))
@@ -76,11 +78,11 @@ def slides(archive: io.BytesIO) -> bytes:
     with zipfile.ZipFile(archive) as package:
         edited = {}
         for name in filter(_SLIDE.fullmatch, package.namelist()):
-            slide = _parse(package, name)
+            slide = xml_member(package, name)
             shapes = slide.find("{*}cSld/{*}spTree")
             shapes.insert(0, _text_box(slide, SLIDE_MARK))
             for part in _related(package, name, "comments"):
-                for comment in _parse(package, part).iter("{*}cm"):
+                for comment in xml_member(package, part).iter("{*}cm"):
                     text = comment.findtext("{*}text") or _text(comment)
                     shapes.append(_text_box(slide, f"Comment: {text}"))
             edited[name] = _serialized(slide)
@@ -110,18 +112,11 @@ def _related(package: zipfile.ZipFile, name: str, kind: str) -> Iterator[str]:
     """The names of the parts of one kind that a part refers to."""
     folder, file = posixpath.split(name)
     if (listing := posixpath.join(folder, "_rels", f"{file}.rels")) in package.NameToInfo:
-        for relation in _parse(package, listing):
+        for relation in xml_member(package, listing):
             if relation.get("Type", "").endswith(f"/{kind}"):
                 target = posixpath.normpath(posixpath.join(folder, relation.get("Target")))
                 if target.lstrip("/") in package.NameToInfo:
                     yield target.lstrip("/")
-
-
-def _parse(package: zipfile.ZipFile, name: str) -> Element:
-    from lxml import etree
-
-    parser = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
-    return etree.fromstring(package.read(name), parser)
 
 
 def _serialized(root: Element) -> bytes:
@@ -131,9 +126,12 @@ def _serialized(root: Element) -> bytes:
 
 
 def _replaced(package: zipfile.ZipFile, parts: dict[str, bytes]) -> bytes:
+    """Pictures and films are emptied, since the converter would hold them all in memory."""
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as written:
         for name in dict.fromkeys(package.namelist()):
-            written.writestr(name, parts[name] if name in parts else package.read(name))
+            written.writestr(
+                name, b"" if "/media/" in name else parts.get(name) or package.read(name)
+            )
     return copy.getvalue()
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -28,13 +29,22 @@ _FRONT_MATTER = re.compile(r"(?s)\s*(---|\+\+\+)[ \t]*\n(.{0,100000}?)\n\1[ \t]*
 _DESCRIBING = ("description", "summary", "tags", "keywords", "aliases", "alias")
 # These stay with the paragraph before them if they can.
 _SUPPORTING = ("fence", "code_block", "bullet_list_open", "ordered_list_open", "blockquote_open")
+_BOLD_TERM = re.compile(r"(\*\*|__)[^*\n]{1,200}\1")
 _BARE_OBJECT = re.compile(r"<[^<>]*>\s*")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def plain_text(file: File) -> Iterator[Part]:
     """Paragraphs, under underlined and numbered headings."""
-    yield Part(_sections(without_packed_data(file.text())))
+    yield Part(_spaced(_sections(without_packed_data(file.text()))))
+
+
+def _spaced(blocks: Iterator[Block]) -> Iterator[Block]:
+    """Keeps the file's own blank lines, so that lines can be counted within a chunk."""
+    end = 0
+    for block in (block for block in blocks if block.text.strip()):
+        yield replace(block, gap="\n" * (block.place["line"] - end)) if end else block
+        end = block.place["line"] + block.text.count("\n")
 
 
 def _sections(text: str) -> Iterator[Block]:
@@ -69,7 +79,7 @@ def markdown(file: File) -> Iterator[Part]:
         text = "\n" * match[0].count("\n") + text[match.end() :]
         shown = {k: v for k, v in front.items() if k.lower() in _DESCRIBING or not text.strip()}
         blocks = list(records.labelled(shown, {"line": 1}))
-    yield Part([*blocks, *_markdown_blocks(text, {})], records.own(front))
+    yield Part([*blocks, *_spaced(_markdown_blocks(text, {}))], records.own(front))
 
 
 @cache
@@ -95,9 +105,10 @@ def _markdown_blocks(text: str, within: Place) -> Iterator[Block]:
             yield from table([("\n".join(lines[start : start + 2]), place), *rows])
         elif token and token.type in _SUPPORTING:
             yield Block(source, place, depth=1, markdown=True)
+        elif _BOLD_TERM.fullmatch(source) or any(line[:2] == ": " for line in lines[end : end + 1]):
+            yield Block(source, place, leads=True)  # a term, whose definition follows
         else:
-            # A line that starts with a colon defines the term above it.
-            yield paragraph(source, place, depth=int(source.startswith(": ")), markdown=True)
+            yield paragraph(source, place, markdown=True)
 
 
 def _without_markup(title: str) -> str:
@@ -116,7 +127,7 @@ def _cells(cells: list[dict[str, Any]]) -> Iterator[Block]:
     for number, cell in enumerate(cells, 1):
         source = "".join(cell["source"])
         if cell["cell_type"] == "markdown":
-            yield from _markdown_blocks(source, {"cell": number})
+            yield from _spaced(_markdown_blocks(source, {"cell": number}))
         else:
             printed = "\n".join(map(_printed, cell.get("outputs", ())))
             text = without_packed_data(f"{source.rstrip()}\n\n{printed}")

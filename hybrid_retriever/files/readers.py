@@ -7,6 +7,7 @@ from typing import Any
 from hybrid_retriever.files import (
     chunking,
     code,
+    epub,
     generated,
     kinds,
     loading,
@@ -39,6 +40,7 @@ _READERS: dict[str, Callable[[File], Iterator[Part]]] = {
     **dict.fromkeys(kinds.DOCUMENTS, office.document),
     **dict.fromkeys(kinds.SLIDES, office.slides),
     ".eml": mail.message,
+    ".epub": epub.book,
     ".ipynb": prose.notebook,
     ".json": records.json_file,
     ".mbox": mail.mailbox,

@@ -195,9 +195,12 @@ def _has_heading(element: Element) -> bool:
 
 def _is_in_callout(title: Element) -> bool:
     """The title of a box, such as "Warning", opens no section: the text goes on after the box."""
+    inner = title
     for box in islice(title.iterancestors(), 0 if title.tag == "h1" else 2):
-        if next(box.iter(*_LEVELS)) is not title or box.tag in ("body", "main", "html"):
+        # The title comes first in its box, or after an icon.
+        if inner not in islice(box, 2) or box.tag in ("body", "main", "html"):
             break
+        inner = box
         if _size(title) < _size(box) <= _LONGEST_CALLOUT:
             names = f"{box.tag} {box.get('class', '')} {box.get('role', '')}"
             around = (getattr(other, "tag", "") for other in (box.getprevious(), box.getnext()))
