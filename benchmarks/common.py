@@ -81,6 +81,10 @@ def ids_of(results):
     return [[hit.id for hit in result] for result in results]
 
 
+def share(flags):
+    return f"{np.mean(flags):.2%}" if len(flags) else ""
+
+
 class Table:
     """Prints each row as it comes, since a run takes minutes."""
 

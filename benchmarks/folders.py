@@ -9,14 +9,13 @@ terms FOLDER        Counts the terms in HTML files that are cut off from their d
 import argparse
 import json
 import re
-from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from lxml import html
 
-from benchmarks.common import CACHE, CachedEmbedder, Table
+from benchmarks.common import Table, cached
 from hybrid_retriever import RRF, HybridIndex
 from hybrid_retriever.files import loading, readers
 from hybrid_retriever.models import catalogue
@@ -25,27 +24,13 @@ BUDGETS = (2000, 4000)
 HITS = 50
 
 
-class FolderEmbedder(CachedEmbedder):
-    """Keeps its vectors in a file of their own, since they go stale when a reader changes."""
-
-    def __init__(self, name=catalogue.ENGLISH):
-        super().__init__(name)
-        self._path = CACHE / f"{name.replace('/', '--')}.folders.npz"
-        self._vectors = {}
-        if self._path.exists():
-            with np.load(self._path) as stored:
-                self._vectors = dict(zip(stored["keys"].tolist(), stored["vectors"], strict=True))
-        self._saved = len(self._vectors)
-
-
-@contextmanager
 def folder_index(folder, embedder):
     """An index in memory of the files in a folder."""
-    with HybridIndex(None, embedder, windows=True) as index:
-        index.add_files(folder)
-        embedder.save()
-        index.calibrate()
-        yield index
+    index = HybridIndex(None, embedder, windows=True)
+    index.add_files(folder)
+    index.calibrate()
+    embedder.save()
+    return index
 
 
 @cache
@@ -53,11 +38,24 @@ def questions(folder):
     return json.loads((Path(folder) / "questions.json").read_text(encoding="utf-8"))
 
 
-def file_of(hit, folder):
-    return Path(hit.metadata["path"]).relative_to(Path(folder).resolve()).as_posix()
+def file_of(hit):
+    return hit.metadata["relative_path"]
 
 
-def score_issues(search, asked, corpus):
+def grades(question, chunks):
+    """2 for a chunk that a fix changed, and 1 for its file's others or one with an answer."""
+    found = {}
+    for chunk in (c for c in chunks if file_of(c) in question["paths"]):
+        if "answers" in question:
+            starts = (" ".join(_words(answer))[:60] for answer in question["answers"])
+            found[chunk.id] = int(any(start in " ".join(_words(chunk.text)) for start in starts))
+        else:
+            lines = (question.get("lines") or {}).get(file_of(chunk), ())
+            found[chunk.id] = 1 + _overlaps(chunk, lines)
+    return {id_: grade for id_, grade in found.items() if grade}
+
+
+def score_issues(search, asked):
     """nDCG@10 over files, and how often a changed function is among the first ten hits.
 
     `search` takes a query and a number of hits.
@@ -66,11 +64,11 @@ def score_issues(search, asked, corpus):
     discounts = 1 / np.log2(np.arange(2, 12))
     for question in asked:
         hits, wanted = list(search(question["query"], HITS)), set(question["paths"])
-        files = list(dict.fromkeys(file_of(hit, corpus) for hit in hits))
+        files = list(dict.fromkeys(file_of(hit) for hit in hits))
         gain = sum(d for d, file in zip(discounts, files, strict=False) if file in wanted)
         gains.append(gain / discounts[: len(wanted)].sum())
         if lines := question.get("lines"):
-            found.append(any(_overlaps(h, lines.get(file_of(h, corpus), ())) for h in hits[:10]))
+            found.append(any(_overlaps(h, lines.get(file_of(h), ())) for h in hits[:10]))
     return float(np.mean(gains)), float(np.mean(found))
 
 
@@ -79,12 +77,12 @@ def _overlaps(hit, spans):
     return any(first <= end and start <= first + hit.text.count("\n") for start, end in spans)
 
 
-def score_answers(search, asked, corpus, budgets=BUDGETS):
+def score_answers(search, asked, budgets=BUDGETS):
     """For each budget of characters, the share of questions whose answer the hits show in it."""
     shown = []
     for question in asked:
         hits = list(search(question["query"], HITS))
-        shown.append([_is_shown(question, _within(hits, budget), corpus) for budget in budgets])
+        shown.append([_is_shown(question, _within(hits, budget)) for budget in budgets])
     return np.mean(shown, axis=0).tolist()
 
 
@@ -96,9 +94,9 @@ def _within(hits, budget):
         budget -= len(hit.text)
 
 
-def _is_shown(question, passages, corpus):
+def _is_shown(question, passages):
     """The passages from the right file hold nine in ten of the answer's runs of three words."""
-    text = " ".join(text for hit, text in passages if file_of(hit, corpus) in question["paths"])
+    text = " ".join(text for hit, text in passages if file_of(hit) in question["paths"])
     spaced = f" {' '.join(_words(text))} "
     for answer in map(_words, question["answers"]):
         runs = [" ".join(answer[at : at + 3]) for at in range(max(len(answer) - 2, 1))]
@@ -163,7 +161,7 @@ def cut_terms(folder):
 
 
 def _measure(corpus, score, *columns):
-    with folder_index(corpus, FolderEmbedder()) as index:
+    with folder_index(corpus, cached(catalogue.ENGLISH)) as index:
         table = Table(f"fusion, on {len(index):,} chunks", *columns)
         table.row("RRF()", *score(partial(index.search, fusion=RRF())))
         table.row("default", *score(index.search))
@@ -179,10 +177,10 @@ def main():
     folder, corpus = options.folder, options.corpus or options.folder / "files"
     match options.task:
         case "issues":
-            score = partial(score_issues, asked=questions(folder), corpus=corpus)
+            score = partial(score_issues, asked=questions(folder))
             _measure(corpus, score, "nDCG@10 over files", "changed function in the top ten")
         case "answers":
-            score = partial(score_answers, asked=questions(folder), corpus=corpus)
+            score = partial(score_answers, asked=questions(folder))
             _measure(corpus, score, *(f"shown in {budget:,} characters" for budget in BUDGETS))
         case "cases":
             cases = json.loads((folder / "expected.json").read_text(encoding="utf-8"))

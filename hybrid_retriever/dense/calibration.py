@@ -98,6 +98,11 @@ class Calibration:
         full = constants.FULL_RECOGNITION
         return max(self.recognition - full, 0.0) / (1 - full) if self.understands else None
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether its trust was found by searching for snippets, and not just assumed."""
+        return bool(self.sampled)
+
     def suits(self, size: int, age: int) -> bool:
         return max(abs(size - self.size), abs(age - self.age)) <= _DRIFT * self.size
 

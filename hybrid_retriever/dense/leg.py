@@ -9,9 +9,9 @@ from hybrid_retriever.dense.calibration import Calibration, Levels
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.evidence import Nearness
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
-from hybrid_retriever.types.signs import Nearness
 
 UNCALIBRATED = "the model's similarities are not calibrated yet, so it refuses nothing"
 
@@ -29,7 +29,7 @@ class DenseLeg:
             return Ranking(self.NAME, reason="there is no embedder for this query")
         ids, scores = self.index.nearest(query.vector, depth)
         if not ids:
-            return Ranking(self.NAME, reason="no document passes the filter", evidence=0.0)
+            return Ranking(self.NAME, reason="no document passes the filter")
         if self.calibration is None:  # of an unknown model we know only that zero means unrelated
             return Ranking(self.NAME, ids, scores, "no similarity is above zero", background=0.0)
         levels = self.calibration.levels_in(self.index)
@@ -56,9 +56,16 @@ def calibrated(
     room = max(1 - levels.chance, 1e-6)
     best = float(scores[0])
     lift = max(best - levels.chance, 0.0) / room
-    judges = calibration.understands and trust >= constants.JUDGING_TRUST
-    affinity = float(levels.pull @ vector) - levels.usual_pull
-    nearness = Nearness(levels.chance, affinity, growth, levels.focus, lone and lift >= margin)
+    nearness = Nearness(
+        levels.chance,
+        levels.chance + margin * room,
+        float(levels.pull @ vector) - levels.usual_pull,
+        growth,
+        levels.focus,
+        reads=calibration.understands and trust >= constants.JUDGING_TRUST,
+        suffices=lone and lift >= margin,
+        earned=(calibration.earned or 0.0) * proof if calibration.is_measured else None,
+    )
     return Ranking(
         DenseLeg.NAME,
         ids,
@@ -71,11 +78,8 @@ def calibrated(
         background=levels.chance,
         noise=constants.DENSE_NOISE * levels.spread,
         trust=trust,
-        earned=calibration.earned and calibration.earned * proof,
         strength=math.sqrt(max(lift, 0.01) / constants.FULL_MARGIN),
-        evidence=max(lift / margin, constants.NEUTRAL_EVIDENCE * (1 - trust)),
-        convincing=levels.chance + margin * room,
-        nearness=nearness if judges else None,
+        nearness=nearness,
     )
 
 

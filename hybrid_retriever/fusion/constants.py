@@ -61,27 +61,10 @@ LEAST_KINSHIP = 0.25
 
 # Whether a query has an answer at all.
 
-ANSWER_WEIGHTS = (15.2, 7.5, -7.1, 15.7, 4.1, 2.5, -1.2, -5.0)
-"""One for each field of `answerable.Case`. The last is chosen, not fitted: a corpus that is itself
-near everyday talk would otherwise lose several times as many answers as the others.
-"""
-ANSWER_BIAS = -3.4
-"""A query with odds under zero is refused."""
-SMALL_LENIENCY = 2.0
-"""Added at most, for a query that shares no word with a tiny corpus. A few texts hold few wordings,
-so such paraphrases are common there, and the fitted sets have hardly any.
-"""
-FOREIGN_COVERAGE = 0.4
-UNASKED_COVERAGE = 0.8
-"""These stand in for a query in another language, and where no leg has matched its words."""
 TELLING_MASS = 0.8
 """A word with this share of the rarest word's rarity singles a document out."""
-SURE_ODDS = 5.0
-"""The least that a query gets when a document holds just what it asks for. At these odds half of
-the votes count towards a hit's score, and at zero a thirteenth.
-"""
 JUDGING_TRUST = 0.5
-"""A model that is trusted less than this does not judge; the legs' evidence is summed instead."""
+"""A model that is trusted less than this is judged by weights that were fitted on weak ones."""
 TURN_SHARPNESS = 1.5
 """How fast a probe's say on a turn falls with its distance."""
 TURN_LIKENESS = 0.3
@@ -107,10 +90,17 @@ DEFAULT_NOISE = 0.05
 """A leg that states no noise is taken to be good to this share of its top score."""
 FAIR_VOTE = 4.0
 """The vote of a fair match, which is given a score of one half."""
-NEUTRAL_EVIDENCE = 0.6
-"""That of a leg that cannot judge the query. It leaves the other under half of the case."""
 LEAST_TRUST = 0.15
 """Under this trust a leg only adds noise to one that has found the query's words."""
+
+# The ranking model. Its weights are in weights.json.
+
+CANDIDATES = 30
+"""How many of the best fused hits get features."""
+STEEPNESS = 4
+"""A score's odds grow about as this power of the hit's vote. Stages that weigh votes need that."""
+REFERRERS = 3
+"""How many of the best hits' references are followed."""
 
 # Identifiers and copies.
 
@@ -120,8 +110,12 @@ NAME_SHARE = 0.9
 """A name is so often mentioned in passing that it has to be nearly all of the query."""
 RIVALS = 3
 """A look-alike among this many best hits also shows that the query asks about its code."""
-EVIDENCE_BESIDE_A_CODE = 2.0
-"""What the dense leg needs to answer alone when the query asks about an absent code."""
+SHORT_QUERY_WORDS = 12
+"""A longer query was mostly pasted, and does not ask about each identifier in it."""
+INCIDENTAL_WORDS = 3
+"""A look-alike's page shares this many words with a query anyway, such as "error" and "code"."""
+EXACT_LEAD = 2.0
+"""The best holder of what a query asks about has at least this much more merit than other hits."""
 COPY_WEIGHT = 0.3
 """Of the vote for a text that a better hit has too."""
 

@@ -24,7 +24,7 @@ _LEAST_VOTE = 1e-3
 
 @dataclass(frozen=True)
 class EvidenceRRF:
-    """The default fusion. Documents that hold an identifier of the query go first."""
+    """The default fusion. In a search, its vote is then weighed with other features."""
 
     k: float = constants.RANK_OFFSET
     abstain: ClassVar[bool] = True

@@ -1,45 +1,71 @@
 """What the query's identifiers and quoted phrases do to the order, and to what is returned.
 
-The rules exist so that a look-alike is never taken for the code that was asked about. They act
-only when the query's statistics or the hits themselves show that this is at stake.
+The rules exist so that a look-alike is never taken for the code that was asked about. A long query,
+such as a pasted issue, is full of identifiers that it does not ask about, so there they do little.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.text import identifiers
+from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.likeness import Kin, Likeness
+from hybrid_retriever.text.terms import STOP
 from hybrid_retriever.types.mentions import Identifier, Mention
 from hybrid_retriever.types.results import Hit, Ranking
 
 type Texts = Callable[[Sequence[str]], Mapping[str, str]]
 """From ids to the documents' texts, with the fields that are searched."""
-_LOOK_ALIKES = (Likeness.NEAR, Likeness.RENUMBERED, Likeness.RELABELLED)
+_SAME_SERIES = (Likeness.RENUMBERED, Likeness.RELABELLED)
+_LOOK_ALIKES = (Likeness.NEAR, *_SAME_SERIES)
 _SERIAL = re.compile(r"\d\D*\d\D*\d")
+_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+_OPENING_CHARACTERS = 60
 
 
-def deciding(mentions: Sequence[Mention], best: Sequence[str], texts: Texts) -> dict[str, float]:
-    """The documents that go first, each with the summed rarity of what it holds.
+class Precedence(NamedTuple):
+    first: dict[str, float]
+    """The documents that go first, each with the summed IDF of what it holds."""
+    above: list[tuple[str, str]]
+    """Pairs of a document and the look-alike that it has to be above."""
 
-    `best` are the hits that the legs' votes alone would put first.
-    """
+
+def is_short(query: str, mentions: Iterable[Mention]) -> bool:
+    """Whether it was typed, not pasted. A quoted phrase counts as one word."""
+    for mention in mentions:
+        if mention.identifier.kind == "phrase":
+            query = query.replace(mention.identifier.typed, "phrase")
+    return len(query.split()) <= constants.SHORT_QUERY_WORDS
+
+
+def precedence(
+    query: str, mentions: Sequence[Mention], order: Sequence[str], texts: Texts
+) -> Precedence:
+    """`order` is what the evidence alone would give."""
+    if not mentions:
+        return Precedence({}, [])
     held = [m for m in mentions if m.holders and m.identifier.kind != "phrase"]
+    if not is_short(query, mentions):
+        codes = [mention for mention in held if mention.identifier.kind == "code"]
+        rivals = _rivals(codes, order[: constants.RIVALS], texts)
+        holders = ((next((i for i in order if i in m.holders), None), r) for m, r in rivals)
+        return Precedence({}, [(holder, rival) for holder, rival in holders if holder])
     codes_lead = _share_of_codes(mentions) >= constants.CODE_SHARE
     chosen = [
         m
         for m in held
         if (codes_lead if m.identifier.kind == "code" else m.share >= constants.NAME_SHARE)
     ]
-    chosen += _rivalled([m for m in held if m not in chosen], best, texts)
-    rest = [m for m in held if m not in chosen and m.identifier.kind == "code"]
-    chosen += [mention._replace(holders=mention.fitting) for mention in rest]
+    rivals = _rivals([m for m in held if m not in chosen], order[: constants.RIVALS], texts)
+    chosen += dict.fromkeys(mention for mention, _ in rivals)
     chosen += [_quoted(m, texts) for m in mentions if m.identifier.kind == "phrase"]
-    exact: dict[str, float] = {}
+    first: dict[str, float] = {}
     for mention in chosen:
         for id_ in mention.holders:
-            exact[id_] = exact.get(id_, 0.0) + mention.rarity
-    return exact
+            first[id_] = round(first.get(id_, 0.0) + mention.rarity, 6)
+    return Precedence(first, [])
 
 
 def _share_of_codes(mentions: Iterable[Mention]) -> float:
@@ -52,9 +78,10 @@ def _share_of_codes(mentions: Iterable[Mention]) -> float:
     return sum(by_word.values())
 
 
-def _rivalled(mentions: Sequence[Mention], best: Sequence[str], texts: Texts) -> list[Mention]:
-    """Those for which the rest of the query leads to a look-alike."""
-    rivalled: dict[Identifier, Mention] = {}
+def _rivals(
+    mentions: Sequence[Mention], best: Sequence[str], texts: Texts
+) -> Iterator[tuple[Mention, str]]:
+    """Each of the best hits that holds a mention's look-alike in place of it."""
     for rank, id_ in enumerate(best):
         lacking = {
             m.identifier: m
@@ -62,13 +89,9 @@ def _rivalled(mentions: Sequence[Mention], best: Sequence[str], texts: Texts) ->
             if id_ not in m.holders and (not rank or m.identifier.kind == "code")
         }
         if lacking and (text := texts(best).get(id_)):
-            kin = Kin(lacking).among(identifiers.held(text).values())
-            rivalled.update(
-                (i, lacking[i])
-                for i, like in kin.items()
-                if like in _LOOK_ALIKES or (like == Likeness.VARIANT and i.kind == "code")
-            )
-    return list(rivalled.values())
+            for own, like in Kin(lacking).among(identifiers.held(text).values()).items():
+                if like in _LOOK_ALIKES or (like == Likeness.VARIANT and own.kind == "code"):
+                    yield lacking[own], id_
 
 
 def _quoted(mention: Mention, texts: Texts) -> Mention:
@@ -77,22 +100,32 @@ def _quoted(mention: Mention, texts: Texts) -> Mention:
     return mention._replace(holders=frozenset(holders))
 
 
-class AbsentCodes:
-    """Judges hits, best first, for a query with codes that no document holds."""
+def _is_serial(code: Identifier) -> bool:
+    """A model may know what i18n or FY2023 stands for, but nothing of a serial number."""
+    return bool(_SERIAL.search(code.term)) and not _YEAR.search(code.typed)
 
-    def __init__(self, mentions: Sequence[Mention], rankings: Sequence[Ranking]) -> None:
+
+class AbsentCodes:
+    """Judges hits, best first, for a query with codes that no document holds.
+
+    A hit goes only if its claim rests on a look-alike of such a code.
+    """
+
+    def __init__(self, query: str, mentions: Sequence[Mention], legs: Sequence[Ranking]) -> None:
         absent = [m for m in mentions if not m.holders and m.identifier.kind == "code"]
         self.codes = [mention.identifier for mention in absent]
-        self._kin = Kin(self.codes)
-        share = _share_of_codes(absent)
-        self._are_the_subject = share >= constants.CODE_SHARE
-        # A model may know what i18n stands for, but nothing of a serial number.
+        self._kin, self._query = Kin(self.codes), query
+        share, self._is_short = _share_of_codes(absent), is_short(query, mentions)
+        self._are_the_subject = self._is_short and share >= constants.CODE_SHARE
         serial = all(_SERIAL.search(code.term) for code in self.codes)
         self._say_nothing = serial and share > 0.999
+        self._convincing = {r.name: r.nearness.convincing for r in legs if r.nearness}
         # Its tokens bring a query a little nearer to any text, so the model needs more to show.
-        weak = (r for r in rankings if (r.evidence or 0.0) < constants.EVIDENCE_BESIDE_A_CODE)
-        self._doubted = {r.name for r in weak if r.convincing and serial and self._are_the_subject}
-        self._convincing = {r.name: r.convincing for r in rankings if r.convincing is not None}
+        self._doubted = {
+            r.name: 2 * r.nearness.convincing - r.nearness.chance
+            for r in legs
+            if r.nearness and serial and self._are_the_subject
+        }
         self._misled: bool | None = None
 
     @property
@@ -103,20 +136,46 @@ class AbsentCodes:
 
     def admits(self, hit: Hit, text: str) -> bool:
         kin = {} if hit.exact else self._kin.among(identifiers.held(text).values())
-        may_be_it = bool(hit.exact) or any(like not in _LOOK_ALIKES for like in kin.values())
-        # Beside a description, a slightly different SKU or version may well be what is wanted.
-        alike = any(self._are_the_subject or like != Likeness.NEAR for like in kin.values())
+        may_be_it = (
+            bool(hit.exact)
+            or any(like not in _LOOK_ALIKES for like in kin.values())
+            or any(_has_its_number(text, code) for code in self.codes)
+        )
+        alike = not may_be_it and bool(kin) and self._rests_on(kin, text)
         if self._misled is None:
-            self._misled = alike and not may_be_it
+            self._misled = alike and self._is_short
         if may_be_it:
             return True
-        if alike or self._say_nothing or (self._doubted and self._doubted.issuperset(hit.votes)):
+        if alike or self._say_nothing:
             return False
+        if self._doubted and self._doubted.keys() >= hit.votes.keys():
+            return _reaches(hit, self._doubted)
         # What made the query look answerable was a look-alike, so the rest must stand alone.
-        if self._misled and self._convincing:
-            return any(
-                (hit.votes[leg].score or 0.0) >= enough
-                for leg, enough in self._convincing.items()
-                if leg in hit.votes
-            )
-        return True
+        return not (self._misled and self._convincing) or _reaches(hit, self._convincing)
+
+    def _rests_on(self, kin: Mapping[Identifier, Likeness], text: str) -> bool:
+        """Beside a description, a slightly different SKU, version or year may be what is wanted."""
+        if self._are_the_subject:
+            return True
+        if not (
+            serials := [c for c, like in kin.items() if like in _SAME_SERIES and _is_serial(c)]
+        ):
+            return False
+        # A page that opens with the look-alike is about that one.
+        opening = Kin(serials).among(identifiers.held(text[:_OPENING_CHARACTERS]).values())
+        if self._is_short and any(like in _SAME_SERIES for like in opening.values()):
+            return True
+        shared = set(Analyzer()(self._query)).intersection(Analyzer()(text))
+        words = [term for term in shared if term.partition("/")[0].isalpha() and term[0] != STOP]
+        return len(words) <= constants.INCIDENTAL_WORDS
+
+
+def _has_its_number(text: str, code: Identifier) -> bool:
+    """As "Form 1099" has that of IRS-1099. In WARN-1099 the number is another code's."""
+    number = re.sub(r"^\D+", "", code.term)
+    alone = rf"(?<![\w.-]){number}(?![\w]|\.\d)"
+    return len(number) > 2 and number.isdigit() and number in text and bool(re.search(alone, text))
+
+
+def _reaches(hit: Hit, enough: Mapping[str, float]) -> bool:
+    return any((hit.votes[leg].score or 0.0) >= enough[leg] for leg in enough if leg in hit.votes)

@@ -8,15 +8,16 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from hybrid_retriever.fusion import answerable
+from hybrid_retriever.fusion import answerability
 from hybrid_retriever.fusion.abstention import leaning, signal_count, silence
 from hybrid_retriever.fusion.evidence import EvidenceRRF
+from hybrid_retriever.fusion.exactness import Precedence
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_list, check_number, check_same_length
 from hybrid_retriever.types.results import Hit, Ranking, Result, Vote
 
 type Weights = Mapping[str, float] | Sequence[float]
-_LEAST_SCORE = 1e-9
+LEAST_SCORE = 1e-9
 
 
 @runtime_checkable
@@ -49,8 +50,8 @@ def fuse(
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Each ranking needs a name of its own; {repeated[0]!r} is repeated.")
     tally = Tally(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
-    best = islice(tally.standings({}), None if k is None else check_count(k))
-    hits = tuple(Hit(id_, "", {}, score, votes, exact) for id_, score, votes, exact in best)
+    best = islice(tally.standings(Precedence({}, [])), None if k is None else check_count(k))
+    hits = tuple(Hit(own.id, "", {}, own.score, own.votes, own.exact) for own in best)
     return Result("", hits, tally.abstained, tuple(tally.notes))
 
 
@@ -93,15 +94,22 @@ def _check(ranking: Ranking) -> None:
             )
 
 
-type Standing = tuple[str, float, Mapping[str, Vote], float]
-"""A hit's id, score, votes and exactness."""
+class Standing(NamedTuple):
+    """A hit before its document is read."""
+
+    id: str
+    score: float
+    votes: Mapping[str, Vote]
+    exact: float = 0.0
+    notes: tuple[str, ...] = ()
+    parts: Mapping[str, float] = {}
 
 
 class _Ballot(NamedTuple):
-    name: str
     places: dict[str, int]
     scores: Array | None
     votes: list[float]
+    weight: float
 
 
 class Tally:
@@ -113,16 +121,19 @@ class Tally:
         self.abstained: dict[str, str] = {}
         self.notes: list[str] = []
         self._fusion = fusion
-        self._ballots: list[_Ballot] = []
-        self._totals: dict[str, float] = {}
+        self._ballots: dict[str, _Ballot] = {}
+        self.totals: dict[str, float] = {}
         self._exact: dict[str, float] = {}
-        self._weight = 0.0
-        asked = [ranking for ranking, weight in zip(rankings, weights, strict=True) if weight]
-        alike = {r.variant: [peer for peer in asked if peer.variant == r.variant] for r in rankings}
-        odds = {variant: answerable.odds(peers) for variant, peers in alike.items()}
-        self._confidence = answerable.confidence(
-            odds.get("") if type(fusion) is EvidenceRRF else None
-        )
+        asked = {r.name: w for r, w in zip(rankings, weights, strict=True) if w}
+        alike = {
+            variant: [r for r in rankings if r.variant == variant and r.name in asked]
+            for variant in {ranking.variant for ranking in rankings}
+        }
+        verdicts = {variant: answerability.verdict(peers) for variant, peers in alike.items()}
+        self.own, self.verdict = alike.get("", []), verdicts.get("")
+        """The legs that were asked the user's own query, and whether that has an answer."""
+        self.mentions = list({m.identifier: m for r in self.own for m in r.mentions}.values())
+        self._asked = asked
         for ranking, weight in zip(rankings, weights, strict=True):
             scores = None if ranking.scores is None else np.asarray(ranking.scores, np.float64)
             count = len(ranking)
@@ -131,7 +142,7 @@ class Tally:
             if not weight:
                 reason = "its weight is zero"
             elif abstain and fusion.abstain:
-                reason = silence(ranking, scores, peers, odds[ranking.variant])
+                reason = silence(ranking, scores, peers, verdicts[ranking.variant])
                 count = signal_count(ranking, scores)
             if reason:
                 self.abstained[ranking.name] = reason
@@ -140,7 +151,7 @@ class Tally:
                     ranking = replace(ranking, strength=ranking.strength / lean)
                 self._count(ranking, scores, weight, count)
         # The sorts are stable, so equal totals keep the order of the legs.
-        self.order = sorted(self._totals, key=self._totals.__getitem__, reverse=True)
+        self.order = sorted(self.totals, key=self.totals.__getitem__, reverse=True)
 
     def _count(self, ranking: Ranking, scores: Array | None, weight: float, count: int) -> None:
         if count < len(ranking):
@@ -150,40 +161,53 @@ class Tally:
             )
         votes = (weight * self._fusion.votes(ranking, scores)[:count]).tolist()
         ids = ranking.ids[:count]
-        totals = self._totals
+        totals = self.totals
         shared = {id_: totals[id_] for id_ in totals.keys() & ids}
         totals.update(zip(ids, votes, strict=True))
         for id_, earlier in shared.items():
             totals[id_] += earlier
         places = dict(zip(ids, range(count), strict=True))
-        self._ballots.append(_Ballot(ranking.name, places, scores, votes))
-        self._weight += weight
+        self._ballots[ranking.name] = _Ballot(places, scores, votes, weight)
         if self._fusion.exact_first and not ranking.variant:
             for id_, rarity in ranking.exact.items():
                 self._exact[id_] = max(self._exact.get(id_, 0.0), round(rarity, 6))
 
-    def standings(self, first: Mapping[str, float]) -> Iterator[Standing]:
-        """Best first, but led by the ids in `first`, from its highest value down."""
-        order = self.order
-        exact = self._exact | {id_: round(rarity, 6) for id_, rarity in first.items()}
+    def places(self, ranking: Ranking) -> Mapping[str, int]:
+        """Where each hit that this leg voted for stands in it."""
+        return self._ballots[ranking.name].places if ranking.name in self._ballots else {}
+
+    def say(self, ranking: Ranking) -> float:
+        """A leg's weight, less the part that other ways of asking the query take from it."""
+        own = sum([self._asked[peer.name] for peer in self.own])
+        others = [
+            b.weight for name, b in self._ballots.items() if all(name != r.name for r in self.own)
+        ]
+        return self._asked[ranking.name] * own / (own + sum(others))
+
+    def standings(self, precedence: Precedence) -> Iterator[Standing]:
+        """By the votes alone, after the rules. A score is then a vote, scaled to lie under 1."""
+        order, totals, exact = self.order, self.totals, self._exact | precedence.first
+        weight = sum(ballot.weight for ballot in self._ballots.values())
+        if precedence.above:
+            totals = dict(totals)
+            for holder, rival in precedence.above:
+                totals[holder] = max(totals[holder], totals[rival] * (1 + 1e-9))
+            order = sorted(order, key=totals.__getitem__, reverse=True)
         if exact and order:
-            best = self._score(order[0])
+            best = self._fusion.score(totals[order[0]], weight)
             order = sorted(order, key=lambda id_: -exact.get(id_, 0.0))
         ceiling = 1.0
         for id_ in order:
-            score = self._score(id_)
+            score = self._fusion.score(totals[id_], weight)
             if id_ in exact:  # above every hit without the identifier, and above one half
                 score = 1 - (1 - score) * min(1 - best, 0.5)
-            ceiling = max(min(ceiling, score), _LEAST_SCORE)
-            yield id_, ceiling, self._votes(id_), exact.get(id_, 0.0)
+            ceiling = max(min(ceiling, score), LEAST_SCORE)
+            yield Standing(id_, ceiling, self.votes(id_), exact.get(id_, 0.0))
 
-    def _score(self, id_: str) -> float:
-        return self._fusion.score(self._totals[id_] * self._confidence, self._weight)
-
-    def _votes(self, id_: str) -> dict[str, Vote]:
+    def votes(self, id_: str) -> dict[str, Vote]:
         votes = {}
-        for name, places, scores, cast in self._ballots:
+        for name, (places, scores, cast, _) in self._ballots.items():
             if (at := places.get(id_)) is not None:
                 score = None if scores is None else float(scores[at])
-                votes[name] = Vote(at + 1, score, cast[at] / (self._totals[id_] or 1.0))
+                votes[name] = Vote(at + 1, score, cast[at] / (self.totals[id_] or 1.0))
         return votes

@@ -1,11 +1,14 @@
-"""What a word that no document holds may mean: a slip, part of a longer word, or two words."""
+"""What a word that no document holds may mean: a slip, part of a longer word, or two words.
+
+Words that no document holds together may also be an acronym's long form.
+"""
 
 from itertools import compress
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.lexical.weighing import WeighedQuery
-from hybrid_retriever.text import likeness, terms, words
+from hybrid_retriever.text import acronyms, likeness, terms, words
 from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word, terms_of
 from hybrid_retriever.text.spans import LONG_NUMBER
 
@@ -60,6 +63,21 @@ def with_guessed_words(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery |
     if not any(guesses.values()):
         return None
     return query._replace(words=[guesses.get(at) or word for at, word in enumerate(query.words)])
+
+
+def with_acronyms(query: ParsedQuery, index: TermIndex) -> ParsedQuery | None:
+    """The query with each acronym that its words spell, and that documents have in capitals."""
+    if not 3 <= len(query.words) <= constants.SHORT_QUERY_WORDS and "-" not in query.text[:100]:
+        return None
+    spelt = dict(acronyms.runs(query.text[:100], acronyms.LETTERS[1:]))
+    counts = index.frequencies(list(map(acronyms.term_of, spelt))) if spelt else []
+    keys = []
+    for initials, run in compress(spelt.items(), counts):
+        covers = [at for at, w in enumerate(query.words) if set(w.typed.split("-")) & set(run)]
+        keys += [
+            Key(term, covers, None, "shortened") for term in terms_of(initials, query.languages)
+        ]
+    return query._replace(keys=[*query.keys, *keys]) if keys else None
 
 
 def _guess(word: Word, spoken_in: tuple[str, ...], index: TermIndex, glued: bool) -> Word | None:

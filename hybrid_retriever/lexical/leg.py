@@ -8,13 +8,14 @@ from typing import ClassVar
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical import guesses
+from hybrid_retriever.lexical.missing import missing
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.lexical.weighing import WeighedQuery
 from hybrid_retriever.text.analyzer import AnyAnalyzer
 from hybrid_retriever.text.languages import is_foreign
+from hybrid_retriever.types.evidence import Wording
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
-from hybrid_retriever.types.signs import Wording
 
 
 @dataclass
@@ -33,38 +34,40 @@ def _rank(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Ran
     query = analyzer.parse(text, index.languages)
     if not query.words:
         reason = "the query has no words"
-        return Ranking(LexicalLeg.NAME, reason=reason, evidence=0.0, wording=Wording(0, 0.0))
+        return Ranking(LexicalLeg.NAME, reason=reason, wording=Wording(0, 0.0))
     weighed = WeighedQuery(query, index)
     names = any(key.identifier for key in query.keys)
     if query.languages and names and (fuller := guesses.with_full_codes(weighed, index)):
         weighed = WeighedQuery(fuller, index)
     weighed.search(depth)
-    least = 0.0
+    foreign = False
     # When the known words do not settle it, the rest may be in another language, or mistyped.
-    unsettled = weighed.best_mass < constants.CONVINCING_COVERAGE * weighed.mass
-    if unsettled and query.languages and not all(weighed.known):
-        if is_foreign(query.text, query.languages[0]):
-            least = constants.NEUTRAL_EVIDENCE
-        # A word of another language is often one slip from ours, unless its script differs.
-        guessable = not (least and any(word.typed.isascii() for word in query.words))
-        if guessable and (guessed := guesses.with_guessed_words(weighed, index)):
-            weighed = WeighedQuery(guessed, index)
+    if query.languages and weighed.best_mass < constants.CONVINCING_COVERAGE * weighed.mass:
+        if not all(weighed.known):
+            foreign = is_foreign(query.text, query.languages[0])
+            # A word of another language is often one slip from ours, unless its script differs.
+            guessable = not (foreign and any(word.typed.isascii() for word in query.words))
+            if guessable and (guessed := guesses.with_guessed_words(weighed, index)):
+                weighed = WeighedQuery(guessed, index)
+                weighed.search(depth)
+        if not foreign and (shortened := guesses.with_acronyms(weighed.query, index)):
+            weighed = WeighedQuery(shortened, index)
             weighed.search(depth)
-    return _ranking(weighed, least)
+    return _ranking(weighed, index.size, foreign)
 
 
-def _ranking(weighed: WeighedQuery, least: float) -> Ranking:
+def _ranking(weighed: WeighedQuery, size: int, foreign: bool) -> Ranking:
     query, (ids, scores, _) = weighed.query, weighed.matches
     mentions = weighed.mentions() if query.phrases or any(k.identifier for k in query.keys) else []
     words = sum(word.role in ("word", "minor", "guess") for word in query.words)
+    wording = Wording(words, 0.0, foreign=foreign, matches=weighed.word_matches)
+    if query.languages and (unknown := weighed.unknown()):
+        subjects, share = missing(weighed, unknown, size, foreign)
+        typed = tuple(query.words[at].typed for at in unknown)
+        wording = wording._replace(missing=subjects, missing_share=share, unknown=typed)
     if not ids:
-        return Ranking(
-            LexicalLeg.NAME,
-            reason="no document holds a word of the query",
-            evidence=least,
-            mentions=mentions,
-            wording=Wording(words, 0.0, foreign=bool(least)),
-        )
+        reason = "no document holds a word of the query"
+        return Ranking(LexicalLeg.NAME, reason=reason, mentions=mentions, wording=wording)
     coverage = weighed.best_mass / weighed.mass if weighed.mass else 1.0
     holds_a_code = any(m.holders and m.identifier.kind == "code" for m in mentions)
     # One word of several is as likely to be a coincidence as a match.
@@ -85,10 +88,7 @@ def _ranking(weighed: WeighedQuery, least: float) -> Ranking:
         background=0.0 if scores[-1] > 0 else float(scores[-1]) - rarest,
         # Scores of long queries are sums of many terms, whose chance part grows as the root.
         noise=constants.LEXICAL_NOISE * math.sqrt(rarest * max(weighed.mass, rarest)),
-        evidence=1.0 if holds_a_code else max(coverage / constants.CONVINCING_COVERAGE, least),
-        # A name in passing lowers the coverage, but does not make the query a paraphrase.
-        coverage=1.0 if any(key.identifier for key in query.keys) else coverage,
         strength=min(coverage / constants.CONVINCING_COVERAGE, 1.0) if stray else 1.0,
         mentions=mentions,
-        wording=Wording(words, coverage, holds_a_code or settles, bool(least)),
+        wording=wording._replace(coverage=coverage, settles=holds_a_code or settles),
     )

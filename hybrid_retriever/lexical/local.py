@@ -1,6 +1,6 @@
 """The `TermIndex` of postings that are in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial, reduce
 from itertools import accumulate
 
@@ -8,23 +8,32 @@ import numpy as np
 
 from hybrid_retriever.lexical.bm25 import PostingsBM25, Rows
 from hybrid_retriever.lexical.postings import ROW_BITS
+from hybrid_retriever.lexical.proximity import word_matches
 from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring
 from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders, run_starts
 from hybrid_retriever.text import languages
 from hybrid_retriever.text.terms import language_term
+from hybrid_retriever.types.evidence import WordMatches
 
 
 class LocalTerms:
     """`ids` names each of the BM25 object's rows, and `ties` orders equal scores."""
 
-    def __init__(self, bm25: PostingsBM25, rows: Rows, ids: Sequence[str], ties: Array) -> None:
+    def __init__(
+        self,
+        bm25: PostingsBM25,
+        rows: Rows,
+        ids: Sequence[str],
+        ties: Array,
+        rows_of: Callable[[Sequence[str]], list[int]],
+    ) -> None:
         self.bm25, self.rows, self.ids, self.ties = bm25, rows, ids, ties
-        self.size = rows.size
+        self.size, self.rows_of = rows.size, rows_of
 
     @cached_property
     def languages(self) -> dict[str, int]:
         codes, hashes = _other_languages()
-        counts = zip(codes, self._frequencies(hashes), strict=True)
+        counts = zip(codes, self.hash_frequencies(hashes), strict=True)
         if found := {code: count for code, count in counts if count}:
             [found["en"]] = self.frequencies([language_term("en")])
         return found
@@ -33,9 +42,9 @@ class LocalTerms:
         return _Lookup(self, terms, followers)
 
     def frequencies(self, terms: Sequence[str]) -> list[int]:
-        return self._frequencies(hash_texts(terms)) if terms else []
+        return self.hash_frequencies(hash_texts(terms)) if terms else []
 
-    def _frequencies(self, hashes: Array) -> list[int]:
+    def hash_frequencies(self, hashes: Array) -> list[int]:
         postings = self.bm25.postings
         counts = postings.counts(hashes)
         if self.rows.mask is not None and len(known := counts.nonzero()[0]):
@@ -74,6 +83,10 @@ class _Lookup:
                 rows = self._ranked(np.concatenate([rows, more]), order, len(order))
         held = self._held(rows if also else rows[:EXAMINED], len(scores))
         return Matches(list(map(index.ids.__getitem__, rows.tolist())), scores.take(rows), held)
+
+    def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
+        rows = np.array(self._index.rows_of(ids), np.int64)
+        return word_matches(self._found, shares, rows, self._index.bm25.lengths.values.take(rows))
 
     def _held(self, rows: Array, size: int) -> Array:
         found, width = self._found, len(self._terms)

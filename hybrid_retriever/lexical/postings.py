@@ -12,14 +12,17 @@ from hybrid_retriever.lexical.vocabulary import Vocabulary
 from hybrid_retriever.support.arrays import Array, hash_texts, run_starts
 from hybrid_retriever.text.terms import STOP
 
-# A posting is three 16-bit numbers: its row within the segment, its count, and its marks.
+# A posting is four 16-bit numbers: its row within the segment, its count, its marks and its blocks.
 SEGMENT_ROWS = 1 << 16
 # The top mark says that the term is among the text's first. The other fifteen are a Bloom filter
 # of the terms that follow it, which finds adjacent words without storing positions.
 LEAD_MARK = 1 << 15
 _FOLLOWER_MARKS = 15
+# A text is cut into blocks of about a sentence, and a term has a bit for each block that it is in.
+# After the last bit they start again, so in a long text words can seem nearer than they are.
+BLOCKS, _BLOCK_TERMS = 16, 16
 ROW_BITS = 32
-_NO_POSTINGS = np.zeros((3, 0), np.uint16)
+_NO_POSTINGS = np.zeros((4, 0), np.uint16)
 _LAST_HASH = np.array([np.iinfo(np.uint64).max], np.uint64)
 
 
@@ -61,6 +64,7 @@ class Gathered(NamedTuple):
     rows: Array
     counts: Array
     marks: Array
+    blocks: Array
     frequencies: list[int]
     """How many postings each term has."""
     hashes: list[int]
@@ -119,7 +123,7 @@ class Postings:
             keys, rows, found = keys.take(kept), rows.take(kept), found.take(kept, axis=1)
             ends = kept.searchsorted(list(accumulate(frequencies))).tolist()
             frequencies = [end - start for start, end in pairwise([0, *ends])]
-        return Gathered(rows, found[1], found[2], frequencies, hashes.tolist(), keys)
+        return Gathered(rows, found[1], found[2], found[3], frequencies, hashes.tolist(), keys)
 
     def counts(self, hashes: Array) -> Array:
         """How many rows, live or not, hold each of these terms."""
@@ -184,14 +188,18 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
     lengths = np.bincount(rows[content], minlength=len(documents))
     position = np.arange(len(content)) - (lengths.cumsum() - lengths)[rows[content]]
     marks[content[position < constants.LEAD_TERMS]] |= LEAD_MARK
+    blocks = np.zeros(len(terms), np.uint16)
+    blocks[content] = 1 << (position // _BLOCK_TERMS % BLOCKS)
 
     keys = terms * SEGMENT_ROWS + rows
     order = np.argsort(keys)
     starts = run_starts(keys[order])
     first = order[starts]
     counts = np.minimum(np.diff(starts, append=len(keys)), np.iinfo(np.uint16).max)
-    merged = np.bitwise_or.reduceat(marks[order], starts) if len(keys) else marks
-    postings = np.array([rows[first], counts, merged], np.uint16)
+    bits = [
+        np.bitwise_or.reduceat(of[order], starts) if len(keys) else of for of in (marks, blocks)
+    ]
+    postings = np.array([rows[first], counts, *bits], np.uint16)
     return (
         Segment.of(first_row, len(documents), hashes[terms[first]], postings),
         lengths,

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.evidence import WordMatches
 
 type Holding = Sequence[Collection[int]]
 """Groups of terms, by their place in a look-up. A document needs one term of every group."""
@@ -51,6 +52,9 @@ class Lookup(Protocol):
 
     def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
         """The `depth` best documents, and the `depth` best of those that meet each of `also`."""
+
+    def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
+        """How these documents hold the terms, each of which has a share of the query."""
 
 
 class TermIndex(Protocol):

@@ -11,11 +11,12 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word
 from hybrid_retriever.text.terms import STOP, prefix_term
 from hybrid_retriever.text.words import is_unspaced
+from hybrid_retriever.types.evidence import WordMatches
 from hybrid_retriever.types.mentions import Identifier, Mention
 
 # Beyond this many, as in a pasted log, compounds add to the scores but not to the evidence.
 _MOST_COMPOUNDS = 200
-_VALUES = ("date", "amount")
+_VALUES, _REWORDINGS = ("date", "amount"), ("joined", "shortened")
 
 
 class WeighedQuery:
@@ -67,7 +68,7 @@ class WeighedQuery:
     def search(self, depth: int) -> None:
         """Sets `matches`, and `best_mass`: the most of the query that any of them holds."""
         for key in self._held_keys:
-            if key.kind == "joined":
+            if key.kind in _REWORDINGS:
                 self._weights[key.term] = self._joined_weight(key)
         weights, rarities = [0.0] * len(self._forms), [0.0] * len(self._forms)
         for term, weight in self._weights.items():
@@ -83,9 +84,22 @@ class WeighedQuery:
         self._held = self._held_masses()
         self.best_mass = min(float(self._held.max()), self.mass) if len(self._held) else 0.0
 
+    def word_matches(self, ids: Sequence[str]) -> WordMatches:
+        """Call it after `search`. Only the words that some document holds count."""
+        shares, total = [0.0] * len(self._forms), 0.0
+        for term, weight in self._weights.items():
+            if self.frequency[term] and term[0][0] != STOP:
+                total += (share := min(weight, 1.0) * self._rarity[term])
+                for form in term:
+                    shares[self._place[form]] = share
+        for key in (key for key in self._held_keys if key.kind == "shortened"):
+            for form in key.term:
+                shares[self._place[form]] = sum(self.masses[at] for at in key.covers)
+        return self._lookup.matches(ids, np.array(shares) / (total or 1.0))
+
     def _joined_weight(self, key: Key) -> float:
         """As much as the words that it joins, if it is the only way to find one of them."""
-        known = all(self.known[at] for at in key.covers)
+        known = key.kind == "joined" and all(self.known[at] for at in key.covers)
         mass = sum(self.masses[at] for at in key.covers)
         return (constants.JOINED_WEIGHT if known else 1.0) * mass / self._rarity[key.term]
 
@@ -132,6 +146,24 @@ class WeighedQuery:
         found = {at for key in self._held_keys for at in key.covers}
         return [key for key in self.query.keys if key.identifier and found.isdisjoint(key.covers)]
 
+    def unknown(self) -> list[int]:
+        """Which of the words no document holds, in this or any other spelling."""
+        found = {at for key in self._held_keys for at in key.covers}
+        return [
+            at
+            for at, word in enumerate(self.query.words)
+            if word.role == "word" and at not in found and not self._holds(word)
+        ]
+
+    def _holds(self, word: Word) -> bool:
+        """The parts of "well-known" stand for it, but those of "SQLite" do not."""
+        if any(map(self.frequency.get, word.whole)):
+            return True
+        is_name = word.identifiers or (
+            len(word.parts) > 1 and word.typed.isalnum() and not word.typed[0].isdigit()
+        )
+        return not is_name and all(any(map(self.frequency.get, part)) for part in word.parts)
+
     def mentions(self) -> list[Mention]:
         """The held identifiers and phrases, and the absent codes."""
         absent = self.absent()
@@ -151,17 +183,12 @@ class WeighedQuery:
             holding &= held.take(list(self._places(term)), axis=1).any(axis=1)
         holders = holding.nonzero()[0].tolist()
         mass = sum(self.masses[at] for at in covers)
-        # A code that most documents hold, as COVID-19 in a health FAQ, singles none of them out.
-        singles_out = 2 * mass >= self.rarest
-        least = constants.CODE_SHARE * self.mass
-        fitting = [ids[at] for at in holders if self._held[at] >= least] if singles_out else []
         return Mention(
             identifier,
             frozenset(covers),
             mass / self.mass if self.mass else 1.0,
             sum(self._rarity[term] for term in terms) or self.rarest,
             frozenset(ids[at] for at in holders),
-            frozenset(fitting),
         )
 
 

@@ -12,31 +12,21 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hybrid_retriever.filters import Filter, Where, narrow
+from hybrid_retriever.fusion import constants
 from hybrid_retriever.search import selection
-from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.ensemble.answers import Answer, StoredMatches
 from hybrid_retriever.search.passages import Heard, PassageFinder
 from hybrid_retriever.search.request import Request
+from hybrid_retriever.search.selection import Documents
 from hybrid_retriever.stages.base import descending
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import identifiers
-from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
 _EMBEDDED_TOGETHER = 256
-
-
-class Documents(Protocol):
-    """Those inside one filter."""
-
-    def ids(self, sample: int | None = None) -> list[str]: ...
-    def fetch(self, ids: Sequence[str]) -> Mapping[str, Document]: ...
-    def units(self, ids: Sequence[str]) -> Mapping[str, Array]: ...
-    def windows(self, documents: Mapping[str, Document]) -> Mapping[str, tuple[Array, Array]]: ...
-    @property
-    def indexer(self) -> Indexer: ...
 
 
 class Poll(NamedTuple):
@@ -50,6 +40,8 @@ class Poll(NamedTuple):
     notes: tuple[str, ...] = ()
     vector: Array | None = None
     """The query's, if it has one."""
+    missing: tuple[str, ...] = ()
+    """The query's subjects that no document holds."""
 
 
 class Source(Protocol):
@@ -93,18 +85,28 @@ def answer(source: Source, query: str, vectors: Array | None, request: Request) 
             ids |= dict.fromkeys(documents.ids(request.k))
         found = documents.fetch(list(ids))
         return Answer(
-            poll.rankings,
+            [_detached(ranking, poll.rankings) for ranking in poll.rankings],
             poll.weights,
             {id_: found[id_] for id_ in ids if id_ in found and found[id_].passes(request.where)},
             vectors=corpus.units,
             space=source,
             subjectless=poll.subjectless,
             notes=poll.notes,
+            missing=poll.missing,
         )
 
     if not variants:
-        return Answer([Ranking("", reason="the query is blank", evidence=0.0)], [1.0], {})
+        return Answer([Ranking("", reason="the query is blank")], [1.0], {})
     return source.read(request.where, work)
+
+
+def _detached(ranking: Ranking, peers: Sequence[Ranking]) -> Ranking:
+    """With the word matches of the legs' best hits worked out now, while the index is held."""
+    if not (wording := ranking.wording) or not wording.matches:
+        return ranking
+    ids = list({id_: None for peer in peers for id_ in peer.ids[: 2 * constants.CANDIDATES]})
+    known = StoredMatches({id_: at for at, id_ in enumerate(ids)}, wording.matches(ids))
+    return replace(ranking, wording=wording._replace(matches=known))
 
 
 def _asked(
@@ -141,18 +143,22 @@ def _search(
     source: Source, variants: list[Variant], asked: Request, documents: Documents
 ) -> tuple[Result, int]:
     """The fused hits, and how many are wanted in the end."""
-    rankings, weights, request, subjectless, notes, vector = source.poll(documents, variants, asked)
-    if subjectless:
+    poll, query = source.poll(documents, variants, asked), variants[0].text
+    request, notes = poll.request, poll.notes
+    if poll.subjectless:
         request = replace(request, abstain=False)
         notes += ("the query names no subject of its own, so nothing is refused",)
-    result = selection.select(
-        variants[0].text, rankings, weights, request, documents.fetch, documents.indexer.text_of
-    )
+    result = selection.select(query, poll.rankings, poll.weights, request, documents)
     if not request.abstain and len(result) < request.wanted:
-        spare = documents.ids(2 * request.wanted)
-        result = selection.padded(result, spare, request, documents.fetch)
-    hits = _with_passages(result.hits, Variant(variants[0].text, vector=vector), documents)
-    return Result(result.query, hits, result.abstained, (*result.notes, *notes)), request.k
+        result = selection.padded(result, request, documents)
+    hits = _with_passages(result.hits, Variant(query, vector=poll.vector), documents)
+    missing = () if poll.subjectless or request.discreet else poll.missing
+    return Result(query, hits, result.abstained, (*result.notes, *notes), missing), request.k
+
+
+def missing_from(rankings: Sequence[Ranking]) -> tuple[str, ...]:
+    """The subjects that an index's own keyword leg found in no document."""
+    return next((r.wording.missing for r in rankings if r.wording and not r.variant), ())
 
 
 def _with_passages(hits: tuple[Hit, ...], query: Variant, documents: Documents) -> tuple[Hit, ...]:

@@ -1,7 +1,9 @@
 """The `Source` of an index: its store, its model and its two legs."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import chain, zip_longest
 
 from hybrid_retriever.dense.calibration import Calibration
 from hybrid_retriever.dense.leg import UNCALIBRATED, DenseLeg, names_no_subject
@@ -10,17 +12,20 @@ from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.lexical.leg import LexicalLeg
+from hybrid_retriever.models import catalogue
 from hybrid_retriever.models.embedders import Preparer
-from hybrid_retriever.search.driver import Poll, for_variant
+from hybrid_retriever.search.driver import Poll, for_variant, missing_from
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.store.logged import LoggedStore
 from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.support.threads import is_alone, on_a_core
+from hybrid_retriever.text import acronyms, languages
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
 
 LEGS = (LexicalLeg.NAME, DenseLeg.NAME)
+_SPELLING_HITS = 4
 
 
 class IndexSource:
@@ -87,14 +92,33 @@ class IndexSource:
             asked = [] if reason else [name for name, weight in weight_of.items() if weight]
             calls = {name: partial(legs[name], variant, request.depth) for name in asked}
             answers = dict(zip(asked, documents.run(calls, embed is not None), strict=True))
+            if len(answers) == 2 and (spelt := _spelt_out(variant.text, answers, documents)):
+                again = lexical.rank(Variant(spelt), request.depth)
+                answers[LexicalLeg.NAME] = again
             for name, weight in weight_of.items():
                 ranking = answers[name] if name in answers else Ranking(name, reason=reason)
                 rankings.append(for_variant(ranking, own.text, variant))
                 weights.append(weight * variant.weight)
         waiting = own.vector is not None and not calibration and self._model.has_embedder
         notes = (UNCALIBRATED,) * bool(waiting and weight_of.get(DenseLeg.NAME) and documents.size)
+        notes += self._unread_language(own.text, rankings)
         subjectless = names_no_subject(own, calibration)
-        return Poll(rankings, weights, request, subjectless, notes, own.vector)
+        return Poll(
+            rankings, weights, request, subjectless, notes, own.vector, missing_from(rankings)
+        )
+
+    def _unread_language(self, query: str, rankings: Sequence[Ranking]) -> tuple[str, ...]:
+        model = self._store.manifest.model
+        if not (model and model.name in (catalogue.ENGLISH, catalogue.MINILM)):
+            return ()
+        if not any(r.wording and r.wording.foreign for r in rankings):
+            return ()
+        if (language := languages.name_of(query)) is None:
+            return ()
+        return (
+            f"the query seems to be in {language}, and this index's model reads only English; "
+            f"an index made with embedder={catalogue.MULTILINGUAL!r} would read it",
+        )
 
     def _objection(
         self, documents: View, own: Variant, variant: Variant, calibration: Calibration | None
@@ -111,3 +135,21 @@ class IndexSource:
         kinship = float(own.vector @ variant.vector) - unrelated
         related = kinship >= constants.LEAST_KINSHIP * (1 - unrelated)
         return None if related else "it is not about the same thing as the query"
+
+
+def _spelt_out(query: str, answers: Mapping[str, Ranking], documents: View) -> str | None:
+    """The query with an unknown acronym as the best hits spell it out, if they do."""
+    wording = answers[LexicalLeg.NAME].wording
+    if not wording or wording.words > constants.SHORT_QUERY_WORDS:
+        return None
+    if not (unknown := list(filter(acronyms.may_be_one, wording.unknown))):
+        return None
+    leaders = zip_longest(*(answers[leg].ids[:_SPELLING_HITS] for leg in reversed(LEGS)))
+    ids = [id_ for id_ in dict.fromkeys(chain.from_iterable(leaders)) if id_]
+    found = documents.fetch(ids)
+    texts = [found[i].text for i in ids if i in found and found[i].passes(documents.where)]
+    spelt = query
+    for acronym in unknown:
+        if words := acronyms.long_form(acronym, texts):
+            spelt = re.sub(rf"\b{acronym}\b", words, spelt)
+    return spelt if spelt != query else None

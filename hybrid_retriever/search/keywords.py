@@ -88,7 +88,8 @@ class KeywordSearch:
     def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> driver.Poll:
         leg, query = LexicalLeg(lambda: documents.terms, self.analyzer), variants[0].text
         rankings = [driver.for_variant(leg.rank(v, request.depth), query, v) for v in variants]
-        return driver.Poll(rankings, [variant.weight for variant in variants], request)
+        weights = [variant.weight for variant in variants]
+        return driver.Poll(rankings, weights, request, missing=driver.missing_from(rankings))
 
     def _fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         found = (self.documents[id_] for id_ in ids)

@@ -23,6 +23,8 @@ class Request:
     stages: tuple[Stage, ...] = ()
     min_score: float = 0.0
     min_similarity: float | None = None
+    discreet: bool = False
+    """Whether the caller may hide some hits, so that nothing may tell of other documents."""
 
     def but(
         self,
@@ -50,6 +52,7 @@ class Request:
             self.stages if stages is None else check_stages(stages),
             self.min_score if min_score is None else check_number(min_score, "min_score", high=1),
             self.min_similarity,
+            self.discreet,
         )
 
     def staged(self) -> Request:

@@ -5,17 +5,30 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Protocol
 
 from hybrid_retriever.dense.leg import DenseLeg
-from hybrid_retriever.fusion import constants
-from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, deciding
+from hybrid_retriever.fusion import EvidenceRRF, constants
+from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, precedence
 from hybrid_retriever.fusion.fuse import Standing, Tally
 from hybrid_retriever.search.request import Request
+from hybrid_retriever.search.scoring import Candidates, Corpus
 from hybrid_retriever.stages.base import descending, weighted
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
-type Fetch = Callable[[Sequence[str]], Mapping[str, Document]]
+
+class Documents(Corpus, Protocol):
+    """Those inside one filter."""
+
+    def ids(self, sample: int | None = None) -> list[str]: ...
+    def fetch(self, ids: Sequence[str]) -> Mapping[str, Document]: ...
+    def units(self, ids: Sequence[str]) -> Mapping[str, Array]: ...
+    def windows(self, documents: Mapping[str, Document]) -> Mapping[str, tuple[Array, Array]]: ...
+    @property
+    def indexer(self) -> Indexer: ...
 
 
 def select(
@@ -23,25 +36,22 @@ def select(
     rankings: Sequence[Ranking],
     weights: Sequence[float],
     request: Request,
-    fetch: Fetch,
-    text_of: Callable[[Document], str],
+    documents: Documents,
 ) -> Result:
-    tally, read = Tally(rankings, request.fusion, weights, request.abstain), _Reader(request, fetch)
-    own = [r for r, weight in zip(rankings, weights, strict=True) if weight and not r.variant]
-    mentions = list({m.identifier: m for ranking in own for m in ranking.mentions}.values())
-
-    def texts(ids: Sequence[str]) -> dict[str, str]:
-        return {id_: text_of(document) for id_, document in read(ids).items()}
-
-    exact, absent, dropped = {}, None, list[Hit]()
-    if mentions and request.fusion.exact_first:
-        exact = deciding(mentions, tally.order[: constants.RIVALS], texts)
-        absent = AbsentCodes(mentions, own) if request.abstain else None
-    hits = read.filled(tally.standings(exact))
+    tally = Tally(rankings, request.fusion, weights, request.abstain)
+    read, mentions = Reader(request, documents), tally.mentions * request.fusion.exact_first
+    if isinstance(request.fusion, EvidenceRRF) and tally.verdict and tally.order:
+        standings = candidates_of(query, tally, request, read).standings(tally.verdict)
+    else:
+        standings = tally.standings(precedence(query, mentions, tally.order, read.texts))
+    hits, dropped = read.filled(standings), list[Hit]()
     if request.abstain:  # an empty text's vector is near many queries, and answers none
         hits = (hit for hit in hits if hit.node or hit.text.strip() or not query)
+    absent = AbsentCodes(query, mentions, tally.own) if mentions and request.abstain else None
     if absent and absent.codes:
-        hits = _admitted(hits, texts, absent, dropped, most_dropped=max(3 * request.wanted, 20))
+        hits = _admitted(
+            hits, read.texts, absent, dropped, most_dropped=max(3 * request.wanted, 20)
+        )
     # Which copy of a text is the best one is for the stages to say.
     chosen = tuple(_distinct(hits, request.wanted)) if request.stages else best_of(hits, request)
     abstained, notes = tally.abstained, tally.notes
@@ -52,10 +62,22 @@ def select(
     return Result(query, chosen, abstained, tuple(notes))
 
 
-def padded(result: Result, spare: Sequence[str], request: Request, fetch: Fetch) -> Result:
+def candidates_of(query: str, tally: Tally, request: Request, read: Reader) -> Candidates:
+    """The best fused hits, after their references and the rules have moved them."""
+    candidates = Candidates(query, tally, read.documents, read.texts)
+    if candidates.is_hybrid and not request.discreet:
+        read(candidates.ordered()[: request.wanted])  # one request in place of two
+        candidates.follow_references()
+    if tally.mentions:
+        order = [*candidates.ordered(), *tally.order[constants.CANDIDATES :]]
+        candidates.apply(precedence(query, tally.mentions, order, read.texts))
+    return candidates
+
+
+def padded(result: Result, request: Request, documents: Documents) -> Result:
     """With documents that no leg voted for, up to the number wanted."""
-    taken = {hit.id for hit in result}
-    padding = _Reader(request, fetch).filled((i, 0, {}, 0.0) for i in spare if i not in taken)
+    taken, spare = {hit.id for hit in result}, documents.ids(2 * request.wanted)
+    padding = Reader(request, documents).filled(Standing(i, 0, {}) for i in spare if i not in taken)
     wanted = max(request.wanted, len(result))
     return replace(result, hits=tuple(descending([*result, *padding][:wanted])))
 
@@ -82,27 +104,33 @@ def _without(result: Result, fails: Callable[[Hit], bool], setting: str) -> Resu
     return replace(result, hits=kept, notes=(*result.notes, note))
 
 
-class _Reader:
+class Reader:
     """Reads each document once. The legs may lag the record, so the filter is tested again."""
 
-    def __init__(self, request: Request, fetch: Fetch) -> None:
-        self._request, self._fetch = request, fetch
+    def __init__(self, request: Request, documents: Documents) -> None:
+        self._request, self.documents = request, documents
         self._read: dict[str, Document | None] = {}
 
     def __call__(self, ids: Sequence[str]) -> dict[str, Document]:
         if new := [id_ for id_ in ids if id_ not in self._read]:
-            found, where = self._fetch(new), self._request.where
+            found, where = self.documents.fetch(new), self._request.where
             self._read.update(dict.fromkeys(new))
             self._read.update(pair for pair in found.items() if pair[1].passes(where))
         return {id_: document for id_ in ids if (document := self._read[id_])}
 
+    def texts(self, ids: Sequence[str]) -> dict[str, str]:
+        """With the fields that are searched."""
+        return {id_: self.documents.indexer.text_of(found) for id_, found in self(ids).items()}
+
     def filled(self, standings: Iterator[Standing]) -> Iterator[Hit]:
         size = self._request.wanted
         while batch := list(islice(standings, size)):
-            found = self([standing[0] for standing in batch])
-            for id_, score, votes, exact in batch:
+            found = self([standing.id for standing in batch])
+            for id_, score, votes, exact, notes, parts in batch:
                 if d := found.get(id_):
-                    yield Hit(id_, d.text, d.metadata, score, votes, exact, (), d.node)
+                    yield Hit(
+                        id_, d.text, d.metadata, score, votes, exact, notes, d.node, None, parts
+                    )
             size *= 2
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Protocol
 
 from hybrid_retriever.filters import Filter, Where
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.fusion.fuse import LEAST_SCORE
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_list
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Hit
-
-_LEAST_SCORE = 1e-9
 
 
 class Corpus(Protocol):
@@ -66,10 +66,16 @@ def noted(hit: Hit, note: str, score: float | None = None) -> Hit:
     return replace(hit, score=hit.score if score is None else score, notes=(*hit.notes, note))
 
 
+def vote_of(score: float) -> float:
+    """A number in proportion to the fused vote that would give this score."""
+    score = min(score, 0.9999)
+    return float((score / (1 - score)) ** (1 / constants.STEEPNESS))
+
+
 def weighted(hit: Hit, factor: float, note: str) -> Hit:
-    """Multiplies the hit's odds, score / (1 - score), which are proportional to its votes."""
-    score = min(hit.score, 0.99)
-    return noted(hit, note, score * factor / (score * factor + 1 - score))
+    """The hit as if its vote had been multiplied."""
+    odds = min(vote_of(hit.score) * factor, 1e3) ** constants.STEEPNESS
+    return noted(hit, note, odds / (odds + 1))
 
 
 def reordered(hits: Iterable[Hit]) -> list[Hit]:
@@ -81,6 +87,6 @@ def descending(hits: Iterable[Hit]) -> list[Hit]:
     """The same order, with scores in (0, 1] that never rise."""
     ceiling, capped = 1.0, []
     for hit in hits:
-        ceiling = max(min(ceiling, hit.score), _LEAST_SCORE)
+        ceiling = max(min(ceiling, hit.score), LEAST_SCORE)
         capped.append(hit if hit.score == ceiling else replace(hit, score=ceiling))
     return capped

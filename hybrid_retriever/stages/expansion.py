@@ -9,7 +9,7 @@ import regex
 
 from hybrid_retriever.stages.base import Corpus, Stage
 from hybrid_retriever.support.checks import MAX_QUERY_CHARACTERS, check_count, check_list
-from hybrid_retriever.text.languages import stop_words
+from hybrid_retriever.text.languages import detect_language, stop_words
 from hybrid_retriever.types.legs import Variant
 
 _PROMPT = (
@@ -97,7 +97,8 @@ class Expand(Stage):
         hits = corpus.search(query, self._feedback) if self._feedback else []
         if not hits:
             return []
-        skipped = stop_words("en") | set(_WORD.findall(query.casefold()))
+        languages = {"en", *filter(None, (detect_language(hit.text) for hit in hits))}
+        skipped = set().union(*map(stop_words, languages)) | set(_WORD.findall(query.casefold()))
         counts: Counter[str] = Counter()
         for hit in hits:
             found = dict.fromkeys(_WORD.findall(hit.text.casefold()))

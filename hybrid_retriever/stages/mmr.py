@@ -8,7 +8,7 @@ from itertools import compress
 
 import numpy as np
 
-from hybrid_retriever.stages.base import Corpus, Stage, noted
+from hybrid_retriever.stages.base import Corpus, Stage, noted, vote_of
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_number
 from hybrid_retriever.types.results import Hit
@@ -40,7 +40,7 @@ class MMR(Stage):
         pairs = np.einsum("ik,jk->ij", compared, compared)
         least = min(float(pairs.min()), 0.8)
         known = _overlap(pairs, least) if len(hits) <= _COMPARED else None
-        relevance = np.array([hit.score for hit in hits]) / hits[0].score
+        relevance = np.array([vote_of(hit.score) for hit in hits]) / vote_of(hits[0].score)
         merit = (1 - self.diversity) * relevance + 1e6 * np.array([hit.exact for hit in hits])
         redundancy = np.zeros(len(hits))
         chosen: list[Hit] = []

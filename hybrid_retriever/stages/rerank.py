@@ -7,7 +7,7 @@ import numpy as np
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.models import catalogue
-from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered
+from hybrid_retriever.stages.base import Corpus, Stage, noted, reordered, vote_of
 from hybrid_retriever.stages.scorers import scorer
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_number
@@ -76,7 +76,7 @@ class Rerank(Stage):
         return [*reordered(moved), *tail]
 
     def _combined(self, fused: Array, scores: Array) -> Array:
-        votes = fused / np.maximum(1 - fused, 1e-3)
+        votes = np.array(list(map(vote_of, fused.tolist())))
         if self._is_default:  # its logits are known to mean the same for every query
             return np.asarray(votes / votes.max() + self.weight * constants.LOGIT_SAY * scores)
         standard = _standard(scores)

@@ -8,6 +8,7 @@ import numpy as np
 
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.filters import Filter
+from hybrid_retriever.fusion.features import Sources
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import Array
@@ -32,6 +33,9 @@ class View(VectorIndex, Protocol):
 
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
         """The spans and blended vectors of those that have windows."""
+
+    def sources(self, ids: Sequence[str]) -> Sources | None: ...
+    def titled(self, names: Sequence[str]) -> Mapping[str, Sequence[str]]: ...
 
     def run(self, legs: Mapping[str, Callable[[], Ranking]], embedding: bool) -> list[Ranking]:
         """Runs the legs, side by side where that pays. One may be `embedding` the query first."""

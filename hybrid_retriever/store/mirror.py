@@ -11,19 +11,21 @@ from cachetools import LRUCache
 from hybrid_retriever.dense.vectors import Vectors
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.columns import Columns
+from hybrid_retriever.fusion.features import Sources, sources_of
 from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.local import LocalTerms
 from hybrid_retriever.lexical.postings import Postings
-from hybrid_retriever.support.arrays import TIES, Array, Growable, tiebreak
+from hybrid_retriever.lexical.titles import titled
+from hybrid_retriever.support.arrays import TIES, Array, Growable, hash_text, tiebreak
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.threads import side_by_side
-from hybrid_retriever.text.fields import Indexer
+from hybrid_retriever.text.fields import Indexer, source_term
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.results import Ranking
 
 type Fetch = Callable[[Sequence[str]], dict[str, Document]]
 # Raise it when the saved arrays change: they are then built again from the record.
-LAYOUT = 4
+LAYOUT = 5
 # From here on, the vector scan is long enough to be worth a second core.
 _PARALLEL_ROWS = 8_000
 
@@ -37,6 +39,8 @@ class Mirror:
         self.ids: list[str] = []
         self.digests = Growable(np.zeros(0, np.uint64))
         self.ties = Growable(np.zeros(0, np.uint32))
+        self.sources = Growable(np.zeros(0, np.uint64))
+        """The hash of each row's source term, or zero."""
         self._scopes: LRUCache[Filter | None, tuple[LocalTerms, int]] = LRUCache(32)
         self._scopes_lock = Lock()
 
@@ -69,8 +73,13 @@ class Mirror:
         """`analysed` has the terms of some of the texts."""
         if documents := [row.document for row in rows]:
             self.remove(document.id for document in documents)
-            texts = map(self.indexer.text_of, documents)
-            self.bm25.add([analysed.get(text) or self.indexer.analyzer(text) for text in texts])
+            indexer, terms = self.indexer, []
+            for document in documents:
+                text = indexer.text_of(document)
+                terms.append(
+                    indexer.labels(document, text) + (analysed.get(text) or indexer.analyzer(text))
+                )
+            self.bm25.add(terms)
             self.vectors.extend(rows)
             self.enrol(documents)
 
@@ -80,6 +89,8 @@ class Mirror:
         self.columns.extend(len(self.ids), (document.fields for document in documents))
         self.digests.extend(np.array([document.digest for document in documents], np.uint64))
         self.ties.extend(np.array([tiebreak(id_) for id_ in ids], np.uint32))
+        sources = (source_term(document) for document in documents)
+        self.sources.extend(np.array([hash_text(s) if s else 0 for s in sources], np.uint64))
         self.row_of.update((id_, row) for row, id_ in enumerate(ids, len(self.ids)))
         self.ids += ids
 
@@ -92,6 +103,7 @@ class Mirror:
             self.columns = self.columns.compacted(alive)
             self.digests = Growable(self.digests.values[alive])
             self.ties = Growable(self.ties.values[alive])
+            self.sources = Growable(self.sources.values[alive])
             self.ids = list(compress(self.ids, alive.tolist()))
             vars(self).pop("row_of", None)
             self.bm25.compact()
@@ -101,7 +113,9 @@ class Mirror:
             scope = self._scopes.get(where)
         if scope is None:
             mask = None if where is None else self.columns.mask(where, len(self.ids), self.rows_of)
-            terms = LocalTerms(self.bm25, self.bm25.rows(mask), self.ids, self.ties.values)
+            terms = LocalTerms(
+                self.bm25, self.bm25.rows(mask), self.ids, self.ties.values, self.rows_of
+            )
             scope = terms, 0 if where is None else int(self.digests.values[terms.rows.mask].sum())
             with self._scopes_lock.held:
                 self._scopes[where] = scope
@@ -112,6 +126,7 @@ class Mirror:
             "ids": np.frombuffer(json.dumps(self.ids).encode(), np.uint8),
             "digests": self.digests.values,
             "ties": self.ties.values,
+            "sources": self.sources.values,
             "lengths": self.bm25.lengths.values,
             "alive": self.bm25.alive.values,
             **self.columns.to_arrays(),
@@ -124,6 +139,7 @@ class Mirror:
         mirror, alive = cls(indexer), arrays["alive"]
         mirror.ids = json.loads(arrays["ids"].tobytes())
         mirror.digests, mirror.ties = Growable(arrays["digests"]), Growable(arrays["ties"])
+        mirror.sources = Growable(arrays["sources"])
         mirror.bm25.restore(Postings.from_arrays(arrays), arrays["lengths"], alive)
         mirror.vectors, mirror.columns = Vectors(arrays), Columns.from_arrays(arrays)
         return mirror
@@ -160,6 +176,15 @@ class MirrorView:
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
         return self._mirror.units(ids)
+
+    def sources(self, ids: Sequence[str]) -> Sources | None:
+        keys = self._mirror.sources.values.take(self._mirror.rows_of(ids)).tolist()
+        return sources_of(
+            keys, self.size, lambda some: self.terms.hash_frequencies(np.array(some, np.uint64))
+        )
+
+    def titled(self, names: Sequence[str]) -> dict[str, list[str]]:
+        return titled(self.terms, names)
 
     def sample(self, size: int) -> Array:
         return self._mirror.vectors.wholes(self._rows(size).tolist())

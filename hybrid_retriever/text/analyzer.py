@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from itertools import chain
 
 from hybrid_retriever.support.arrays import hash_text
-from hybrid_retriever.text import identifiers, languages, words
+from hybrid_retriever.text import acronyms, identifiers, initials, languages, words
 from hybrid_retriever.text.queries import Key, ParsedQuery, Word, parse_query
 from hybrid_retriever.text.scripts import normalize
 from hybrid_retriever.text.spans import spans
@@ -14,7 +14,7 @@ from hybrid_retriever.text.terms import language_term, prefix_term, word_terms
 type Tokenizer = Callable[[str], Iterable[str]]
 
 # Raise it when the terms of any text change: postings made with another version are rebuilt.
-VERSION = 2
+VERSION = 3
 
 
 class Analyzer:
@@ -43,7 +43,8 @@ class Analyzer:
         prefixes = [] if detected == "en" else list(filter(None, map(prefix_term, terms)))
         for span in spans(text, language):
             terms += [span.term, *words.releases(span.term)]
-        return terms + prefixes + ([language_term(detected)] if detected else [])
+        terms += [*prefixes, *initials.held(text)]
+        return terms + ([language_term(detected)] if detected else [])
 
     def parse(self, query: str, spoken: Mapping[str, int]) -> ParsedQuery:
         """`spoken` counts the documents to be searched, by language."""
@@ -67,6 +68,12 @@ def _chunk_analyzer(language: str) -> Callable[[str], tuple[str, ...]]:
         terms: list[str] = []
         for run, text in words.TOKEN.findall(chunk):
             terms += words.grams(run) if run else _compound_terms(words.compound(text), language)
+        if (
+            (word := chunk.strip("(),.:;")).isupper()
+            and word.isalpha()
+            and len(word) in acronyms.LETTERS[1:]
+        ):
+            terms.append(acronyms.term_of(word))
         return tuple(terms)
 
     return chunk_terms

@@ -8,7 +8,9 @@ from functools import lru_cache
 from pathlib import PurePath
 
 from hybrid_retriever.text.analyzer import AnyAnalyzer
-from hybrid_retriever.types.documents import Document
+from hybrid_retriever.text.references import title_term, titles_of
+from hybrid_retriever.text.terms import STOP
+from hybrid_retriever.types.documents import PARENT_KEYS, Document
 
 # What common loaders and splitters call a title or a heading: "Header 2", h2, header_path.
 _HEADING = re.compile(
@@ -17,6 +19,16 @@ _HEADING = re.compile(
 )
 RELATIVE_PATH = "relative_path"
 _FILE_KEYS = (RELATIVE_PATH, "source", "file_name", "filename", "file_path")
+_SOURCE_KEYS = (
+    "path",
+    "file_path",
+    "source",
+    "url",
+    *_FILE_KEYS[2:4],
+    "file",
+    *PARENT_KEYS,
+    "title",
+)
 # The start of a path that says where a machine keeps things: a host, a home or a temporary folder.
 _MACHINE = re.compile(
     r"""(?ix)
@@ -28,7 +40,7 @@ _MACHINE = re.compile(
 )
 _NEAREST_FOLDERS = 3
 # Raise it when the same fields give other terms.
-_VERSION = 2
+_VERSION = 3
 
 
 @lru_cache(1024)
@@ -88,3 +100,16 @@ class Indexer:
 
     def text_of(self, document: Document) -> str:
         return searched_text(document, self.fields)
+
+    def labels(self, document: Document, text: str) -> list[str]:
+        """Terms for its source and its title, which no query's words match. `text` is `text_of`."""
+        return [*filter(None, [source_term(document)]), *map(title_term, titles_of(text))]
+
+
+def source_term(document: Document) -> str | None:
+    """The same for all chunks of one file, page or parent document."""
+    fields = document.fields
+    for key in _SOURCE_KEYS:
+        if (value := fields.get(key)) and value != "None":  # LlamaIndex's for no parent
+            return f"{STOP}source {value}"
+    return None

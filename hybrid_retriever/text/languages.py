@@ -171,3 +171,19 @@ def is_foreign(query: str, code: str) -> bool:
     table = _languages_by_stop_word()
     votes = Counter(language for word in found for language in table.get(word, ()))
     return max(votes.values(), default=0) >= votes[code] + 2
+
+
+def name_of(query: str) -> str | None:
+    """The English name of the language that a query is most likely in, unless that is English."""
+    from babel import Locale
+
+    if not is_foreign(query, "en"):
+        return None
+    table = _languages_by_stop_word()
+    votes = Counter(
+        code for word in _WORD.findall(query[:500].casefold()) for code in table.get(word, ())
+    )
+    # Close neighbours share most stop words, and the languages with a stemmer have more speakers.
+    likeliest = max(sorted(votes), key=lambda code: (votes[code], code in STEMMERS), default=None)
+    code = detect_language(query) or likeliest
+    return None if code in (None, "en") else Locale("en").languages.get(code)

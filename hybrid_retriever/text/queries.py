@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from hybrid_retriever.text import identifiers, languages, words
+from hybrid_retriever.text import identifiers, initials, languages, words
 from hybrid_retriever.text.scripts import normalize
 from hybrid_retriever.text.spans import spans
 from hybrid_retriever.text.terms import STOP, word_terms
@@ -24,6 +24,8 @@ _DIGIT_OR_QUOTE = re.compile(r'[\d"“„«「]')
 _CHUNK = re.compile(r"\S+")
 # In a longer query, a pair of words that is also written as one matters too little for its cost.
 _JOINED_WORDS = 4
+# Nor does a longer one than this ask about a person that it names.
+_NAMED_WORDS = 20
 
 
 class Word(NamedTuple):
@@ -49,7 +51,7 @@ class Key(NamedTuple):
     covers: Sequence[int]
     identifier: Identifier | None = None
     kind: str = ""
-    """That of its span, or "joined" for two words as one."""
+    """That of its span, "joined" for two words as one, or "shortened" for initials."""
 
 
 class Phrase(NamedTuple):
@@ -95,7 +97,8 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
     if _DIGIT_OR_QUOTE.search(query):
         spanning, quoted = list(spans(query, spoken_in[0])), list(identifiers.phrases(query))
     phrases = []
-    if spanning or quoted:
+    people = list(initials.asked(query)) if len(chunks) <= _NAMED_WORDS else []
+    if spanning or quoted or people:
         starts = [match.start() for match in _CHUNK.finditer(query)]
 
         def covered(start: int, end: int) -> range:
@@ -111,6 +114,7 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
             )
             for span in spanning
         ]
+        keys += [Key((term,), covered(*span), None, "shortened") for term, *span in people]
         for phrase, start, end in quoted:
             inside = [
                 word for chunk in query[start:end].split() for word in _words(chunk, spoken_in)

@@ -47,7 +47,9 @@ def reasons(hit: Hit) -> list[str]:
 
 def remarks(result: Result) -> list[str]:
     silent = [f"{leg} abstained: {reason}" for leg, reason in result.abstained.items()]
-    return silent + list(result.notes)
+    said = " ".join([*result.abstained.values(), *result.notes])
+    missing = [subject for subject in result.missing if subject not in said]
+    return silent + [*result.notes] + [f"no document holds {' or '.join(missing)}"] * bool(missing)
 
 
 def refusal(result: Result) -> str:
@@ -63,7 +65,11 @@ def _indented(line: str) -> str:
 
 
 def _notes(hit: Hit) -> list[str]:
-    return ["holds exactly what the query names, so it goes first"] * (hit.exact > 0) + [*hit.notes]
+    parts = ", ".join(
+        f"{name} {part:+.1f}" for name, part in hit.parts.items() if abs(part) >= 0.05
+    )
+    exact = ["holds exactly what the query names, so it goes first"] * (hit.exact > 0)
+    return [f"log odds: {parts}"] * bool(parts) + exact + [*hit.notes]
 
 
 def _vote(vote: Vote) -> str:

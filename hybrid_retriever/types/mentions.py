@@ -26,5 +26,3 @@ class Mention(NamedTuple):
     rarity: float
     holders: frozenset[str]
     """The ranked documents that hold it. For a phrase, those that hold all of its words."""
-    fitting: frozenset[str] = frozenset()
-    """The holders that have much of the rest of the query too."""

@@ -7,8 +7,8 @@ from typing import Any, overload
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types import explain
 from hybrid_retriever.types.documents import Node
+from hybrid_retriever.types.evidence import Nearness, Wording
 from hybrid_retriever.types.mentions import Mention
-from hybrid_retriever.types.signs import Nearness, Wording
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -21,23 +21,17 @@ class Ranking:
     reason: str | None = None
     """Why the ranking is empty, or why it would abstain."""
     floor: float | None = 0.0
-    """Hits that score this or less carry no signal. None when the scale has no such point."""
+    """Hits that score this or less carry no signal. None when the scale has no such point, as is
+    assumed of the default if every score is negative.
+    """
     background: float | None = None
     """What an unrelated document scores. It stands in for the missing tail of a short list."""
     noise: float | None = None
     """Score differences much smaller than this mean nothing."""
     trust: float = 1.0
     """From 0 to 1, how well the leg suits the corpus. It scales the leg's votes."""
-    earned: float | None = None
-    """For a model that reads the corpus: from 0 to 1, how far it has gone beyond full trust."""
     strength: float = 1.0
     """How good the best hit is in itself, whatever the others score. It scales them too."""
-    evidence: float | None = None
-    """How far this leg shows that the query has an answer; the legs together must reach 1."""
-    coverage: float | None = None
-    """For a leg that matches words: how much of the query its best document holds, from 0 to 1."""
-    convincing: float | None = None
-    """A score that is evidence enough on its own."""
     exact: Mapping[str, float] = field(default_factory=dict)
     """Id -> a number above zero, for documents that go first whatever the votes; highest first."""
     mentions: Sequence[Mention] = ()
@@ -46,9 +40,7 @@ class Ranking:
     """The rewritten query that was asked, if it was not the user's own."""
     wording: Wording | None = None
     nearness: Nearness | None = None
-    """From our own legs. Where a model gives the second, these judge in place of `evidence`."""
-    untried: bool = False
-    """For a model whose trust is assumed and not measured. Fusion then leans neither way."""
+    """What our own legs know beside the scores."""
 
     def __post_init__(self) -> None:
         if isinstance(self.ids, str):
@@ -73,7 +65,10 @@ class Vote:
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """A document that a search found, with its score in (0, 1] and each leg's vote by name."""
+    """A document that a search found, with each leg's vote by name.
+
+    Its score lies in (0, 1]. With the default fusion it is about the chance that it is relevant.
+    """
 
     id: str
     text: str = ""
@@ -88,6 +83,8 @@ class Hit:
     find_passage: Callable[[Hit], tuple[int, int]] | None = field(
         default=None, repr=False, compare=False
     )
+    parts: Mapping[str, float] = field(default_factory=dict, repr=False, compare=False)
+    """What each feature adds to the log odds of its score, before any stage."""
 
     @property
     def passage(self) -> tuple[int, int]:
@@ -108,6 +105,8 @@ class Result(Sequence[Hit]):
     """Leg name -> reason, for each leg that cast no vote."""
     notes: tuple[str, ...] = ()
     """Hits that were dropped, and what the stages did."""
+    missing: tuple[str, ...] = ()
+    """The query's subjects that no document inside the filter holds, as they were typed."""
 
     def __len__(self) -> int:
         return len(self.hits)

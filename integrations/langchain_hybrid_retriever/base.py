@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 from langchain_core.callbacks import (
@@ -115,7 +116,8 @@ class Configured(BaseRetriever):
         given = {name: value for name, value in call.items() if value is not None}
         first, current = self.scope[0], narrow(self.filter)
         where = narrow(first, None if current == first else current, given.pop("filter", None))
-        return self._defaults().but(where=where, **own | given)
+        request = self._defaults().but(where=where, **own | given)
+        return replace(request, discreet=True) if self.overridden else request
 
     def _obeying(self, search: Callable[[], Result], query: str, **call: Any) -> Result:
         if self.overridden.isdisjoint(("invoke", _SYNC_HOOK)):

@@ -12,11 +12,26 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.evidence import Wording, WordMatches
 from hybrid_retriever.types.results import Ranking
-from hybrid_retriever.types.signs import Wording
 
 # How far down a child's list to look for hits that pass a filter which it cannot apply.
 DEEPEST = 2000
+
+
+@dataclass(frozen=True)
+class StoredMatches:
+    """A `Wording.matches` that outlives its index's lock. Other documents match no word."""
+
+    places: Mapping[str, int]
+    known: WordMatches
+
+    def __call__(self, ids: Sequence[str]) -> WordMatches:
+        nearby, opening, length = self.known
+        usual = np.median(length) if len(length) else 0.0
+        at = [self.places.get(id_, -1) for id_ in ids]
+        padded = ([*nearby, 0.0], [*opening, 0.0], [*length, usual])
+        return WordMatches(*(np.take(values, at) for values in padded))
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,8 @@ class Answer:
     testimony: Callable[[], tuple[Wording, set[str]] | None] | None = None
     """For a keyword search that is not ours: what ours sees there, and the texts that lead."""
     notes: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """The query's subjects that are known to be in none of the child's documents."""
 
     def placed(self, originals: Sequence[Any], convert: Callable[[Any], Document]) -> Answer:
         """For rankings whose ids are positions among a framework's objects."""

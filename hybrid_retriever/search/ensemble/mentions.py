@@ -29,11 +29,10 @@ def mentions_among(
     holders = _holders(list(places), texts)
     for phrase in parsed.phrases:
         places[phrase.identifier], holders[phrase.identifier] = phrase.covers, set(texts)
-    shares, fitting = {}, {}
+    shares = {}
     for mention in known:
         if mention.identifier in places:
             shares[mention.identifier] = mention.share
-            fitting[mention.identifier] = mention.fitting
             holders[mention.identifier] |= mention.holders
     found = {at for identifier, covers in places.items() if holders[identifier] for at in covers}
     return [
@@ -43,7 +42,6 @@ def mentions_among(
             shares.get(identifier, len(counted.intersection(covers)) / max(len(counted), 1)),
             rarity(len(holders[identifier]), len(texts)),
             frozenset(holders[identifier]),
-            fitting.get(identifier, frozenset()),
         )
         for identifier, covers in places.items()
         if holders[identifier] or found.isdisjoint(covers)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.search.ensemble.answers import Answer
+from hybrid_retriever.search.ensemble.answers import Answer, StoredMatches
 from hybrid_retriever.support.arrays import Array, hash_texts, unit
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.fields import Indexer
@@ -96,6 +96,13 @@ class Pool:
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
         return {}
 
+    def sources(self, ids: Sequence[str]) -> None:
+        """How large a source is cannot be told from the hits."""
+
+    def titled(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """A child may hide documents, so no reference is followed."""
+        return {}
+
     def units(self, keys: Sequence[str]) -> dict[str, Array]:
         """The vectors of one index of ours, if it found them all. Otherwise, of their words."""
         spaces: defaultdict[int, dict[str, tuple[Answer, str]]] = defaultdict(dict)
@@ -130,7 +137,8 @@ def _rekeyed(ranking: Ranking, keys: dict[str, str]) -> Ranking:
     def keyed(ids: frozenset[str]) -> frozenset[str]:
         return frozenset(keys[id_] for id_ in ids if id_ in keys)
 
-    mentions = [
-        m._replace(holders=keyed(m.holders), fitting=keyed(m.fitting)) for m in ranking.mentions
-    ]
-    return replace(ranking, ids=list(first), scores=scores, mentions=mentions)
+    mentions = [m._replace(holders=keyed(m.holders)) for m in ranking.mentions]
+    if (wording := ranking.wording) and isinstance(stored := wording.matches, StoredMatches):
+        places = {keys[id_]: at for id_, at in stored.places.items() if id_ in keys}
+        wording = wording._replace(matches=replace(stored, places=places))
+    return replace(ranking, ids=list(first), scores=scores, mentions=mentions, wording=wording)

@@ -17,9 +17,9 @@ from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
+from hybrid_retriever.types.evidence import Wording
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking, Result
-from hybrid_retriever.types.signs import Wording
 
 type Child = Callable[[str, Request], Answer]
 
@@ -98,7 +98,9 @@ class EnsembleSearch:
         named = zip(self.children, asked[0], strict=True)
         notes = tuple(f"{name}: {note}" for name, answer in named for note in answer.notes)
         rankings = self._with_mentions(query, rankings)
-        return driver.Poll(rankings, shares, request, subjectless, notes)
+        first, *others = (answer.missing for answer in asked[0])
+        missing = tuple(subject for subject in first if all(subject in own for own in others))
+        return driver.Poll(rankings, shares, request, subjectless, notes, missing=missing)
 
     def _pooled(self, wording: Wording, leading_texts: set[str]) -> Wording:
         entries = self.pool.entries.values()

@@ -148,4 +148,4 @@ def _judged(
         text, vector, found.ids, np.array(found.scores), known, known.levels, size
     )
     subjectless = leg.names_no_subject(Variant(text, vector=vector), known)
-    return replace(answer, rankings=[replace(ranking, untried=True)], subjectless=subjectless)
+    return replace(answer, rankings=[ranking], subjectless=subjectless)

@@ -9,8 +9,8 @@ from hybrid_retriever.search.keywords import KeywordSearch
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.errands import Allowance, Errand
 from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.evidence import LEADERS, Wording
 from hybrid_retriever.types.legs import Variant
-from hybrid_retriever.types.signs import LEADERS, Wording
 
 
 class Witness:
@@ -34,4 +34,4 @@ class Witness:
         poll = keywords.read(request.where, lambda v: keywords.poll(v, [Variant(query)], request))
         [ranking] = poll.rankings
         texts = {keywords.documents[id_].text for id_ in ranking.ids[:LEADERS]}
-        return ranking.wording and (ranking.wording, texts)
+        return ranking.wording and (ranking.wording._replace(matches=None), texts)

@@ -175,8 +175,9 @@ class ServerStore:
         return None if document is None else f"{document.digest:016x} {self._indexer.stamp}"
 
     def _body(self, document: Document) -> Json:
+        text = self._indexer.text_of(document)
         return {
-            **tokens(self._indexer.analyzer(self._indexer.text_of(document))),
+            **tokens(self._indexer.labels(document, text) + self._indexer.analyzer(text)),
             "id": document.id,
             "tie": tiebreak(document.id),
             "stamp": self._stamp(document),

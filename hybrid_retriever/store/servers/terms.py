@@ -15,12 +15,14 @@ import numpy as np
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import any_of, is_exact, to_opensearch
 from hybrid_retriever.fusion import constants
+from hybrid_retriever.lexical import proximity
 from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring, idf
 from hybrid_retriever.lexical.vocabulary import is_searched_inside
 from hybrid_retriever.store.servers.cluster import Cluster, Json
-from hybrid_retriever.support.arrays import best_first, hash_text, tiebreak
+from hybrid_retriever.support.arrays import Array, best_first, hash_text, tiebreak
 from hybrid_retriever.text import languages
 from hybrid_retriever.text.terms import STOP, language_term
+from hybrid_retriever.types.evidence import WordMatches
 
 DEEPEST = 10_000  # OpenSearch's default limit on a page of hits
 # A filter that passes so few is measured at each search, and its vectors are scanned exactly.
@@ -131,13 +133,20 @@ def measure(cluster: Cluster, where: Filter | None) -> Statistics:
 
 
 class OpenSearchTerms:
-    """The `TermIndex` of one filter. `passing` keeps the ids that pass it by the record."""
+    """The `TermIndex` of one filter. `passing` keeps the ids that pass it by the record, and
+    `analysed` gives documents' terms.
+    """
 
     def __init__(
-        self, cluster: Cluster, where: Filter | None, statistics: Statistics, passing: Passing
+        self,
+        cluster: Cluster,
+        where: Filter | None,
+        statistics: Statistics,
+        passing: Passing,
+        analysed: Callable[[Sequence[str]], list[list[str]]],
     ) -> None:
         self.cluster, self.where, self.passing = cluster, where, passing
-        self.statistics = statistics
+        self.statistics, self.analysed = statistics, analysed
         self.size, self.languages = statistics.size, statistics.languages
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
@@ -182,7 +191,7 @@ class _Lookup:
     def __init__(
         self, index: OpenSearchTerms, terms: Sequence[str], followers: Mapping[int, int]
     ) -> None:
-        self._index = index
+        self._index, self._terms = index, terms
         self._tokens = [(_field(term), _token(term)) for term in terms]
         self._pairs = {at: _pair(terms[at], terms[after]) for at, after in followers.items()}
         counts = index.counts(self._tokens + [("marks", pair) for pair in self._pairs.values()])
@@ -209,6 +218,9 @@ class _Lookup:
             scores[order],
             held[order if also else order[:EXAMINED]],
         )
+
+    def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
+        return proximity.in_texts(self._index.analysed(ids), self._terms, shares)
 
     def _lists_all(self, holding: Holding, hits: Mapping[str, Json]) -> bool:
         """Whether, for one of the groups, every document with any of its terms is among these."""

@@ -11,6 +11,8 @@ import numpy as np
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.tree import HasId, conjuncts
+from hybrid_retriever.fusion.features import Sources, sources_of
+from hybrid_retriever.lexical.titles import titled
 from hybrid_retriever.store import rows
 from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.store.servers import neighbours
@@ -26,7 +28,7 @@ from hybrid_retriever.store.servers.terms import (
 )
 from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.support.arrays import BATCH, Array, hash_text, unit
-from hybrid_retriever.text.fields import Indexer
+from hybrid_retriever.text.fields import Indexer, source_term
 from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import ServerError
@@ -61,7 +63,9 @@ class ServerView:
     def _measured(self) -> OpenSearchTerms | ServerError:
         try:
             statistics = self.measure(self.where)
-            return OpenSearchTerms(self.cluster, self.where, statistics, self._passing)
+            return OpenSearchTerms(
+                self.cluster, self.where, statistics, self._passing, self._analysed
+            )
         except self.tolerated as error:
             return ServerError(str(error))
 
@@ -151,6 +155,22 @@ class ServerView:
                 r.document.id: unit(r.vectors)[0] for r in stored if r.document.passes(self.where)
             }
         return {id_: vector for id_ in ids if (vector := self._units[id_]) is not None}
+
+    def sources(self, ids: Sequence[str]) -> Sources | None:
+        found = self.fetch(ids)
+        keys = [(id_ in found and source_term(found[id_])) or "" for id_ in ids]
+        with suppress(*self.tolerated):
+            return sources_of(keys, self.size, self.terms.frequencies)
+        return None
+
+    def titled(self, names: Sequence[str]) -> dict[str, list[str]]:
+        with suppress(*self.tolerated):
+            return titled(self.terms, names)
+        return {}
+
+    def _analysed(self, ids: Sequence[str]) -> list[list[str]]:
+        found, indexer = self.fetch(ids), self.indexer
+        return [indexer.analyzer(indexer.text_of(found[i])) if i in found else [] for i in ids]
 
     def sample(self, size: int) -> Array:
         return np.array(list(self.units(self.ids(size)).values()))

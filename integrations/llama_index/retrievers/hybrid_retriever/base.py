@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from llama_index.core.base.base_retriever import BaseRetriever
@@ -80,7 +81,8 @@ class Configured(BaseRetriever):
         k = checks.check_count(self.similarity_top_k, "similarity_top_k")
         names = ("abstain", "weights", "fusion", "stages", "min_score")
         own = {name: getattr(self, name) for name in names}
-        return self._defaults().but(k, to_filter(self.filters), **own)
+        request = self._defaults().but(k, to_filter(self.filters), **own)
+        return replace(request, discreet=True) if self.overridden else request
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> RetrieverTool:
         """A `RetrieverTool` that tells an agent why a query was refused."""

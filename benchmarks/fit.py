@@ -1,0 +1,230 @@
+"""Fits the ranking model, writes its weights, and measures each set by a fit that left it out.
+
+MESSAGES is a file of everyday chat, one message a line. A SET is a BEIR folder, or a folder with a
+questions.json, written as SET=CORPUS unless its files are in SET/files.
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks import held_out
+from benchmarks.trials import beir_trials, folder_trial
+from hybrid_retriever.fusion import answerability, constants, model
+from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
+from hybrid_retriever.fusion.fuse import Tally
+from hybrid_retriever.search import selection
+from hybrid_retriever.search.scoring import SLOPE
+from hybrid_retriever.types.legs import Variant
+
+# Only one set could teach the first, and none the second. The vote's weight fixes the scale.
+SET_BY_HAND = {REFERENCE: 6.0, EXCLUDED: -8.0}
+VOTE_WEIGHT = 6.0
+PENALTY = 5e-5
+SMALL_SIZES = (4, 15, 60)
+LOST = 0.002
+"""The share of answerable queries that may be refused."""
+MODES = ("hybrid", "lexical", "dense")
+
+
+class Row(NamedTuple):
+    set: str
+    features: dict
+    label: object
+    weight: float
+
+
+def seen(trial, queries, mode, look):
+    """What `look` makes of each query and its tally, while the index is held."""
+    source, request = trial.index.source, trial.index.request(10, mode=mode, abstain=False)
+
+    def work(variants, documents):
+        poll = source.poll(documents, variants, request)
+        tally = Tally(poll.rankings, request.fusion, poll.weights, False)
+        read = selection.Reader(request, documents)
+        found = partial(selection.candidates_of, variants[0].text, tally, request, read)
+        return look(tally, found) if tally.order and not poll.subjectless else None
+
+    asked = source.embedded([[Variant(query)] for query in queries], request)
+    return [source.read(None, partial(work, variants)) for variants in asked]
+
+
+def table(rows):
+    names = list({name: None for row in rows for name in row.features})
+    return names, np.array([[row.features.get(name, 0.0) for name in names] for row in rows])
+
+
+def importance(trial):
+    return 1.0 if not trial.variant else 0.1 if "cut" in trial.variant else 0.3
+
+
+# The order of hits.
+
+
+def order_rows(trial):
+    """One for each relevant candidate, with every other candidate's features less its own."""
+    looks = seen(trial, [query for query, _ in trial.own], "hybrid", lambda _, found: found())
+    for (_, grades), found in zip(trial.own, looks, strict=True):
+        ideal = sum(g / np.log2(r) for r, g in enumerate(sorted(grades.values())[:-11:-1], 2))
+        for at, id_ in enumerate(found.ids if found else ()):
+            if id_ in grades:
+                gaps = {n: np.delete(own - own[at], at) for n, own in found.features.items()}
+                weight = importance(trial) * grades[id_] / ideal / max(len(trial.own), 80)
+                yield Row(trial.name, gaps, len(found.ids) - 1, weight)
+
+
+def fit_order(rows):
+    """It maximises a smooth nDCG (Qin, Liu and Li 2010), in which a rank is a sum of sigmoids."""
+    names = [n for n in {n: None for row in rows for n in row.features} if n not in SET_BY_HAND]
+    gaps = np.zeros((len(rows), constants.CANDIDATES - 1, len(names)))
+    for own, row in zip(gaps, rows, strict=True):
+        for at, name in enumerate(names):
+            own[: row.label, at] = row.features.get(name, 0.0)
+    present = np.arange(constants.CANDIDATES - 1) < np.array([[row.label] for row in rows])
+    spread = np.sqrt((gaps**2).sum(axis=(0, 1)) / (gaps != 0).sum(axis=(0, 1)))
+    gaps = (gaps / spread).reshape(-1, len(names))
+    gains = np.array([row.weight for row in rows]) / sum(row.weight for row in rows)
+
+    def loss(weights):
+        ahead = (1 + np.tanh((gaps @ weights).reshape(present.shape) / 2)) / 2 * present
+        rank = 2 + ahead.sum(axis=1)
+        slope = gains / (np.log2(rank) ** 2 * rank * np.log(2))
+        gradient = (slope[:, None] * ahead * (1 - ahead)).ravel() @ gaps + 2 * PENALTY * weights
+        return PENALTY * weights @ weights - gains @ (1 / np.log2(rank)), gradient
+
+    start = 3.0 * (np.array(names) == VOTE)
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-11).x / spread
+    scaled = found * VOTE_WEIGHT / found[names.index(VOTE)]
+    return dict(zip(names, scaled.round(2).tolist(), strict=True)) | SET_BY_HAND
+
+
+# Whether a query has an answer.
+
+
+def answer_rows(trial):
+    """A query counts as answerable if a leg has a relevant document among its first ten."""
+
+    def look(tally, _):
+        leaders = {id_ for ranking in tally.own for id_ in ranking.ids[:10]}
+        return answerability.cases(tally.own), answerability.is_settled(tally.own), leaders
+
+    off_topic = ([(query, None) for query in group] for group in (trial.messages, trial.strangers))
+    groups = zip((trial.own, trial.mentions(), *off_topic), (12, 0.5, 1, 1), strict=True)
+    for group, weight in groups:
+        weight *= importance(trial) / max(len(group), 100)
+        for mode in MODES:
+            asked = group if mode == "hybrid" else group[::3]
+            looks = seen(trial, [query for query, _ in asked], mode, look)
+            for (_, grades), found in zip(asked, looks, strict=True):
+                cases, is_settled, leaders = found or ((), False, set())
+                for judges, features in cases[:1] if not grades or leaders & grades.keys() else ():
+                    yield judges, Row(trial.name, features, (bool(grades), is_settled), weight)
+
+
+def fit_answer(rows):
+    answerable = sum(row.weight for row in rows if row.label[0])
+    rows = [row for row in rows if not row.label[1]]
+    names, features = table(rows)
+    labels, weights = np.array([row.label[0] for row in rows]), [row.weight for row in rows]
+    found = regression(features, labels, weights)
+    odds = (features @ found)[labels]
+    lost = np.cumsum(np.array(weights)[labels][odds.argsort()]) / answerable
+    found[names.index("bias")] -= np.sort(odds)[lost.searchsorted(LOST)]
+    return dict(zip(names, found.round(2).tolist(), strict=True))
+
+
+def regression(features, labels, weights):
+    weights = np.array(weights) * 3000 / np.sum(weights)
+    fitted = LogisticRegression(C=10, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    return fitted.fit(features, labels, weights).coef_[0]
+
+
+# The chance that a hit is relevant.
+
+
+def score_rows(trial):
+    def look(tally, found):
+        if tally.verdict.refuses:
+            return None
+        candidates = found()
+        total, shared = candidates.log_total(), candidates.query_features(tally.verdict)
+        hits = {id_: candidates.merits[id_] - total for id_ in candidates.ordered()[:10]}
+        return tally.verdict.judges, shared, hits
+
+    unanswered = (trial.near_misses, trial.messages, trial.strangers)
+    groups = [trial.own, *([(query, {}) for query in group] for group in unanswered)]
+    for group, weight in zip(groups, (1, 0.5, 0.1, 0.1), strict=True):
+        weight *= importance(trial) / max(len(group), 100)
+        for mode in MODES:
+            asked = group if mode == "hybrid" else group[::3]
+            looks = seen(trial, [query for query, _ in asked], mode, look)
+            for (_, grades), found in zip(asked, looks, strict=True):
+                judges, shared, hits = found or (None, {}, {})
+                for id_, share in hits.items():
+                    yield judges, Row(trial.name, shared | {SLOPE: share}, id_ in grades, weight)
+
+
+def fit_score(rows):
+    names, features = table(rows)
+    found = regression(features, [row.label for row in rows], [row.weight for row in rows])
+    return dict(zip(names, found.round(2).tolist(), strict=True))
+
+
+def by_judges(trials, rows_of):
+    found = defaultdict(list)
+    for trial in trials:
+        for judges, row in rows_of(trial):
+            found[judges].append(row)
+    return dict(sorted(found.items()))
+
+
+def fitted(trials):
+    """The weights from all sets, under None, and those from all but each set, under its name."""
+    left_out = [None, *dict.fromkeys(trial.name for trial in trials)]
+
+    def fits(fit, rows):
+        return {name: fit([row for row in rows if row.set != name]) for name in left_out}
+
+    def fits_by_judges(fit, rows_of):
+        each = {judges: fits(fit, rows) for judges, rows in by_judges(trials, rows_of).items()}
+        return {name: {judges: own[name] for judges, own in each.items()} for name in left_out}
+
+    # Nothing may depend on the weights that are being replaced.
+    whole = [trial for trial in trials if "cut" not in trial.variant]
+    order = fits(fit_order, [row for trial in whole for row in order_rows(trial)])
+    answer = fits_by_judges(fit_answer, answer_rows)
+    model.WEIGHTS.update(order=order[None], answer=answer[None])
+    score = fits_by_judges(fit_score, score_rows)
+    return {n: {"order": order[n], "answer": answer[n], "score": score[n]} for n in left_out}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("messages", type=Path, metavar="MESSAGES")
+    parser.add_argument("sets", nargs="+", metavar="SET")
+    parser.add_argument("--queries", type=int, default=300)
+    options = parser.parse_args()
+    messages = options.messages.read_text().splitlines()
+    named = {Path(path): corpus for path, _, corpus in (s.partition("=") for s in options.sets)}
+    beir = sorted(path for path in named if (path / "corpus.jsonl").exists())
+    sets = list(beir_trials(beir, messages, options.queries))
+    trials = sets + [other for trial in sets for other in trial.with_other_models()]
+    trials += [trial.cut(size) for trial in trials for size in SMALL_SIZES]
+    trials += [trial.as_rows() for trial in sets if len(trial.documents) < 250]
+    folders = {p: Path(named[p] or p / "files") for p in sorted(named) if p not in beir}
+    trials += [folder_trial(path, corpus, messages) for path, corpus in folders.items()]
+    weights = fitted(trials)
+    path = Path(model.__file__).with_name("weights.json")
+    path.write_text(json.dumps(weights[None], indent=1) + "\n")
+    held_out.report(trials, weights, {path.name: path for path in folders})
+
+
+if __name__ == "__main__":
+    main()

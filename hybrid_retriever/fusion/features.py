@@ -1,0 +1,89 @@
+"""The features of the best fused hits. Each is a plain function with a name that users can read.
+
+A feature whose evidence is missing, as with another library's retriever, is left out.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.types.evidence import WordMatches
+from hybrid_retriever.types.mentions import Mention
+from hybrid_retriever.types.results import Ranking
+
+VOTE, REFERENCE, EXCLUDED = "fused vote", "named in a better hit", "excluded word"
+
+
+class Sources(NamedTuple):
+    """Where some documents come from, such as their files."""
+
+    keys: Sequence[Hashable]
+    """One for each document. Equal keys are the same source."""
+    sizes: Mapping[Hashable, int]
+    """How many documents inside the filter each source has."""
+    total: int
+    """How many there are in all."""
+
+
+def sources_of[Key: Hashable](
+    keys: Sequence[Key], total: int, count: Callable[[list[Key]], list[int]]
+) -> Sources | None:
+    """None if they could tell no document from another. An empty key is a source of its own."""
+    named = [key for key in keys if key]
+    distinct = list(dict.fromkeys(named))
+    if len(distinct) == len(named) or len(set(keys)) == 1:
+        return None
+    sizes: dict[Hashable, int] = dict(zip(distinct, count(distinct), strict=True))
+    own = [key or (at,) for at, key in enumerate(keys)]
+    return Sources(own, {key: sizes.get(key) or 1 for key in own}, total)
+
+
+def of_words(matches: WordMatches) -> dict[str, Array]:
+    return {
+        # Half of a query is much less than half a match.
+        "words close together": matches.nearby**2,
+        "words in the opening": matches.opening,
+        "length": np.log(matches.length + 5.0),
+    }
+
+
+def of_codes(ids: Sequence[str], mentions: Sequence[Mention]) -> dict[str, Array]:
+    codes = [m for m in mentions if m.holders and m.identifier.kind == "code"]
+    if not codes:
+        return {}
+    held = [max([code.rarity for code in codes if id_ in code.holders], default=0) for id_ in ids]
+    return {"holds a code of the query": np.array(held) / max(code.rarity for code in codes)}
+
+
+def of_meaning(ids: Sequence[str], model: Ranking, places: Mapping[str, int]) -> dict[str, Array]:
+    """A document that the model did not list is taken to be as similar as its last."""
+    assert model.scores is not None and model.nearness
+    similarities = np.asarray(model.scores).take([places.get(id_, -1) for id_ in ids])
+    room = max(1 - model.nearness.chance, 1e-6)
+    return {"similarity": (similarities - model.scores[0]) / room}
+
+
+def of_sources(votes: Sequence[float], sources: Sources) -> dict[str, Array]:
+    """Chunks of one source vouch for each other, as far as they have been found together more
+    often than by chance. The rows of a table or a FAQ are not.
+    """
+    keys, sizes, total = sources
+    counts = Counter(keys)
+    pairs = sum([count * (count - 1) for count in counts.values()])
+    others = sum([count * (sizes[key] - 1) for key, count in counts.items()])
+    by_chance = others * (len(keys) - 1) / max(total - 1, 1)
+    if (cohesion := max(1 - (by_chance + 2) / (pairs + 2), 0) ** 2) == 0:
+        return {}
+    best: dict[Hashable, float] = {}
+    density = dict.fromkeys(counts, 0.0)
+    for key, vote in zip(keys, votes, strict=True):
+        best.setdefault(key, vote)
+        density[key] += vote / sizes[key] ** 0.5
+    densest = max(density.values())
+    return {
+        "best vote in its source": np.array([best[key] * cohesion for key in keys]),
+        "votes in its source": np.array([density[key] * cohesion / densest for key in keys]),
+    }
