@@ -1,14 +1,15 @@
-"""Reads Chroma's `where` dicts, with `$not`, `$exists`, dates, and several conditions in one."""
+"""Reads Chroma's `where` dicts, with `$not`, `$exists`, `$glob`, dates, and joint conditions."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
-from hybrid_retriever.filters import dates
+from hybrid_retriever.filters import dates, globs
 from hybrid_retriever.filters.tree import (
     And,
     Contains,
     Exists,
     Filter,
+    Glob,
     Not,
     OneOf,
     Or,
@@ -23,7 +24,9 @@ type Where = Mapping[str, Any] | Filter
 
 _NEGATIONS = {"$ne": "$eq", "$nin": "$in", "$not_contains": "$contains"}
 _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
-_OPERATORS = "$eq, $ne, $in, $nin, $gt, $gte, $lt, $lte, $contains, $not_contains, $exists, $not"
+_OPERATORS = (
+    "$eq, $ne, $in, $nin, $gt, $gte, $lt, $lte, $contains, $not_contains, $exists, $glob, $not"
+)
 
 
 def parse(where: Where | None) -> Filter | None:
@@ -94,6 +97,14 @@ class _Parser:
             if (item := scalar(operand)) is None:
                 raise ValueError(f"$contains on {key!r} takes one text, number or bool.")
             return Contains(key, item[1], str(element(operand)))
+        if operator == "$glob":
+            if not isinstance(operand, str) or not operand:
+                raise ValueError(
+                    f"$glob on {key!r} takes one pattern such as 'docs/**/*.md', "
+                    f"not {operand!r:.80}."
+                )
+            pattern = checks.check_text(operand, "A $glob pattern", checks.MAX_ID_CHARACTERS)
+            return Glob(key, tuple(map(globs.segments, globs.alternatives(pattern))))
         if operator == "$exists":
             if not isinstance(operand, bool):
                 raise ValueError(f"$exists on {key!r} takes True or False, not {operand!r:.80}.")

@@ -11,6 +11,7 @@ from uuid import UUID
 
 import numpy as np
 
+from hybrid_retriever.filters import globs
 from hybrid_retriever.filters.dates import moment
 from hybrid_retriever.types.documents import ID
 
@@ -114,6 +115,19 @@ class Contains(Condition):
 
     def test(self, value: Any) -> bool:
         return isinstance(value, list | tuple) and self.spelling in map(element, value)
+
+
+@dataclass(frozen=True)
+class Glob(Condition):
+    """A path that one of the patterns matches. Each is given as its segments."""
+
+    patterns: tuple[tuple[str, ...], ...]
+
+    def test(self, value: Any) -> bool:
+        if not (found := scalar(value)) or found[0] != "text":
+            return False
+        path = globs.segments(found[1])
+        return any(globs.matches(pattern, path) for pattern in self.patterns)
 
 
 @dataclass(frozen=True)
