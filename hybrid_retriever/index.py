@@ -237,16 +237,35 @@ class HybridIndex:
         return writer.write(self.store, self.model, documents, vectors, embedded_texts, scope, size)
 
     def add_files(
-        self, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+        self,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        include: str | Iterable[str] | None = None,
+        exclude: str | Iterable[str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        chunk_size: int | None = None,
+        splitter: Any = None,
+        prune: bool = False,
     ) -> FileReport:
         """Make the index hold what these files and folders hold now, and report what was done.
 
         Only new and changed text is embedded. Chunks of files that are gone from these paths are
         removed, and the rest of the index is left alone. `print(report)` says what was skipped.
+
+        include, exclude: patterns as in a .gitignore, such as "*.md" or "drafts/".
+        metadata: is put on every chunk, over any field of the file's own.
+        chunk_size: the most characters in a chunk; by default 1,000.
+        splitter: a LangChain or LlamaIndex splitter, or a function from a text to its pieces.
+        prune: drop the chunks of a folder that is missing or empty, too.
+
+        The index remembers all but `prune` for each path, and an empty value clears one. A splitter
+        has to be passed again each time.
         """
+        from hybrid_retriever.files.options import Given
         from hybrid_retriever.files.sync import add_files
 
-        return add_files(self, paths)
+        given = Given.checked(include, exclude, metadata, chunk_size, splitter)
+        return add_files(self, paths, given, prune)
 
     def delete(self, ids: Iterable[str] | None = None, where: Where | None = None) -> int:
         """Delete the documents that have one of the ids and pass the filter; return how many."""

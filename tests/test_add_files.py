@@ -41,7 +41,7 @@ def test_unchanged_files_are_not_parsed_and_keep_their_notes(folder, tmp_path, m
     (folder / "days.csv").write_text("name,day\nx,01/02/2024\n")
     with HybridIndex(tmp_path / "kb", WordEmbedder()) as index:
         notes = index.add_files(folder).notes
-    monkeypatch.setattr(readers, "read", lambda file: pytest.fail("it was parsed"))
+    monkeypatch.setattr(readers, "read", lambda *_: pytest.fail("it was parsed"))
     with HybridIndex(tmp_path / "kb", WordEmbedder()) as index:
         report = index.add_files(folder)
     assert (report.unchanged, report.new, report.notes) == (2, 0, notes) and notes
@@ -66,7 +66,7 @@ def test_both_legs_read_the_path_below_the_added_folder(folder):
         assert any("zanzibar/pay.py" in text for text in embedder.documents)
         assert not index.search("docs", mode="lexical")
         index.add_files(file)
-        assert index.get([hit.id])[0].metadata["relative_path"] == "pay.py"
+        assert index.get([hit.id])[0].metadata["relative_path"] == "zanzibar/pay.py"
 
 
 def test_files_are_cut_anew_when_the_readers_change(index, folder, monkeypatch):
@@ -80,7 +80,7 @@ def test_the_rest_of_the_index_is_left_alone(index, folder):
     index.add(["Mine."], ["mine"], [{"path": str(folder / "returns.md")}])
     index.add_files([folder, neighbour, folder / "returns.md"])
     shutil.rmtree(folder)
-    assert index.add_files(folder).removed == 1
+    assert index.add_files(folder, prune=True).removed == 1
     assert {d.metadata.get("source") for d in index} == {None, str(neighbour / "returns.md")}
 
 
@@ -132,6 +132,6 @@ def test_after_any_edits_the_index_equals_a_fresh_one(tmp_path_factory, edits):
             (folder / name).write_text("".join(f"# Part {n}\n\n{FILLER[n]}\n\n" for n in parts))
             if not parts:
                 (folder / name).unlink()
-            index.add_files(folder)
+            index.add_files(folder, prune=True)
         fresh.add_files(folder)
         assert {d.id: d for d in index} == {d.id: d for d in fresh}

@@ -2,7 +2,7 @@
 
 import re
 
-from hybrid_retriever.files.loading import File
+from hybrid_retriever.files.loading import File, UnwantedError
 
 _LOCK_FILE = re.compile(
     r"(?i)(?:.*[.-]lock(?:file|\.json|\.ya?ml|\.hcl)?|pylock\.(?:.*\.)?toml|go\.(?:work\.)?sum"
@@ -27,19 +27,19 @@ _DO_NOT_EDIT = re.compile(r"(?i)\b(?:do not|don't) (?:\w+ )?(?:edit|modify)\b")
 
 
 def check_name(file: File) -> None:
-    """Raises ValueError for a lock file, and for one that is named as minified."""
+    """Raises UnwantedError for a lock file, and for one that is named as minified."""
     if _LOCK_FILE.fullmatch(file.name):
-        raise ValueError("a lock file")
+        raise UnwantedError("a lock file")
     if _MINIFIED_NAME.fullmatch(file.name):
-        raise ValueError("minified code" if file.kind != ".map" else "a source map")
+        raise UnwantedError("minified code" if file.kind != ".map" else "a source map")
 
 
 def check_code(file: File, text: str) -> None:
-    """Raises ValueError for code that is minified, or that opens by saying it was generated."""
+    """Raises UnwantedError for code that is minified, or opens by saying that it was generated."""
     in_long_lines = sum(len(line) for line in text.split("\n") if len(line) > _LONG_LINE)
     # A long line of prose in a string has a space every few characters.
     if file.kind in _MINIFIABLE and 2 * in_long_lines > len(text) > 10 * text.count(" "):
-        raise ValueError("minified code")
+        raise UnwantedError("minified code")
     opening = match[0] if (match := _OPENING_COMMENTS.match(text[:3000])) else ""
     if _MARK.search(opening) or (_GENERATED.search(opening) and _DO_NOT_EDIT.search(opening)):
-        raise ValueError("generated code, as its first comment says")
+        raise UnwantedError("generated code, as its first comment says")

@@ -21,6 +21,14 @@ _DECLARES_ENCODING = re.compile(
 )
 
 
+class UnwantedError(ValueError):
+    """A file is left out for what it is. After any other error, it keeps the chunks that it had."""
+
+
+class CredentialsError(UnwantedError):
+    """A file is left out because it holds keys or passwords."""
+
+
 @dataclass
 class File:
     """A file's bytes, after any gzip is unpacked."""

@@ -21,12 +21,13 @@ from hybrid_retriever.files import (
 )
 from hybrid_retriever.files.blocks import Part
 from hybrid_retriever.files.chunking import CHUNK_SIZE, SMALLEST_CHUNK_SIZE, Chunk
-from hybrid_retriever.files.loading import File
+from hybrid_retriever.files.loading import File, UnwantedError
+from hybrid_retriever.files.masking import Masker
 from hybrid_retriever.files.splitters import Splitter
 from hybrid_retriever.support import checks
 
 # Raise it when the chunks of any file change: files that were read before are then read again.
-VERSION = 2
+VERSION = 3
 # In characters: the longest text, and the most in all, that each of a part's chunks repeats.
 _LONGEST_REPEATED, _MOST_REPEATED = 1000, 8000
 
@@ -53,6 +54,7 @@ _SAVE_AS = {
     ".msg": "EML",
     ".numbers": "XLSX",
 }
+_PACKAGED = (".pdf", ".epub", *kinds.WORD, *kinds.DOCUMENTS, *kinds.SLIDES, *kinds.WORKBOOKS)
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".eps")
 
 
@@ -75,7 +77,8 @@ def check_chunk_size(chunk_size: object) -> int:
 def read(file: File, chunk_size: int = CHUNK_SIZE, splitter: Splitter | None = None) -> list[Chunk]:
     """The file's chunks, of up to `chunk_size` characters unless a `splitter` cuts them.
 
-    Raises ValueError, with the reason, for a file that cannot or should not be read.
+    Private keys are masked. Raises ValueError, with the reason, for a file that cannot be read, and
+    UnwantedError for one that should not be.
     """
     size = check_chunk_size(chunk_size)
     if file.kind in _SAVE_AS:
@@ -83,8 +86,9 @@ def read(file: File, chunk_size: int = CHUNK_SIZE, splitter: Splitter | None = N
     generated.check_name(file)
     chunks: list[Chunk] = []
     partial: dict[str, None] = {}
+    masker = Masker()
     try:
-        for part in _READERS.get(file.kind, code.read)(file) if file.data else ():
+        for part in map(masker.part, _READERS.get(file.kind, code.read)(file) if file.data else ()):
             blocks, metadata = part.blocks, part.metadata
             cut = splitters.split(blocks, splitter) if splitter else chunking.pack(blocks, size)
             for at, (text, place) in enumerate(cut):
@@ -97,8 +101,14 @@ def read(file: File, chunk_size: int = CHUNK_SIZE, splitter: Splitter | None = N
     if partial:
         names = ", ".join(map(repr, list(partial)[:3])) + ", …" * (len(partial) > 3)
         file.notes.append(f"only a record's first chunk has its longest metadata ({names})")
+    if masker.found:
+        file.notes.append("a private key in it is masked")
     if not chunks:
-        raise ValueError("; ".join(["it holds no text", *file.notes]))
+        # A text may be emptied on purpose. No program saves a document as zero bytes.
+        is_cut_short = not file.data and file.kind in _PACKAGED
+        raise (ValueError if is_cut_short else UnwantedError)(
+            "; ".join(["it holds no text", *file.notes])
+        )
     return chunks
 
 

@@ -14,7 +14,7 @@ from hybrid_retriever.files.packed import without_packed_data
 from hybrid_retriever.text.fields import RELATIVE_PATH
 
 SOURCE, PATH, STAMP = "source", "path", "file_stamp"
-_OUR_KEYS = frozenset({SOURCE, PATH, RELATIVE_PATH, STAMP, HEADINGS, "line"})
+OUR_KEYS = frozenset({SOURCE, PATH, RELATIVE_PATH, STAMP, HEADINGS, "line"})
 _TEXT_KEYS = ("text", "content", "contents", "page_content", "body")
 _LONGEST_VALUE, _SAMPLED_VALUES = 200, 20
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
@@ -23,7 +23,7 @@ _decoder = json.JSONDecoder()
 
 def own(fields: Mapping[str, Any], *taken: str) -> dict[str, Any]:
     """A file's own metadata. A key that we set, such as `source`, becomes `own_source`."""
-    return {f"own_{k}" if k in _OUR_KEYS or k in taken else k: v for k, v in fields.items()}
+    return {f"own_{k}" if k in OUR_KEYS or k in taken else k: v for k, v in fields.items()}
 
 
 def labelled(fields: Mapping[str, Any], place: Place, above: str = "") -> Iterator[Block]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from hybrid_retriever.files.blocks import Block
 from hybrid_retriever.files.chunking import Chunk, chunk, sections, shared_scope
+from hybrid_retriever.support.arrays import hash_text
 
 type Splitter = Callable[[str], list[str]]
 """From a text to its pieces, in order. They may overlap, and be trimmed."""
@@ -29,6 +30,17 @@ def as_splitter(splitter: Any) -> Splitter | None:
             f"or an object with split_text, not {splitter!r:.80}."
         )
     return split
+
+
+def identity(splitter: Any) -> str:
+    """Tells splitters apart from run to run, by their names and their plain settings."""
+    owner = getattr(splitter, "__self__", splitter)
+    settings = list(getattr(owner, "__dict__", {}).items())
+    if code := getattr(splitter, "__code__", None):
+        settings += enumerate(code.co_consts)
+    plain = [pair for pair in settings if isinstance(pair[1], str | int | float)]
+    name = getattr(splitter, "__qualname__", type(splitter).__qualname__)
+    return f"{name} {hash_text(ascii(plain)):x}"
 
 
 def split(blocks: Iterable[Block], splitter: Splitter) -> Iterator[Chunk]:

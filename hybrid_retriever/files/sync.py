@@ -1,43 +1,52 @@
-"""Makes an index hold what some files hold now."""
+"""Makes an index hold what some files hold now. It drops only what it has seen to be gone."""
 
-import logging
 import os
 import re
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import batched
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from xxhash import xxh3_64_hexdigest
+import numpy as np
 
-from hybrid_retriever.files import loading, notes, readers, walking
-from hybrid_retriever.files.chunking import Chunk
-from hybrid_retriever.files.kinds import HEADINGS
-from hybrid_retriever.files.records import PATH, SOURCE, STAMP
+from hybrid_retriever.files import (
+    credentials,
+    loading,
+    masking,
+    notes,
+    readers,
+    sampling,
+    scanning,
+    stamps,
+    walking,
+)
+from hybrid_retriever.files.loading import CredentialsError, UnwantedError
+from hybrid_retriever.files.options import Given, PathOptions, Record, lineage, real_path
+from hybrid_retriever.files.records import PATH, SOURCE
 from hybrid_retriever.files.report import FileReport
+from hybrid_retriever.files.walking import Entry, Paths
 from hybrid_retriever.filters.tree import Satisfies
-from hybrid_retriever.indexing import writer
+from hybrid_retriever.indexing import renaming
+from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.store.base import Store
-from hybrid_retriever.store.opening import is_index
-from hybrid_retriever.support import checks
+from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import BATCH, hash_text
 from hybrid_retriever.support.progress import progress
-from hybrid_retriever.text.fields import RELATIVE_PATH
-from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.explain import printable
+from hybrid_retriever.types.documents import Document, Row
 
 _CHUNK_ID = re.compile(r"#[0-9a-f]{16}\Z")
-log = logging.getLogger("hybrid_retriever.files")
-
-type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-type Held = dict[str, dict[str, object]]
-"""A file's real path -> the id of each of its chunks -> that chunk's stamp."""
+# It ends the fingerprint of a file of credentials, which a walk must not take as merely unchanged.
+_NAMED = "!"
+_NO_VECTORS = np.zeros((0, 0), np.float32)
 
 
 class Index(Protocol):
+    """What syncing needs of a `HybridIndex`."""
+
     store: Store
+    model: IndexModel
 
     def add_documents(
         self, documents: Sequence[Document], *, embedded_texts: Sequence[str]
@@ -46,150 +55,258 @@ class Index(Protocol):
     def delete(self, ids: Iterable[str]) -> int: ...
 
 
-def add_files(index: Index, paths: Paths) -> FileReport:
+@dataclass(slots=True)
+class _Held:
+    """What the index has of one file."""
+
+    version: str | None
+    """None if its chunks disagree, as after an interruption."""
+    ids: list[str] = field(default_factory=list)
+
+
+def add_files(index: Index, paths: Paths, given: Given, prune: bool) -> FileReport:
     """Chunks of files elsewhere, and documents added in other ways, are left alone."""
-    roots = _checked(paths)
-    held = _held(index, roots)
-    for root in (root for root in roots if not root.exists()):
-        # Naming a removed file drops it; anything else is a slip.
-        if not any(_is_under({_real(root)}, path) for path in held):
-            raise no_such(root)
-    known = notes.load(index.store.shelf)
-    scan = _Scan(held, dict(known))
-    files = walking.walk([root for root in roots if root.exists()], scan.skip)
-    named = set(roots)
-    with progress(len(files), "Reading", "file") as bar:
-        for real, path in files.items():
-            scan.visit(path, _name(real), _relative(path, named))
-            bar.update()
-    if scan.notes != known:
-        notes.save(index.store.shelf, scan.notes)
-
-    # Adding comes first, so that an interruption loses nothing.
-    index.add_documents(scan.documents, embedded_texts=list(map(_embedded, scan.documents)))
-    before = {id_ for stamps in held.values() for id_ in stamps}
-    spared = {i for path in held if _is_under(scan.unreadable, path) for i in held[path]}
-    report, gone = scan.report, before - scan.ids - spared
-    report.chunks, report.new = len(scan.ids), len(scan.ids - before)
-    report.removed = index.delete(gone) if gone else 0
-    return report
+    if not isinstance(prune, bool):
+        raise TypeError(f"prune must be True or False, not {prune!r:.80}.")
+    roots = walking.checked(paths)
+    index.store.count()  # another process may have changed the manifest
+    return _Sync(index, given).run(roots, prune)
 
 
-def no_such(path: Path) -> FileNotFoundError:
-    return FileNotFoundError(f"{path}: no such file or folder")
+class _Sync:
+    def __init__(self, index: Index, given: Given) -> None:
+        self.index, self.report = index, FileReport()
+        self.recorded = index.store.manifest.paths
+        self.known = PathOptions(self.recorded, given)
+        self.known_before = PathOptions(self.recorded, given)
+        self.notes = notes.load(index.store.shelf)
+        self.held: dict[str, _Held] = {}
+        """By real path. A file leaves it once it has been synced."""
+        self.synced: dict[str, bool] = {}
+        """Whether a file is gone that lies under this path and was not read. The deepest counts."""
+        self.moved: dict[str, str] = {}
+        """The new target of a link -> the old."""
+        self.credentials: set[str] = set()
+        self.waiting: list[Document] = []
+        self.stale: list[str] = []
 
-
-def _checked(paths: Paths) -> list[Path]:
-    listed = [paths] if isinstance(paths, str | os.PathLike) else checks.check_list(paths, "paths")
-    for path in listed:
-        if not isinstance(path, str | os.PathLike) or path == "":
-            raise TypeError(f"A path must name a file or a folder, not {path!r:.80}.")
-    roots = [Path(os.path.expanduser(path)) for path in listed]
-    if stored := next(filter(is_index, roots), None):
-        raise ValueError(f"{stored} is an index folder. An index needs a folder of its own.")
-    return roots
-
-
-def _held(index: Index, roots: Sequence[Path]) -> Held:
-    under = Satisfies(PATH, partial(_is_under, set(map(_real, roots))))
-    held: Held = defaultdict(dict)
-    for ids in batched(index.store.read(under, lambda view: view.ids()), BATCH):
-        for chunk in index.get(filter(_CHUNK_ID.search, ids)):
-            held[chunk.metadata[PATH]][chunk.id] = chunk.metadata.get(STAMP)
-    return dict(held)
-
-
-class _Scan:
-    """Goes through the files, and gathers the chunks of those that have changed."""
-
-    def __init__(self, held: Held, known: notes.Notes) -> None:
-        self.held, self.notes, self.report = held, known, FileReport()
-        self.documents: list[Document] = []
-        self.ids: set[str] = set()
-        self.unreadable: set[str] = set()
-        """Perhaps only for now, so what they held is kept."""
-
-    def skip(self, path: Path, reason: str | Exception) -> None:
-        self.report.skipped[path] = getattr(reason, "strerror", None) or str(reason)
-        if isinstance(reason, OSError | ImportError):
-            self.unreadable.add(_real(path))
-        if isinstance(reason, Exception):
-            log.warning(printable(f"skipped {path}: {self.report.skipped[path]}"))
-
-    def visit(self, path: Path, real: str, relative: str) -> None:
+    def run(self, roots: Sequence[Path], prune: bool) -> FileReport:
+        places = {root: [real_path(root), *self.known.former(root)] for root in roots}
+        self._look_up({place for listed in places.values() for place in listed})
+        present = self._present(places, prune)
+        self._record()
+        entries = walking.walk(present, self.known, self._skip)
+        noted = dict(self.notes)
         try:
-            if not path.is_file():
-                raise ValueError("not a regular file")
-            if readers.is_passed_over(path):
-                self.report.binaries.append(path)
-                return
-            noted = self._take_in(path, real, relative, loading.load(path))
-        except (OSError, ImportError, TypeError, ValueError) as error:
-            self.skip(path, error)
-            return
-        self.report.files += 1
-        for note in noted:
-            self.report.notes.setdefault(path, []).append(note)
-            log.warning(printable(f"{path}: {note}"))
+            with progress(len(entries), "Syncing", "file") as bar:
+                for at, entry in enumerate(entries, 1):
+                    self._visit(entry)
+                    if len(self.waiting) >= BATCH:
+                        if at < len(entries) and self.index.model.is_to_be_chosen:
+                            self.index.model.choose(sampling.sample(entries))
+                        self._store()
+                    bar.update()
+                self._store()
+        finally:
+            if self.notes != noted:
+                notes.save(self.index.store.shelf, self.notes)
+        self._settle_the_rest()
+        return self.report
 
-    def _take_in(self, path: Path, real: str, relative: str, file: loading.File) -> list[str]:
-        """Returns the notes on the file."""
-        seed = hash_text(f"{readers.VERSION}\0{_name(path)}\0{relative}")
-        fingerprint = xxh3_64_hexdigest(file.data, seed)
-        stamps = self.held.get(real, {})
-        # A stamp ends in the number of chunks, so a file that was stored in part is read again.
-        if set(stamps.values()) == {f"{fingerprint}/{len(stamps)}"}:
-            self.ids.update(stamps)
+    def _look_up(self, places: set[str]) -> None:
+        under = Satisfies(PATH, partial(_is_under, frozenset(places)))
+        for ids in batched(self.index.store.read(under, lambda view: view.ids()), BATCH):
+            for chunk in self.index.get(filter(_CHUNK_ID.search, ids)):
+                version = stamps.version(chunk)
+                held = self.held.setdefault(chunk.metadata[PATH], _Held(version))
+                held.ids.append(chunk.id)
+                if held.version != version:
+                    held.version = None
+
+    def _present(self, places: dict[Path, list[str]], prune: bool) -> list[Path]:
+        """The roots to walk. A missing or empty folder may be a disk that is not mounted."""
+        states = {root: _state(root) for root in places}
+        is_doubtful = any(states.values())
+        filled = {above for real in self.held for above in lineage(real)} if is_doubtful else set()
+        for root, (real, *former) in places.items():
+            state, has_chunks = states[root], not filled.isdisjoint([real, *former])
+            if state == "missing" and not has_chunks and not (prune and real in self.recorded):
+                raise walking.no_such(root)
+            is_deleted_file = real in self.held and Path(real).parent.is_dir()
+            if state and has_chunks and not (prune or is_deleted_file):
+                reason = f"it is {state}, so its chunks are kept. To drop them, pass prune=True"
+                self._skip(root, OSError(f"{reason} or --prune"))
+                states[root] = "missing"
+                continue
+            self.synced[real] = True
+            self.synced |= dict.fromkeys(self.known.follow(root), True)
+            if former:
+                self.moved[real] = former[0]
+        present = [root for root, state in states.items() if state != "missing"]
+        # Folders come first, as a file that lies in one may need no record of its own.
+        for root in sorted(present, key=lambda root: not root.is_dir()):
+            self.known.add(root, root.is_dir())
+        return present
+
+    def _record(self) -> None:
+        """Before any chunk is stored, so that the options outlast an interruption."""
+        before, after = self.recorded, self.known.record
+        changed: Record = {
+            real: entry for real, entry in after.items() if before.get(real) != entry
+        }
+        gone = before.keys() - after.keys()
+
+        def change(manifest: Manifest) -> Manifest:
+            kept = {real: entry for real, entry in manifest.paths.items() if real not in gone}
+            return replace(manifest, paths=kept | changed)
+
+        if changed or gone:
+            self.index.store.amend(change)
+
+    def _skip(self, path: Path, reason: str | Exception) -> None:
+        scanning.skip(self.report, path, reason)
+        if isinstance(reason, CredentialsError):
+            self.credentials.add(real_path(path))
+        elif isinstance(reason, Exception) and not isinstance(reason, UnwantedError):
+            self.synced[real_path(path)] = False
+
+    def _visit(self, entry: Entry) -> None:
+        held = self.held.get(entry.real) or _Held(None)
+        try:
+            if readers.is_passed_over(entry.path):
+                self.report.binaries.append(entry.path)
+                return
+            fingerprint, documents = self._read(entry, held)
+        except Exception as error:  # a reader's library or a user's splitter can raise anything
+            self._skip(entry.path, error)
+            return
+        if documents is None:
             self.report.unchanged += 1
-            return self.notes.get(fingerprint, [])
-        chunks = readers.read(file)
-        documents = writer.as_stored(_documents(path, real, relative, chunks, fingerprint))
-        self.documents += documents
-        self.ids.update(document.id for document in documents)
+        else:
+            self._replace(entry, held, documents)
+        chunks = len(documents or held.ids)
+        scanning.count(self.report, entry.path, chunks, self.notes.get(fingerprint, ()))
+        self.held.pop(entry.real, None)
+
+    def _read(self, entry: Entry, held: _Held) -> tuple[str, list[Document] | None]:
+        """The file's fingerprint, and its chunks unless the index has them."""
+
+        def is_held(fingerprint: str) -> bool:
+            return held.version == f"{fingerprint}/{len(held.ids)}"
+
+        file = loading.load(entry.path)
+        fingerprint = scanning.fingerprint(entry, file)
+        if is_held(fingerprint) and not entry.options.splitter:
+            return fingerprint, None
+        fingerprint += _NAMED * scanning.screen(entry, file)
+        chunks = scanning.read(entry, file)
+        if entry.options.splitter:  # only its pieces tell whether it still cuts as it did
+            fingerprint += f"{hash_text(ascii(chunks)):x}"
         if file.notes:
             self.notes[fingerprint] = file.notes
-        return file.notes
+        if is_held(fingerprint):
+            return fingerprint, None
+        documents = scanning.documents(entry, chunks, fingerprint)
+        self.index.store.check(Row(d, _NO_VECTORS, scanning.embedded_text(d)) for d in documents)
+        return fingerprint, documents
+
+    def _replace(self, entry: Entry, held: _Held, documents: list[Document]) -> None:
+        ids, earlier = {document.id for document in documents}, held.ids or self._before_move(entry)
+        if old := self.index.get(earlier) if earlier else []:
+            documents = _with_added_metadata(documents, old, entry.options.metadata)
+            if held.ids and _hold_key(old):
+                self.report.exposed.append(entry.path)
+        self.waiting += documents
+        self.stale += [id_ for id_ in held.ids if id_ not in ids]
+        self.report.new += len(ids.difference(held.ids))
+
+    def _before_move(self, entry: Entry) -> list[str]:
+        """The ids of the file that had this place before a link was repointed."""
+        for above in lineage(entry.real) if self.moved else ():
+            if above in self.moved:
+                held = self.held.get(self.moved[above] + entry.real[len(above) :])
+                return held.ids if held else []
+        return []
+
+    def _store(self) -> None:
+        """Adding comes first, so that an interruption loses nothing."""
+        if self.waiting:
+            texts = list(map(scanning.embedded_text, self.waiting))
+            self.index.add_documents(self.waiting, embedded_texts=texts)
+        if self.stale:
+            self.report.removed += self.index.delete(self.stale)
+        self.waiting, self.stale = [], []
+
+    def _settle_the_rest(self) -> None:
+        """Of the files that were not read, drops those that are gone or unwanted."""
+        for page in batched(self.held.items(), BATCH // 10):
+            found = {d.id: d for d in self.index.get(id_ for _, held in page for id_ in held.ids)}
+            for real, held in page:
+                if chunks := [found[id_] for id_ in held.ids if id_ in found]:
+                    self._settle(real, chunks)
+        self._store()
+        if self.report.exposed:
+            scanning.log.warning(self.report.advice)
+
+    def _settle(self, real: str, chunks: list[Document]) -> None:
+        is_gone = next((self.synced[p] for p in lineage(real) if p in self.synced), False)
+        is_secret = real in self.credentials or credentials.by_name(os.path.basename(real))
+        if (is_gone and is_secret) or ((is_gone or real in self.synced) and _hold_key(chunks)):
+            self.report.exposed.append(Path(chunks[0].metadata.get(SOURCE, real)))
+        elif not is_gone:
+            self._relabel(real, chunks)
+            return
+        self.stale += [chunk.id for chunk in chunks]
+
+    def _relabel(self, real: str, chunks: list[Document]) -> None:
+        """A new `metadata=` may restrict access, so it cannot wait until the file can be read."""
+        metadata = self.known.at(real).metadata
+        if metadata == self.known_before.at(real).metadata:
+            return
+        new = {chunk.id: stamps.relabelled(chunk, metadata) for chunk in chunks}
+        renaming.copy_vectors(self.index.store, new, None)
 
 
-def _documents(
-    path: Path, real: str, relative: str, chunks: Sequence[Chunk], fingerprint: str
+def _state(root: Path) -> str | None:
+    """Whether it is "missing" or "empty". Any other trouble is left for the walk to report."""
+    try:
+        with os.scandir(root) as listing:
+            return None if next(listing, None) else "empty"
+    except FileNotFoundError:
+        return "missing"
+    except NotADirectoryError:
+        return None if root.exists() else "missing"
+    except OSError:
+        return None
+
+
+def _with_added_metadata(
+    documents: list[Document], old: Sequence[Document], given: dict[str, Any]
 ) -> list[Document]:
-    """An id depends on the chunk's text and not its place, so moved text is not embedded again."""
-    name = _name(path.name)
-    stamp = f"{fingerprint}/{len(chunks)}"
-    about = {SOURCE: _name(path), PATH: real, RELATIVE_PATH: relative, STAMP: stamp}
-    repeats: Counter[str] = Counter()
-    documents = []
-    for text, metadata in chunks:
-        repeats[text] += 1
-        digest = hash_text(f"{real}\0{repeats[text]}\0{text}")
-        documents.append(Document(f"{name}#{digest:016x}", text, metadata | about))
-    return documents
+    """A chunk keeps what the user put on it, and a new one gets what they put on all the old.
+
+    Only a `metadata=` that has changed since overrides that.
+    """
+    keys = {key for document in documents for key in document.metadata}
+    added = {
+        chunk.id: {
+            key: value
+            for key, value in stamps.added(chunk, keys).items()
+            if key not in given or stamps.was_given(chunk, key, given[key])
+        }
+        for chunk in old
+    }
+    first, *others = added.values()
+    shared = {k: v for k, v in first.items() if all(k in o and o[k] == v for o in others)}
+    return [replace(d, metadata=d.metadata | added.get(d.id, shared)) for d in documents]
 
 
-def _embedded(chunk: Document) -> str:
-    """The model also reads the file's path, and the headings that the text lacks."""
-    headings = [title for title in chunk.metadata.get(HEADINGS, ()) if title not in chunk.text]
-    return "\n".join([chunk.metadata[RELATIVE_PATH], *headings, chunk.text])
+def _hold_key(chunks: Sequence[Document]) -> bool:
+    """Whether they were stored before keys were masked, and hold one."""
+    texts = (f"{chunk.text}\n" for chunk in chunks if stamps.is_unmarked(chunk))
+    fields = (f"{chunk.metadata}\n" for chunk in chunks if stamps.is_unmarked(chunk))
+    return masking.holds_key("".join([*texts, *fields]))
 
 
-def _relative(path: Path, roots: set[Path]) -> str:
-    """The path below the nearest folder that was named, or the name of a file that was."""
-    root = next(above for above in (path, *path.parents) if above in roots)
-    return _name(path.name if root == path else path.relative_to(root).as_posix())
-
-
-def _is_under(roots: set[str], path: object, _: object = None) -> bool:
-    if not isinstance(path, str):
-        return False
-    while path not in roots and (parent := os.path.dirname(path)) != path:
-        path = parent
-    return path in roots
-
-
-def _real(path: Path) -> str:
-    return _name(path.resolve())
-
-
-def _name(path: str | Path) -> str:
-    return os.fsencode(path).decode(errors="backslashreplace")
+def _is_under(roots: frozenset[str], path: object, _: object = None) -> bool:
+    return isinstance(path, str) and not roots.isdisjoint(lineage(path))

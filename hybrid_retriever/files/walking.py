@@ -1,78 +1,167 @@
 """Finds the files under some paths, as git would see them."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
-
+from hybrid_retriever.files import credentials
+from hybrid_retriever.files.loading import CredentialsError
+from hybrid_retriever.files.options import Options, PathOptions, real_path, storable
+from hybrid_retriever.files.patterns import Patterns
+from hybrid_retriever.files.report import EXCLUDED, NOT_INCLUDED
 from hybrid_retriever.store.opening import is_index
+from hybrid_retriever.support import checks
 
-type Skip = Callable[[Path, str | OSError], None]
-type _Rules = list[tuple[Path, GitIgnoreSpec]]
+type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+type Skip = Callable[[Path, str | Exception], None]
 
-
-def walk(paths: Sequence[Path], skip: Skip) -> dict[Path, Path]:
-    """Each file's real path -> its path as it was reached.
-
-    A file that is named outright is read even if it is hidden or ignored.
-    """
-    files: dict[Path, Path] = {}
-    for path in paths:
-        alone = [(path.resolve(), path)]
-        for real, file in _below(path, _inherited_rules(path), skip) if path.is_dir() else alone:
-            files.setdefault(real, file)
-    return files
+_NO_SPLITTER = (
+    "it was cut by a splitter, and is left as it is. Pass that splitter= again, "
+    "or splitter=False to do without"
+)
 
 
-def _own_rules(folder: Path) -> _Rules:
-    file = folder / ".gitignore"
-    if not file.is_file():
+class Entry(NamedTuple):
+    """A file that the walk found."""
+
+    path: Path
+    """As it was reached."""
+    real: str
+    options: Options
+    is_named: bool = False
+
+    @property
+    def relative(self) -> str:
+        """Its path below the added folder, with `/`, or its name if it lies in none."""
+        if (root := self.options.root) is None or root == self.real:
+            return storable(self.path.name)
+        return self.real[len(root) :].replace(os.sep, "/").lstrip("/")
+
+
+def checked(paths: Paths) -> list[Path]:
+    """Refuses what is no path, and an index's own folder."""
+    listed = [paths] if isinstance(paths, str | os.PathLike) else checks.check_list(paths, "paths")
+    for path in listed:
+        if not isinstance(path, str | os.PathLike) or path == "":
+            raise TypeError(f"A path must name a file or a folder, not {path!r:.80}.")
+    roots = [Path(os.path.expanduser(path)) for path in listed]
+    if stored := next(filter(is_index, roots), None):
+        raise ValueError(f"{stored} is an index folder. An index needs a folder of its own.")
+    return roots
+
+
+def no_such(path: Path) -> FileNotFoundError:
+    """The error for a path that is not there."""
+    return FileNotFoundError(f"{path}: no such file or folder")
+
+
+def walk(roots: Sequence[Path], known: PathOptions, skip: Skip) -> list[Entry]:
+    """Each file once. One that is named outright is read even if it is hidden or ignored."""
+    entries: dict[str, Entry] = {}
+    skipped: dict[Path, str | Exception] = {}
+    for root in roots:
+        try:
+            for entry in _entries(root, known, skipped.__setitem__):
+                if (first := entries.setdefault(entry.real, entry)).is_named < entry.is_named:
+                    entries[entry.real] = first._replace(is_named=True)
+        except OSError as error:
+            skipped[root] = error
+    named = {entry.path for entry in entries.values() if entry.is_named}
+    for path, reason in skipped.items():
+        if path not in named:
+            skip(path, reason)
+    return list(entries.values())
+
+
+def _entries(root: Path, known: PathOptions, skip: Skip) -> Iterator[Entry]:
+    real, mode = real_path(root), root.stat().st_mode
+    if (options := known.at(real)).lacks_splitter:
+        skip(root, ValueError(_NO_SPLITTER))
+    elif stat.S_ISREG(mode):
+        yield Entry(root, real, options, is_named=True)
+    elif not stat.S_ISDIR(mode):
+        skip(root, "not a regular file")
+    else:
+        yield from _below(root, real, options, known, skip)
+
+
+def _below(
+    root: Path, real: str, options: Options, known: PathOptions, skip: Skip
+) -> Iterator[Entry]:
+    waiting = [(root, real, options, _inherited_rules(root.resolve()))]
+    while waiting:
+        folder, above, inherited, rules = waiting.pop()
+        try:
+            rules = [*_own_rules(folder, above), *rules]
+            with os.scandir(folder) as listing:
+                items = sorted(listing, key=lambda item: item.name)
+        except OSError as error:
+            skip(folder, error)
+            continue
+        folders = []
+        for item in items:
+            path, real = folder / item.name, os.path.join(above, storable(item.name))
+            options = known.below(inherited, real)
+            try:
+                if reason := _reason_to_skip(item, real, options, rules):
+                    skip(path, reason)
+                elif item.is_dir():
+                    folders.append((path, real, options, rules))
+                else:
+                    yield Entry(path, real, options)
+            except OSError as error:
+                skip(path, error)
+        waiting += reversed(folders)
+
+
+def _reason_to_skip(
+    item: os.DirEntry[str], real: str, options: Options, rules: Sequence[Patterns]
+) -> str | Exception | None:
+    # ~$ marks Office's hidden lock files.
+    if item.name.startswith((".", "~$")):
+        return "hidden"
+    if item.is_symlink() or item.is_junction():
+        return "a link, which may lead out of the folder"
+    if _is_ignored(real, is_folder := item.is_dir(), rules):
+        return "listed in .gitignore"
+    if options.exclude and options.exclude.cover(real, is_folder):
+        return EXCLUDED
+    if options.lacks_splitter:
+        return ValueError(_NO_SPLITTER)
+    if is_folder:
+        return "an index folder" if is_index(Path(item.path)) else None
+    if options.include and not options.include.cover(real, False):
+        return NOT_INCLUDED
+    if reason := credentials.by_name(item.name):
+        return CredentialsError(reason)
+    return None if item.is_file() else "not a regular file"
+
+
+def _own_rules(folder: Path, real: str) -> list[Patterns]:
+    try:
+        if not stat.S_ISREG((file := folder / ".gitignore").stat().st_mode):
+            return []
+    except FileNotFoundError:
         return []
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    return [(folder.resolve(), GitIgnoreSpec.from_lines(lines))]
+    text = os.fsdecode(file.read_bytes()).removeprefix("\ufeff")
+    return [Patterns(real, text.replace("\r\n", "\n").split("\n"))]
 
 
-def _inherited_rules(folder: Path) -> _Rules:
+def _inherited_rules(folder: Path) -> list[Patterns]:
     """Those of the folders above, up to the root of the repository, if there is one."""
-    rules: _Rules = []
-    real = folder.resolve()
-    if not (real / ".git").exists():
-        for parent in real.parents:
-            rules = _own_rules(parent) + rules
-            if (parent / ".git").exists():
-                # Whoever names an ignored folder wants what is in it.
-                return [] if _ignored(real, True, rules) else rules
-    return []
+    above = [folder, *folder.parents]
+    top = next((at for at, path in enumerate(above) if (path / ".git").exists()), 0)
+    rules = [rule for path in above[1 : top + 1] for rule in _own_rules(path, storable(path))]
+    # Whoever names an ignored folder wants what is in it.
+    is_ignored = any(_is_ignored(storable(path), True, rules) for path in above[:top])
+    return [] if is_ignored else rules
 
 
-def _ignored(real: Path, is_folder: bool, rules: _Rules) -> bool:
-    for base, spec in reversed(rules):  # the deepest file has the last word
-        verdict = spec.check_file(real.relative_to(base).as_posix() + "/" * is_folder).include
-        if verdict is not None:
+def _is_ignored(real: str, is_folder: bool, rules: Sequence[Patterns]) -> bool:
+    """The deepest .gitignore comes first, and has the last word."""
+    for patterns in rules:
+        if (verdict := patterns.verdict(real, is_folder)) is not None:
             return verdict
     return False
-
-
-def _below(folder: Path, rules: _Rules, skip: Skip) -> Iterator[tuple[Path, Path]]:
-    try:
-        rules, real = rules + _own_rules(folder), folder.resolve()
-        names = sorted(os.listdir(folder))
-    except OSError as error:
-        skip(folder, error)
-        return
-    for name in names:
-        path = folder / name
-        # .env and its kin must not end up in prompts; ~$ marks Office's hidden lock files.
-        if name.startswith((".", "~$")):
-            skip(path, "hidden")
-        elif path.is_symlink():
-            skip(path, "a link, which may lead out of the folder")
-        elif _ignored(real / name, path.is_dir(), rules):
-            skip(path, "listed in .gitignore")
-        elif not path.is_dir():
-            yield real / name, path
-        elif is_index(path):
-            skip(path, "an index folder")
-        else:
-            yield from _below(path, rules, skip)

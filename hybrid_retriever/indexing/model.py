@@ -1,6 +1,6 @@
 """Ties an index to its model: which one it is, whether it fits the vectors, and its calibration."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -36,6 +36,7 @@ class IndexModel:
         self._lock = Lock()
         self._bound: ModelIdentity | None = None
         self._chosen = False
+        self._wrap: Callable[[Model], Model] = lambda model: model
         self._model = (
             None if given is False else given if isinstance(given, Model) else Model(default)
         )
@@ -146,13 +147,23 @@ class IndexModel:
         names = (catalogue.MINILM, ours) if vectors.shape[1] == catalogue.DIMENSION else ()
         return next((m for m in map(Model, names) if identity.made(m, documents, vectors)), None)
 
+    @property
+    def is_to_be_chosen(self) -> bool:
+        """Whether the first texts will decide which default model this index gets."""
+        is_open = self.embedder is not None and self._given is None and self._default is None
+        return is_open and self._bound is None and not self._chosen
+
     def choose(self, texts: Sequence[str]) -> None:
         """Before the first write, take the default model that suits these texts."""
-        if self.embedder is not None and self._given is None and self._default is None:
+        if self.is_to_be_chosen:
             with self._lock.held:
                 if self._bound is None and not self._chosen:
-                    self._model = Model(catalogue.default_for(self._store.manifest.language, texts))
-                    self._chosen = True
+                    name = catalogue.default_for(self._store.manifest.language, texts)
+                    self._model, self._chosen = self._wrap(Model(name)), True
+
+    def wrap(self, wrapper: Callable[[Model], Model]) -> None:
+        """Before the first write, put something such as a cache around whichever model is used."""
+        self._wrap, self._model = wrapper, self._model and wrapper(self._model)
 
     def uses_windows(self, vectors_are_given: bool) -> bool:
         """Unasked, only where they cost the user no money."""

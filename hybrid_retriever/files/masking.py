@@ -1,0 +1,92 @@
+"""Masks private keys in what a reader yields, before it is cut, so that the format plays no part.
+
+A key may lie in one block, or have a paragraph, a row or a string literal for each of its lines.
+"""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from hybrid_retriever.files.blocks import Block, Part
+
+MASK = "[masked]"
+_LABEL = r"\s+(?:[A-Z0-9]+\s+){0,3}PRIVATE\s+KEY(?:\s+BLOCK)?"
+# The last is the start of any PEM file that was encoded once more, as Kubernetes does.
+_BEGIN = re.compile(rf"BEGIN{_LABEL}|Private-Lines:|AGE-SECRET-KEY-(?=1)|L(?=S0tLS1CRUdJTi)")
+_TOKEN = re.compile(rf"(?P<end>END{_LABEL})|\\+[nr]|(?P<word>(?:[A-Za-z0-9+/]|\\/)+=*)")
+_ENDS_LINE = re.compile(r"(?m)[ \t]*(?:$|[\\\"'`<–—-]|[A-Za-z0-9+/]{16})")
+_LONG = 16
+# So many letters of other words end a key that has no last line. A page's footer has fewer.
+_PATIENCE = 200
+
+
+class Masker:
+    """For one file, whose texts it must be given in order."""
+
+    def __init__(self) -> None:
+        self.found = False
+        """Whether the file held a key."""
+        self._masked: set[str] = set()
+        self._patience = 0
+        self._in_body = self._after_line = False
+
+    def part(self, part: Part) -> Part:
+        """The part with no key in its text, its headings or its metadata."""
+        return Part(list(map(self._block, part.blocks)), self._value(dict(part.metadata)))
+
+    def text(self, text: str) -> str:
+        """The marks around a key stay, and so do its line breaks."""
+        pieces, done, at = [], 0, 0
+        while match := (_TOKEN if self._patience > 0 else _BEGIN).search(text, at):
+            at = match.end()
+            if begin := _BEGIN.match(text, match.start()):
+                at, self._patience = begin.end(), _PATIENCE
+                self._in_body = self._after_line = False
+            elif match["end"]:
+                # With nothing between the marks, the reader has left the key out as packed data.
+                self.found |= self._patience == _PATIENCE
+                self._patience = 0
+            elif match["word"] and self._is_key(match):
+                pieces += [text[done : match.start()], MASK]
+                done = at
+        return "".join([*pieces, text[done:]])
+
+    def _is_key(self, match: re.Match[str]) -> bool:
+        word = match[0]
+        if len(word) >= _LONG and (self._in_body or 5 * sum(map(str.isupper, word)) > len(word)):
+            self._masked.add(word)
+            self.found = self._in_body = self._after_line = True
+            self._patience = _PATIENCE
+            return True
+        # A key's last line is short, and so is the rest of a line that a narrow page has wrapped.
+        is_rest = self._after_line and _ENDS_LINE.match(match.string, match.end())
+        self._after_line = False
+        self._patience -= len(word)
+        return bool(is_rest) or (self._in_body and word.endswith("="))
+
+    def _block(self, block: Block) -> Block:
+        text = self.text(block.text)
+        if not self.found:
+            return block
+        heading = block.heading and (block.heading[0], self._value(block.heading[1]))
+        return replace(block, text=text, heading=heading, header=self._value(block.header))
+
+    def _value(self, value: Any) -> Any:
+        """It may hold a whole key, or repeat a line that was masked in the text."""
+        if isinstance(value, dict):
+            return {self._value(key): self._value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        if _BEGIN.search(value):
+            value = (alone := Masker()).text(value)
+            self.found |= alone.found
+        if self._masked:
+            value = _TOKEN.sub(lambda word: MASK if word[0] in self._masked else word[0], value)
+        return value
+
+
+def holds_key(text: str) -> bool:
+    """Whether there is anything to mask in it."""
+    return Masker().text(text) != text
