@@ -12,6 +12,7 @@ from chromadb.config import Settings
 from hypothesis import HealthCheck, settings
 
 from hybrid_retriever import HybridIndex
+from hybrid_retriever.cli import vector_cache
 from hybrid_retriever.store.visits import CACHE_VARIABLE
 from tests import windows
 from tests.samples import HELP, WordEmbedder, tenants
@@ -45,10 +46,11 @@ def read_only(folder, code):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def collection_cache(tmp_path_factory):
-    """Keeps what tests remember of collections out of the user's cache folder."""
+def user_cache(tmp_path_factory):
+    """Keeps what tests remember of collections and searches out of the user's cache folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("collections")))
+        patch.setenv(vector_cache.CACHE_VARIABLE, str(tmp_path_factory.mktemp("searches")))
         yield
 
 

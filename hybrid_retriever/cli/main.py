@@ -6,13 +6,16 @@ import io
 import json
 import logging
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hybrid_retriever import FileReport, HybridIndex, ModelError, StoreError, check_up, evaluate
 from hybrid_retriever.cli import show
+from hybrid_retriever.cli.vector_cache import cached_vectors
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.filters import Filter, parse
 from hybrid_retriever.filters.tree import Condition, Exists, conjuncts
@@ -49,13 +52,26 @@ def _parser() -> argparse.ArgumentParser:
         "--where", metavar="JSON", help='a filter, such as \'{"source": "faq.md"}\''
     )
     search.add_argument("--explain", action="store_true", help="show each leg's vote")
-    search.add_argument("--json", action="store_true", help="print one JSON object for each hit")
+    form = search.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print one JSON object for each hit")
+    form.add_argument(
+        "--json-result", action="store_true", help="print one JSON object: the hits, or why none"
+    )
+    search.add_argument(
+        "--no-cache", action="store_true", help="neither read nor write the cache of vectors"
+    )
     search.set_defaults(run=_search)
 
     index = commands.add_parser("index", help="store files in an index folder, or update it")
     index.add_argument("paths", metavar="PATH", nargs="+", type=Path)
     index.add_argument("--into", metavar="DIR", required=True, type=Path)
+    index.add_argument(
+        "--prune", action="store_true", help="drop what a missing or empty folder held"
+    )
     index.set_defaults(run=_index)
+
+    for command in (search, index):
+        _add_file_flags(command)
 
     compare = commands.add_parser("eval", help="compare the legs and the hybrid on BEIR folders")
     compare.add_argument("sets", metavar="SET_DIR", nargs="+", type=Path)
@@ -83,6 +99,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_file_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("reading files").add_argument
+    add("--include", action="append", metavar="PATTERN", help="read only such files, as in '*.md'")
+    add("--exclude", action="append", metavar="PATTERN", help="leave out such files and folders")
+    add("--metadata", metavar="JSON", help='put this on every chunk, as in \'{"team": "hr"}\'')
+    add("--chunk-size", type=int, metavar="N", help="the most characters in a chunk (1000)")
+    add("--splitter", metavar="MODULE:NAME", help="cut text with this function or splitter")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -105,34 +130,59 @@ def _tell(message: str) -> None:
     print(explain.printable(message), file=sys.stderr)
 
 
-def _add_files(index: HybridIndex, paths: Sequence[Path]) -> FileReport:
-    report = index.add_files(paths)
+def _file_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `add_files` that the flags give."""
+    names = ("include", "exclude", "metadata", "chunk_size", "splitter")
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    if "metadata" in given:
+        given["metadata"] = _json_object(given["metadata"] or "{}", "--metadata")
+    if name := given.get("splitter"):
+        try:
+            given["splitter"] = pkgutil.resolve_name(name)
+        except (ValueError, ImportError, AttributeError) as error:
+            raise ValueError(f"--splitter must be MODULE:NAME, and importable: {error}") from None
+    return given
+
+
+def _add_files(index: HybridIndex, paths: Sequence[Path], **given: Any) -> FileReport:
+    report = index.add_files(paths, **given)
     for message in report.messages:
         _tell(message)
     return report
 
 
-def _where(text: str | None) -> Filter | None:
+def _json_object(text: str, flag: str) -> dict[str, Any]:
     try:
-        return None if text is None else parse(dict(json.loads(text).items()))
+        return dict(json.loads(text).items())
     except (json.JSONDecodeError, RecursionError, AttributeError) as error:
-        raise ValueError(f'--where must be a JSON object such as {{"line": 1}}: {error}') from None
+        raise ValueError(
+            f'{flag} must be a JSON object such as {{"year": 2024}}: {error}'
+        ) from None
 
 
 def _search(options: argparse.Namespace) -> None:
-    where, paths = _where(options.where), options.paths
+    where = None if options.where is None else parse(_json_object(options.where, "--where"))
+    paths, given = options.paths, _file_options(options)
+    is_json = options.json or options.json_result
     checks.check_query(options.query)
     checks.check_count(options.k, "-k")
     stored = [path for path in paths if is_index(path)]
     if stored and len(paths) > 1:
         raise ValueError(f"{stored[0]} is an index folder, which is searched alone.")
-    with HybridIndex(
-        stored[0] if stored else None, options.model, language=options.language
-    ) as index:
+    if stored and given:
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise ValueError(f"{flag} applies to files, and {stored[0]} is an index. Use --where.")
+    with ExitStack() as stack:
+        index = HybridIndex(stored[0] if stored else None, options.model, language=options.language)
+        stack.enter_context(index)
+        if not (stored or options.no_cache):
+            stack.enter_context(cached_vectors(index.model, _subject(options)))
         if not stored:
-            _add_files(index, paths)
+            _add_files(index, paths, **given)
         result = index.search(options.query, options.k, where)
-        if options.json:
+        if options.json_result:
+            print(show.result_as_json(result, options.explain))
+        elif options.json:
             for hit in result:
                 print(show.as_json(hit, options.explain))
         elif result:
@@ -142,10 +192,16 @@ def _search(options: argparse.Namespace) -> None:
             _name_absent_keys(index, where)
     if options.explain or not result:
         for remark in explain.remarks(result):
-            if result and not options.json:
+            if result and not is_json:
                 print(explain.printable(remark))
             else:
                 _tell(remark)
+
+
+def _subject(options: argparse.Namespace) -> object:
+    """What decides which texts are embedded, and by which model. Each has its own cache entry."""
+    cutting = (options.include, options.exclude, options.chunk_size, options.splitter)
+    return sorted(map(os.path.realpath, options.paths)), cutting, options.model, options.language
 
 
 def _name_absent_keys(index: HybridIndex, where: Filter | None) -> None:
@@ -158,15 +214,17 @@ def _name_absent_keys(index: HybridIndex, where: Filter | None) -> None:
 
 
 def _index(options: argparse.Namespace) -> None:
-    from hybrid_retriever.files import sync  # it loads the readers, which a search can do without
+    from hybrid_retriever.files import walking  # it loads the readers, unlike a search
+    from hybrid_retriever.files.options import Given
 
+    Given.checked(**(given := _file_options(options)))  # before a folder is made
     missing = [path for path in options.paths if not path.exists()]
     if missing and not is_index(options.into):
-        raise sync.no_such(missing[0])
+        raise walking.no_such(missing[0])
     if any(path.resolve() == options.into.resolve() for path in options.paths):
         raise ValueError("--into needs a folder of its own, not one that is being indexed.")
     with HybridIndex(options.into, options.model, language=options.language) as index:
-        report = _add_files(index, options.paths)
+        report = _add_files(index, options.paths, prune=options.prune, **given)
         index.calibrate()
     print(report.summary)
 

@@ -27,6 +27,23 @@ _BULLET = re.compile(r" *(?:(?:[-*+]|\d+[.)]) +)?")
 
 
 def as_json(hit: Hit, explained: bool) -> str:
+    return _dumps(_fields(hit, explained))
+
+
+def result_as_json(result: Result, explained: bool) -> str:
+    """One object, which is there even if no hit is."""
+    return _dumps(
+        {
+            "query": result.query,
+            "hits": [_fields(hit, explained) for hit in result],
+            "refusal": result.refusal,
+            "abstained": dict(result.abstained),
+            "notes": result.notes,
+        }
+    )
+
+
+def _fields(hit: Hit, explained: bool) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "id": hit.id,
         "text": hit.text,
@@ -38,6 +55,10 @@ def as_json(hit: Hit, explained: bool) -> str:
             "votes": {leg: asdict(vote) for leg, vote in hit.votes.items()},
             "notes": hit.notes,
         }
+    return fields
+
+
+def _dumps(fields: dict[str, Any]) -> str:
     # The second pass turns NaN, which JSON lacks, into null.
     return json.dumps(json.loads(json.dumps(fields, default=plain), parse_constant=lambda _: None))
 

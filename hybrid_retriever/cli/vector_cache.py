@@ -1,0 +1,139 @@
+"""Keeps the vectors of `search QUERY FOLDER` in the user's cache, so that a rerun embeds nothing.
+
+Each run reads the files into a new index, and takes only vectors from here. So nothing that an
+earlier run saw can change a result, and no text is ever written.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+from hybrid_retriever.indexing.model import IndexModel
+from hybrid_retriever.models.embedders import Model
+from hybrid_retriever.store.cache import Cache
+from hybrid_retriever.support.arrays import Array
+
+CACHE_VARIABLE = "HYBRID_RETRIEVER_SEARCH_CACHE"
+MAX_BYTES = 2**30
+MAX_IDLE_SECONDS = 30 * 24 * 3600
+_PREFIX = "vectors-"
+_KEY_BYTES, _HEADER_BYTES = 16, 512
+
+
+@contextmanager
+def cached_vectors(model: IndexModel, subject: object) -> Iterator[None]:
+    """Within it, a new index's model embeds only what the last run on this subject did not."""
+    if (home := _private_folder()) is None:
+        yield
+        return
+    name = _PREFIX + xxh3_128_hexdigest(ascii(subject).encode())
+    entry = _Entry(Cache(home), name)
+    model.wrap(lambda inner: _CachedModel(inner, entry))
+    is_finished = False
+    try:
+        yield
+        is_finished = True
+    finally:
+        entry.save(is_finished)
+        _tidy(entry.shelf, name)
+
+
+class _Entry:
+    """The vectors of one subject, by a hash of each text."""
+
+    def __init__(self, shelf: Cache, name: str) -> None:
+        self.shelf, self._name, self._stamp = shelf, name, ""
+        self._stored: dict[bytes, Array] = {}
+        self._used: dict[bytes, Array] = {}
+
+    def vectors(
+        self, model: Model, role: str, texts: Sequence[str], embed: Callable[[list[str]], Array]
+    ) -> Array:
+        self._load(model)
+        keys = [xxh3_128_digest(f"{role}\0{text}".encode(errors="surrogatepass")) for text in texts]
+        self._used |= {key: self._stored[key] for key in keys if key in self._stored}
+        if new := {k: text for k, text in zip(keys, texts, strict=True) if k not in self._used}:
+            self._used.update(zip(new, embed(list(new.values())), strict=True))
+        return np.array([self._used[key] for key in keys]) if keys else embed([])
+
+    def _load(self, model: Model) -> None:
+        # A name can come to mean other weights, so a vector that they make is in the stamp.
+        stamp = f"{model.name} {xxh3_128_hexdigest(model.sample().tobytes())}"
+        if stamp != self._stamp:
+            self._stamp, self._stored, self._used = stamp, {}, {}
+            if arrays := self.shelf.load(self._name, stamp):
+                self._stored = dict(zip(map(bytes, arrays["keys"]), arrays["vectors"], strict=True))
+
+    def save(self, is_finished: bool) -> None:
+        """A finished run keeps only what it used, so the vectors of deleted text go."""
+        kept = self._used if is_finished else self._stored | self._used
+        if not kept:
+            if is_finished:
+                self.shelf.discard(self._name)
+        elif kept.keys() != self._stored.keys():
+            room = (MAX_BYTES - _HEADER_BYTES) // (next(iter(kept.values())).nbytes + _KEY_BYTES)
+            fitting = dict(islice(kept.items(), max(room, 0)))
+            keys = np.frombuffer(b"".join(fitting), np.uint8).reshape(-1, _KEY_BYTES)
+            arrays = {"keys": keys, "vectors": np.array(list(fitting.values()))}
+            self.shelf.save(self._name, self._stamp, arrays)
+
+
+class _CachedModel(Model):
+    def __init__(self, inner: Model, entry: _Entry) -> None:
+        super().__init__(inner)
+        self._inner, self._entry = inner, entry
+
+    @property
+    def overruns(self) -> Callable[[str], bool] | None:
+        return self._inner.overruns
+
+    def sample(self) -> Array:
+        return self._inner.sample()
+
+    def documents(self, texts: Sequence[str], batch_size: int | None = None) -> Array:
+        inner = self._inner
+        return self._entry.vectors(
+            inner, "document", texts, lambda new: inner.documents(new, batch_size)
+        )
+
+    def queries(self, texts: Sequence[str]) -> Array:
+        return self._entry.vectors(self._inner, "query", texts, self._inner.queries)
+
+
+def _private_folder() -> Path | None:
+    """None if it cannot be made, or cannot be closed to other users."""
+    usual = platformdirs.user_cache_path("hybrid-retriever") / "searches"
+    home = Path(os.environ.get(CACHE_VARIABLE) or usual)
+    try:
+        for folder in (home, home / "cache"):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_mode & 0o077:
+            folder.chmod(0o700)
+    except OSError:
+        return None
+    return home
+
+
+def _tidy(shelf: Cache, latest: str) -> None:
+    """Removes the entries that were used longest ago, until the rest are recent and fit."""
+    files = []
+    for file in shelf.files():
+        with suppress(OSError):  # another run may be tidying too
+            if file.stem == latest:
+                file.chmod(0o600)
+                file.touch()
+            if file.name.startswith(_PREFIX):
+                files.append((file.stat().st_mtime, file.stat().st_size, file))
+    total = 0
+    for used, size, file in sorted(files, reverse=True):
+        total += size
+        if total > MAX_BYTES or time.time() - used > MAX_IDLE_SECONDS:
+            with suppress(OSError):
+                file.unlink()
