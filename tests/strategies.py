@@ -60,6 +60,7 @@ our_filters = _filters(
     st.one_of(
         _chroma_conditions,
         _tests([*_ORDER, "$eq", "$ne"], [*DATES, 2.5, -0.5, 1.5, 2**53, 2**53 + 1, 0.1 + 0.2]),
+        _tests(["$glob"], ["*", "x", "[xy]", "**/?", "2024*"]),
         _tests(["$exists"], [True, False]),
         _tests(["$in", "$nin"], [[], ["x", 1, 2.5, "2024-01-01"]]),
     ),

@@ -233,3 +233,17 @@ def test_eval(tmp_path, run):
 def test_mistakes_get_one_line(folder, run, arguments, message):
     assert message in run(*arguments, status=2).err
     assert not (folder.parent / "kb").exists()
+
+
+def test_the_flags_of_add_files(folder, run):
+    flags = ["--include", "*.md", "--metadata", '{"team": "hr"}', "--splitter", "textwrap:wrap"]
+    run("index", "docs", "--into", "kb", *flags)
+    with HybridIndex("kb") as index:
+        assert all(len(d.text) <= 70 and d.metadata["team"] == "hr" for d in index)
+    assert "splitter=" in run("index", "docs", "--into", "kb").err
+    assert "1 files" in run("index", "docs", "--into", "kb", "--splitter", "").out
+    assert "--include applies to files" in run("search", "q", "kb", *flags, status=2).err
+    folder.rename("elsewhere")
+    assert "--prune" in run("index", "docs", "--into", "kb").err
+    run("index", "docs", "--into", "kb", "--prune")
+    assert "documents: 0\n" in run("info", "kb").out

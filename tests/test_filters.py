@@ -1,7 +1,9 @@
 from datetime import date, datetime
+from pathlib import PurePosixPath
 
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.filters import parse
@@ -116,3 +118,34 @@ def test_a_filtered_search_shows_nothing_of_the_rest(tenant_index):
                 tenant_index.search(query, where={"tenant": "a"}).explain()
                 == alone.search(query).explain()
             )
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.sampled_from(["**", "*", "a", "*.md", "?", "[!a]*"]), min_size=1, max_size=4),
+    st.lists(st.sampled_from(["a", "b", "a.md", ".hidden", ".."]), min_size=1, max_size=4),
+)
+def test_a_glob_means_what_pathlibs_does(pattern, path):
+    pattern, path = "/".join(pattern), PurePosixPath(*path)
+    assert parse({"k": {"$glob": pattern}}).test(str(path)) == path.full_match(pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "value", "expected"),
+    [
+        ("docs/**/*.{md,txt}", "docs\\a\\b.txt", True),
+        ("**/*.md", "/srv/a.md", True),
+        ("./docs/*", "docs/a.md", True),
+        ("*", 7, False),
+        ("*", ["a"], False),
+        ("*a" * 40 + "*b", "a" * 200, False),
+    ],
+)
+def test_globs(pattern, value, expected):
+    assert parse({"k": {"$glob": pattern}}).test(value) is expected
+
+
+@pytest.mark.parametrize("pattern", ["", ["*.md"], "{1..9999999}"])
+def test_a_bad_glob_is_refused(pattern):
+    with pytest.raises(ValueError, match="pattern"):
+        parse({"k": {"$glob": pattern}})

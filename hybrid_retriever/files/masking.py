@@ -46,7 +46,8 @@ class Masker:
                 # With nothing between the marks, the reader has left the key out as packed data.
                 self.found |= self._patience == _PATIENCE
                 self._patience = 0
-            elif match["word"] and self._is_key(match):
+            elif (match["word"] or "").strip("+/") and self._is_key(match):
+                self._masked.add(match[0])
                 pieces += [text[done : match.start()], MASK]
                 done = at
         return "".join([*pieces, text[done:]])
@@ -54,13 +55,12 @@ class Masker:
     def _is_key(self, match: re.Match[str]) -> bool:
         word = match[0]
         if len(word) >= _LONG and (self._in_body or 5 * sum(map(str.isupper, word)) > len(word)):
-            self._masked.add(word)
             self.found = self._in_body = self._after_line = True
             self._patience = _PATIENCE
             return True
         # A key's last line is short, and so is the rest of a line that a narrow page has wrapped.
         is_rest = self._after_line and _ENDS_LINE.match(match.string, match.end())
-        self._after_line = False
+        self._after_line &= match.string.startswith(":", match.end())  # a column's name
         self._patience -= len(word)
         return bool(is_rest) or (self._in_body and word.endswith("="))
 

@@ -130,7 +130,11 @@ class PathOptions:
         if before.lacks_splitter and "splitter" not in self._given.stored:
             return
         entry = self.record.get(real, {}) | self._given.stored
-        unused = () if is_folder else ("include", "exclude")
+        unused = set() if is_folder else {"include", "exclude"}
+        # A splitter that is only passed again stays that of the folder above, to change with it.
+        above = self.at(os.path.dirname(real))
+        if above.splitter and not above.lacks_splitter and "splitter" in self._given.stored:
+            unused.add("splitter")
         entry = {key: value for key, value in entry.items() if value and key not in unused}
         # A long list of plain files would swell the record, and has nothing to put in it.
         if entry or is_folder or (name != real and (path.is_symlink() or not before.root)):
