@@ -161,6 +161,30 @@ def test_what_a_server_cannot_express_is_applied_to_deeper_fetches(monkeypatch):
         assert (hit.id, set(hit.votes)) == ("rare", {"lexical", "dense"})
 
 
+def test_a_glob_is_an_exact_scope_and_sees_what_another_client_adds():
+    index = connect(embedder=WordEmbedder())
+    sources = [*(f"src/{n % 40}.py" for n in range(400)), "docs/a.md", ["docs/list.md"], 7]
+    index.add(["kettle"] * 403, map(str, range(403)), [{"source": s} for s in sources])
+    where = {"source": {"$glob": "docs/**/*.md"}}
+    assert index.store.read(parse(where), lambda view: view.size) == 1
+    connect(name_of(index), WordEmbedder()).add(["a kettle"], ["new"], [{"source": "docs/x/b.md"}])
+    for mode in ("lexical", "dense"):
+        assert set(ids(index.search("kettle", 9, where, mode=mode, abstain=False))) == {
+            "400",
+            "new",
+        }
+    assert index.store.read(parse({"$not": where}), lambda view: view.size) == 402
+    assert index.delete(where=where) == 2
+
+
+def test_the_options_of_add_files_last_on_servers(tmp_path):
+    (tmp_path / "a.md").write_text("The kettle is red.")
+    (index := connect(embedder=WordEmbedder())).add_files(tmp_path, metadata={"acl": "hr"})
+    (tmp_path / "b.md").write_text("The sofa is blue.")
+    assert connect(name_of(index), WordEmbedder()).add_files(tmp_path).unchanged == 1
+    assert [document.metadata["acl"] for document in index] == ["hr", "hr"]
+
+
 def test_writes_stages_and_a_second_client():
     index = connect(embedder=WordEmbedder())
     versions = [{"source": "s", "version": n} for n in (1, 2)]

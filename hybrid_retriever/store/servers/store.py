@@ -21,6 +21,7 @@ from hybrid_retriever.store.rows import to_row
 from hybrid_retriever.store.servers import versions
 from hybrid_retriever.store.servers.cluster import Cluster, Json, key_of
 from hybrid_retriever.store.servers.deadlines import TimedRows, start
+from hybrid_retriever.store.servers.globs import GlobResolver
 from hybrid_retriever.store.servers.shelf import ClusterShelf
 from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measure, tokens, within
 from hybrid_retriever.store.servers.view import ServerView
@@ -54,7 +55,7 @@ class ServerStore:
         self._chroma, self._choices = chroma, choices
         self.collection = collection = chroma.collection
         self._cluster = Cluster(client, name or f"hybrid-{collection.id}", seconds)
-        self._windows = ServerWindows(chroma)
+        self._windows, self._globs = ServerWindows(chroma), GlobResolver(self._cluster)
         self.name, self._visits = str(collection.id), Visits(chroma)
         self.shelf = ClusterShelf(self._cluster, self._visits)
         self._statistics: LRUCache[Filter | None, Statistics] = LRUCache(_REMEMBERED_FILTERS)
@@ -112,7 +113,7 @@ class ServerStore:
 
     def _view(self, where: Filter | None) -> ServerView:
         windows = self._windows if self.manifest.has_windows else None
-        servers = self._chroma, windows, self._cluster, self._measure, self._indexer
+        servers = self._chroma, windows, self._cluster, self._globs, self._measure, self._indexer
         return ServerView(*servers, where, self.manifest.shadowed, self._tolerated, self.extent[0])
 
     def _measure(self, where: Filter | None) -> Statistics:

@@ -16,6 +16,7 @@ from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.store.servers import neighbours
 from hybrid_retriever.store.servers.cluster import Cluster, key_of
 from hybrid_retriever.store.servers.deadlines import start
+from hybrid_retriever.store.servers.globs import GlobResolver
 from hybrid_retriever.store.servers.terms import (
     DEEPEST,
     SMALL_SCOPE,
@@ -43,6 +44,7 @@ class ServerView:
     chroma: ChromaRows
     stored_windows: ServerWindows | None
     cluster: Cluster
+    globs: GlobResolver
     measure: Callable[[Filter | None], Statistics]
     indexer: Indexer
     where: Filter | None
@@ -58,10 +60,14 @@ class ServerView:
         self._leaders: list[str] = []
 
     @cached_property
+    def _for_opensearch(self) -> Filter | None:
+        return self.where and self.globs.resolved(self.where, lambda ids: replace(self).fetch(ids))
+
+    @cached_property
     def _measured(self) -> OpenSearchTerms | ServerError:
         try:
-            statistics = self.measure(self.where)
-            return OpenSearchTerms(self.cluster, self.where, statistics, self._passing)
+            statistics = self.measure(self._for_opensearch)
+            return OpenSearchTerms(self.cluster, self._for_opensearch, statistics, self._passing)
         except self.tolerated as error:
             return ServerError(str(error))
 
@@ -187,4 +193,4 @@ class ServerView:
         return self._passing(sorted(named), where)
 
     def _sampled(self, size: int) -> list[str]:
-        return ids_in(self.cluster.search(sampling(self.where, size)))
+        return ids_in(self.cluster.search(sampling(self._for_opensearch, size)))
