@@ -78,7 +78,6 @@ class _Sync:
         self.index, self.report = index, FileReport()
         self.recorded = index.store.manifest.paths
         self.known = PathOptions(self.recorded, given)
-        self.known_before = PathOptions(self.recorded, given)
         self.notes = notes.load(index.store.shelf)
         self.held: dict[str, _Held] = {}
         """By real path. A file leaves it once it has been synced."""
@@ -261,7 +260,7 @@ class _Sync:
     def _relabel(self, real: str, chunks: list[Document]) -> None:
         """A new `metadata=` may restrict access, so it cannot wait until the file can be read."""
         metadata = self.known.at(real).metadata
-        if metadata == self.known_before.at(real).metadata:
+        if all(stamps.was_given(chunk, *pair) for chunk in chunks for pair in metadata.items()):
             return
         new = {chunk.id: stamps.relabelled(chunk, metadata) for chunk in chunks}
         renaming.copy_vectors(self.index.store, new, None)
