@@ -65,6 +65,12 @@ def importance(trial):
     return 1.0 if not trial.variant else 0.1 if "cut" in trial.variant else 0.3
 
 
+def sampled(trial, group, mode, weight):
+    """The queries to ask, and the weight of each. Those that count for less are thinned out."""
+    step = (1 if mode == "hybrid" else 5) * (3 if trial.variant and len(group) > 60 else 1)
+    return group[::step], step * weight * importance(trial) / max(len(group), 100)
+
+
 # The order of hits.
 
 
@@ -118,14 +124,13 @@ def answer_rows(trial):
     off_topic = ([(query, None) for query in group] for group in (trial.messages, trial.strangers))
     groups = zip((trial.own, trial.mentions(), *off_topic), (12, 0.5, 1, 1), strict=True)
     for group, weight in groups:
-        weight *= importance(trial) / max(len(group), 100)
         for mode in MODES:
-            asked = group if mode == "hybrid" else group[::3]
+            asked, own = sampled(trial, group, mode, weight)
             looks = seen(trial, [query for query, _ in asked], mode, look)
             for (_, grades), found in zip(asked, looks, strict=True):
                 cases, is_settled, leaders = found or ((), False, set())
                 for judges, features in cases[:1] if not grades or leaders & grades.keys() else ():
-                    yield judges, Row(trial.name, features, (bool(grades), is_settled), weight)
+                    yield judges, Row(trial.name, features, (bool(grades), is_settled), own)
 
 
 def fit_answer(rows):
@@ -142,7 +147,7 @@ def fit_answer(rows):
 
 def regression(features, labels, weights):
     weights = np.array(weights) * 3000 / np.sum(weights)
-    fitted = LogisticRegression(C=10, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    fitted = LogisticRegression(alpha=0.1, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
     return fitted.fit(features, labels, weights).coef_[0]
 
 
@@ -161,14 +166,13 @@ def score_rows(trial):
     unanswered = (trial.near_misses, trial.messages, trial.strangers)
     groups = [trial.own, *([(query, {}) for query in group] for group in unanswered)]
     for group, weight in zip(groups, (1, 0.5, 0.1, 0.1), strict=True):
-        weight *= importance(trial) / max(len(group), 100)
         for mode in MODES:
-            asked = group if mode == "hybrid" else group[::3]
+            asked, own = sampled(trial, group, mode, weight)
             looks = seen(trial, [query for query, _ in asked], mode, look)
             for (_, grades), found in zip(asked, looks, strict=True):
                 judges, shared, hits = found or (None, {}, {})
                 for id_, share in hits.items():
-                    yield judges, Row(trial.name, shared | {SLOPE: share}, id_ in grades, weight)
+                    yield judges, Row(trial.name, shared | {SLOPE: share}, id_ in grades, own)
 
 
 def fit_score(rows):

@@ -74,6 +74,10 @@ class SearchOptions(TypedDict, total=False):
     """Steps such as `Rerank()` and `MMR()`, in order."""
     min_score: float | None
     """From 0 to 1. Hits that score less are left out; nothing else changes."""
+    history: Iterable[Any] | None
+    """A chat's earlier turns: texts, `{"role", "content"}` dicts, or a framework's messages."""
+    offset: int | None
+    """How many hits to pass over, for the next page of the same ranking."""
 
 
 def _check_names(given: Mapping[str, Any], known: Iterable[str]) -> None:

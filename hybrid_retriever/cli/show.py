@@ -39,6 +39,7 @@ def result_as_json(result: Result, explained: bool) -> str:
             "refusal": result.refusal,
             "abstained": dict(result.abstained),
             "notes": result.notes,
+            "missing": result.missing,
         }
     )
 
@@ -54,6 +55,7 @@ def _fields(hit: Hit, explained: bool) -> dict[str, Any]:
         fields |= {
             "votes": {leg: asdict(vote) for leg, vote in hit.votes.items()},
             "notes": hit.notes,
+            "parts": hit.parts,
         }
     return fields
 

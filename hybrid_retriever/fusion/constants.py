@@ -86,6 +86,8 @@ PARAPHRASE_LEAN = 1.5
 """and by up to this for the share of the query's words that no document holds."""
 PROVING_SIZE = 100
 """Finding a source among fewer documents than this is easy, and earns less."""
+HISTORY_WEIGHT = 0.5
+"""Of the votes for the query joined to the turns before it."""
 DEFAULT_NOISE = 0.05
 """A leg that states no noise is taken to be good to this share of its top score."""
 FAIR_VOTE = 4.0

@@ -58,9 +58,10 @@ def of_codes(ids: Sequence[str], mentions: Sequence[Mention]) -> dict[str, Array
     return {"holds a code of the query": np.array(held) / max(code.rarity for code in codes)}
 
 
-def of_meaning(ids: Sequence[str], model: Ranking, places: Mapping[str, int]) -> dict[str, Array]:
+def of_meaning(ids: Sequence[str], model: Ranking) -> dict[str, Array]:
     """A document that the model did not list is taken to be as similar as its last."""
     assert model.scores is not None and model.nearness
+    places = dict(zip(model.ids, range(len(model)), strict=True))
     similarities = np.asarray(model.scores).take([places.get(id_, -1) for id_ in ids])
     room = max(1 - model.nearness.chance, 1e-6)
     return {"similarity": (similarities - model.scores[0]) / room}
@@ -82,7 +83,7 @@ def of_sources(votes: Sequence[float], sources: Sources) -> dict[str, Array]:
     for key, vote in zip(keys, votes, strict=True):
         best.setdefault(key, vote)
         density[key] += vote / sizes[key] ** 0.5
-    densest = max(density.values())
+    densest = max(density.values()) or 1.0
     return {
         "best vote in its source": np.array([best[key] * cohesion for key in keys]),
         "votes in its source": np.array([density[key] * cohesion / densest for key in keys]),

@@ -14,6 +14,7 @@ from hybrid_retriever.fusion.evidence import EvidenceRRF
 from hybrid_retriever.fusion.exactness import Precedence
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_count, check_list, check_number, check_same_length
+from hybrid_retriever.types.legs import HISTORY
 from hybrid_retriever.types.results import Hit, Ranking, Result, Vote
 
 type Weights = Mapping[str, float] | Sequence[float]
@@ -127,13 +128,13 @@ class Tally:
         asked = {r.name: w for r, w in zip(rankings, weights, strict=True) if w}
         alike = {
             variant: [r for r in rankings if r.variant == variant and r.name in asked]
-            for variant in {ranking.variant for ranking in rankings}
+            for variant in dict.fromkeys(ranking.variant for ranking in rankings)
         }
         verdicts = {variant: answerability.verdict(peers) for variant, peers in alike.items()}
         self.own, self.verdict = alike.get("", []), verdicts.get("")
         """The legs that were asked the user's own query, and whether that has an answer."""
         self.mentions = list({m.identifier: m for r in self.own for m in r.mentions}.values())
-        self._asked = asked
+        self._alike, self._weights = alike, asked
         for ranking, weight in zip(rankings, weights, strict=True):
             scores = None if ranking.scores is None else np.asarray(ranking.scores, np.float64)
             count = len(ranking)
@@ -141,6 +142,8 @@ class Tally:
             peers = alike[ranking.variant]
             if not weight:
                 reason = "its weight is zero"
+            elif abstain and ranking.variant == HISTORY and not self.totals:
+                reason = "earlier turns cannot make up for the query itself"
             elif abstain and fusion.abstain:
                 reason = silence(ranking, scores, peers, verdicts[ranking.variant])
                 count = signal_count(ranking, scores)
@@ -172,17 +175,11 @@ class Tally:
             for id_, rarity in ranking.exact.items():
                 self._exact[id_] = max(self._exact.get(id_, 0.0), round(rarity, 6))
 
-    def places(self, ranking: Ranking) -> Mapping[str, int]:
-        """Where each hit that this leg voted for stands in it."""
-        return self._ballots[ranking.name].places if ranking.name in self._ballots else {}
-
-    def say(self, ranking: Ranking) -> float:
-        """A leg's weight, less the part that other ways of asking the query take from it."""
-        own = sum([self._asked[peer.name] for peer in self.own])
-        others = [
-            b.weight for name, b in self._ballots.items() if all(name != r.name for r in self.own)
-        ]
-        return self._asked[ranking.name] * own / (own + sum(others))
+    def phrasings(self) -> list[list[tuple[Ranking, float]]]:
+        """For each way of asking the query that got votes, its legs and their shares of the say."""
+        voting = [own for own in self._alike.values() if any(r.name in self._ballots for r in own)]
+        total = sum([max([self._weights[r.name] for r in own]) for own in voting])
+        return [[(r, self._weights[r.name] / total) for r in own] for own in voting]
 
     def standings(self, precedence: Precedence) -> Iterator[Standing]:
         """By the votes alone, after the rules. A score is then a vote, scaled to lie under 1."""

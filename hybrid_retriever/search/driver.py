@@ -3,6 +3,8 @@
 expand -> embed -> legs -> fuse -> read the hits -> stages
 """
 
+import logging
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +15,7 @@ import numpy as np
 
 from hybrid_retriever.filters import Filter, Where, narrow
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.search import selection
+from hybrid_retriever.search import history, selection
 from hybrid_retriever.search.ensemble.answers import Answer, StoredMatches
 from hybrid_retriever.search.passages import Heard, PassageFinder
 from hybrid_retriever.search.request import Request
@@ -23,10 +25,12 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import identifiers
 from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.legs import Variant
+from hybrid_retriever.types.explain import printable, remarks
+from hybrid_retriever.types.legs import HISTORY, Variant
 from hybrid_retriever.types.results import Hit, Ranking, Result
 
 _EMBEDDED_TOGETHER = 256
+_log = logging.getLogger("hybrid_retriever.search")
 
 
 class Poll(NamedTuple):
@@ -61,16 +65,33 @@ class Source(Protocol):
 def run(
     source: Source, queries: Sequence[str], vectors: Array | None, request: Request
 ) -> list[Result]:
-    request, results = request.staged(), []
+    request, results, started = request.staged(), [], time.perf_counter()
     for query, variants in zip(queries, _asked(source, queries, vectors, request), strict=True):
         if variants:
             result, k = source.read(request.where, partial(_search, source, variants, request))
             result = _staged(result, request, k, _Corpus(source, request, variants[0].vector))
-            results.append(selection.cut_off(result, request))
+            result = selection.cut_off(_paged(result, request.offset), request)
         else:
-            reasons = dict.fromkeys(source.legs(request), "the query is blank")
-            results.append(Result(query, abstained=reasons))
+            result = Result(query, (), dict.fromkeys(source.legs(request), "the query is blank"))
+        results.append(result)
+        if _log.isEnabledFor(logging.DEBUG):
+            elapsed = time.perf_counter() - started
+            _log.debug("%d hit(s) in %.1f ms. %s", len(result), elapsed * 1000, _reasons(result))
+            started += elapsed
     return results
+
+
+def _reasons(result: Result) -> str:
+    """Without the variants' wording, which feedback takes from documents."""
+    return printable("; ".join(line for line in remarks(result) if ' for "' not in line))
+
+
+def _paged(result: Result, offset: int) -> Result:
+    if not offset:
+        return result
+    note = f"there are only {len(result)} hit(s), and offset={offset} is past them"
+    notes = (*result.notes, note) if 0 < len(result) <= offset else result.notes
+    return replace(result, hits=result.hits[offset:], notes=notes)
 
 
 def answer(source: Source, query: str, vectors: Array | None, request: Request) -> Answer:
@@ -124,6 +145,8 @@ def _variants(source: Source, query: str, vector: Array | None, request: Request
     for stage in request.stages if query.strip() else ():
         for variant in stage.expand(query, _Corpus(source, request, vector)):
             found.setdefault(variant.text, variant)
+    if found and request.history and (text := history.joined(request.history, query)):
+        found[text] = Variant(text, constants.HISTORY_WEIGHT, is_history=True)
     return list(found.values())
 
 
@@ -131,6 +154,8 @@ def for_variant(ranking: Ranking, query: str, variant: Variant) -> Ranking:
     """The ranking under a name of its own, if it answers a variant of the query."""
     if variant.text == query:
         return ranking
+    if variant.is_history:
+        return replace(ranking, name=f"{ranking.name} with history", variant=HISTORY)
     name = f'{ranking.name} for "{variant.text}"'
     if not variant.vetted:
         own = {identifier.term for identifier in identifiers.asked(query)}
@@ -144,15 +169,18 @@ def _search(
 ) -> tuple[Result, int]:
     """The fused hits, and how many are wanted in the end."""
     poll, query = source.poll(documents, variants, asked), variants[0].text
-    request, notes = poll.request, poll.notes
-    if poll.subjectless:
-        request = replace(request, abstain=False)
+    subject, notes = query, poll.notes
+    missing = () if poll.subjectless or asked.discreet else poll.missing
+    if is_subjectless := poll.subjectless:
         notes += ("the query names no subject of its own, so nothing is refused",)
-    result = selection.select(query, poll.rankings, poll.weights, request, documents)
+        if variants[-1].is_history:
+            subject, alone = variants[-1].text, replace(variants[-1], weight=1.0)
+            poll = source.poll(documents, [alone], asked)
+    request = replace(poll.request, abstain=False) if is_subjectless else poll.request
+    result = selection.select(subject, poll.rankings, poll.weights, request, documents)
     if not request.abstain and len(result) < request.wanted:
         result = selection.padded(result, request, documents)
-    hits = _with_passages(result.hits, Variant(query, vector=poll.vector), documents)
-    missing = () if poll.subjectless or request.discreet else poll.missing
+    hits = _with_passages(result.hits, Variant(subject, vector=poll.vector), documents)
     return Result(query, hits, result.abstained, (*result.notes, *notes), missing), request.k
 
 
@@ -219,6 +247,8 @@ class _Corpus:
         self, query: str, k: int, where: Where | None = None, abstain: bool = True
     ) -> list[Hit]:
         request = self.request.but(k, where, abstain=abstain, stages=())
-        request = replace(request, min_score=0.0, min_similarity=None)  # those come last
+        request = replace(
+            request, min_score=0.0, min_similarity=None, history=(), offset=0
+        )  # those come last
         vectors = None if self.vector is None else np.array([self.vector])
         return list(run(self.source, [query], vectors, request)[0])

@@ -70,7 +70,7 @@ class IndexSource:
         if vector is None:
             return variant
         own = unit(self._model.checked(vector[None]))[0]
-        return Variant(variant.text, variant.weight, own, variant.vetted)
+        return Variant(variant.text, variant.weight, own, variant.vetted, variant.is_history)
 
     def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> Poll:
         weight_of, own = self._weights(request), variants[0]

@@ -1,13 +1,15 @@
 """A search's settings, checked once."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from hybrid_retriever.filters import Filter, Where, narrow
 from hybrid_retriever.fusion import EvidenceRRF, Fusion, Weights, constants
 from hybrid_retriever.fusion.fuse import check_fusion
+from hybrid_retriever.search.history import user_turns
 from hybrid_retriever.stages.base import Stage, check_stages
-from hybrid_retriever.support.checks import check_count, check_number
+from hybrid_retriever.support.checks import MAX_K, check_count, check_number, check_size
 
 type Mode = Literal["hybrid", "lexical", "dense"]
 
@@ -23,6 +25,9 @@ class Request:
     stages: tuple[Stage, ...] = ()
     min_score: float = 0.0
     min_similarity: float | None = None
+    history: tuple[str, ...] = ()
+    """The user's last turns."""
+    offset: int = 0
     discreet: bool = False
     """Whether the caller may hide some hits, so that nothing may tell of other documents."""
 
@@ -36,6 +41,8 @@ class Request:
         fusion: Fusion | None = None,
         stages: Any = None,
         min_score: float | None = None,
+        history: Iterable[Any] | None = None,
+        offset: int | None = None,
     ) -> Request:
         """These settings with some replaced. A filter is never replaced, only narrowed."""
         if mode is not None and mode not in get_args(Mode.__value__):
@@ -52,6 +59,8 @@ class Request:
             self.stages if stages is None else check_stages(stages),
             self.min_score if min_score is None else check_number(min_score, "min_score", high=1),
             self.min_similarity,
+            self.history if history is None else user_turns(history),
+            self.offset if offset is None else _check_offset(offset),
             self.discreet,
         )
 
@@ -68,9 +77,15 @@ class Request:
     @property
     def wanted(self) -> int:
         """How many fused hits the stages need."""
-        return max([self.k, *(stage.candidates(self.k) for stage in self.stages)])
+        return max([self.offset + self.k, *(stage.candidates(self.k) for stage in self.stages)])
 
     @property
     def depth(self) -> int:
         """How many hits to ask of each leg."""
         return max(constants.DEPTH, self.wanted)
+
+
+def _check_offset(offset: object) -> int:
+    if (checked := check_size(offset, "offset")) > MAX_K:
+        raise ValueError(f"offset must be at most {MAX_K:,}, not {offset}.")
+    return checked

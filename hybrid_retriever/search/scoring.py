@@ -18,6 +18,7 @@ from hybrid_retriever.fusion.fuse import LEAST_SCORE, Standing, Tally
 from hybrid_retriever.fusion.model import WEIGHTS, chance, weighed
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import exclusions, references
+from hybrid_retriever.types.results import Ranking
 
 SLOPE = "share of the merit"
 _QUERY = "the query"
@@ -38,19 +39,13 @@ class Candidates:
     def __init__(self, query: str, tally: Tally, corpus: Corpus, texts: Texts) -> None:
         self._tally, self._corpus, self._texts = tally, corpus, texts
         self.ids = tally.order[: constants.CANDIDATES]
-        self._best_vote = tally.totals[self.ids[0]]
+        self._best_vote = tally.totals[self.ids[0]] or 1.0
         votes = [tally.totals[id_] / self._best_vote for id_ in self.ids]
         self.features = {VOTE: np.array(votes)}
         self.is_hybrid = False
         """Whether there is evidence of both kinds. Either alone would only unbalance the vote."""
-        words = next((r for r in tally.own if r.wording and r.wording.matches), None)
-        model = next((r for r in tally.own if r.nearness and len(r)), None)
-        if words and words.wording and words.wording.matches and model:
-            self.is_hybrid = True
-            found = features.of_words(words.wording.matches(self.ids))
-            self._add(found | features.of_codes(self.ids, tally.mentions), tally.say(words))
-            if places := tally.places(model):
-                self._add(features.of_meaning(self.ids, model, places), tally.say(model))
+        for legs in tally.phrasings():
+            self._add_evidence(legs)
         if len(tally.own) > 1 and (sources := corpus.sources(self.ids)):
             self.features |= features.of_sources(votes, sources)
         if excluded := exclusions.asked(query):
@@ -66,9 +61,24 @@ class Candidates:
         self._references: dict[str, tuple[float, str]] = {}
         self._first: Mapping[str, float] = {}
 
-    def _add(self, found: Mapping[str, Array], say: float) -> None:
+    def _add_evidence(self, legs: Sequence[tuple[Ranking, float]]) -> None:
         """A leg's features count as much as its votes do."""
-        self.features.update(found if say == 1 else {n: say * own for n, own in found.items()})
+        by_words = [
+            (r, r.wording.matches, say) for r, say in legs if r.wording and r.wording.matches
+        ]
+        by_meaning = [(r, say) for r, say in legs if r.nearness and len(r)]
+        if by_words and by_meaning:
+            self.is_hybrid = True
+            (words, matches, say), (model, models_say) = by_words[0], by_meaning[0]
+            self._add(features.of_words(matches(self.ids)), say)
+            self._add(features.of_codes(self.ids, words.mentions), say)
+            if model.name not in self._tally.abstained:
+                self._add(features.of_meaning(self.ids, model), models_say)
+
+    def _add(self, found: Mapping[str, Array], say: float) -> None:
+        for name, values in found.items():
+            own = values if say == 1 else say * values
+            self.features[name] = own + self.features[name] if name in self.features else own
 
     def ordered(self) -> list[str]:
         return sorted(self.merits, key=self.merits.__getitem__, reverse=True)

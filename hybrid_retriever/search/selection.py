@@ -158,7 +158,11 @@ def _distinct(hits: Iterable[Hit], wanted: int) -> Iterator[Hit]:
 
 
 def best_of(hits: Iterable[Hit], request: Request) -> tuple[Hit, ...]:
-    return tuple(islice(_copies_later(hits) if request.fusion.exact_first else hits, request.k))
+    return tuple(
+        islice(
+            _copies_later(hits) if request.fusion.exact_first else hits, request.offset + request.k
+        )
+    )
 
 
 def _copies_later(hits: Iterable[Hit]) -> Iterator[Hit]:

@@ -47,16 +47,22 @@ def reasons(hit: Hit) -> list[str]:
 
 def remarks(result: Result) -> list[str]:
     silent = [f"{leg} abstained: {reason}" for leg, reason in result.abstained.items()]
+    return [*silent, *result.notes, *_missing(result)]
+
+
+def _missing(result: Result) -> list[str]:
+    """A line for the missing subjects that no other reason names."""
     said = " ".join([*result.abstained.values(), *result.notes])
     missing = [subject for subject in result.missing if subject not in said]
-    return silent + [*result.notes] + [f"no document holds {' or '.join(missing)}"] * bool(missing)
+    return [f"no document holds {' or '.join(missing)}"] * bool(missing)
 
 
 def refusal(result: Result) -> str:
     # A silent leg's reason says all that a note on that leg, or on that reason, would.
     said = tuple(chain.from_iterable(result.abstained.items()))
     notes = (note for note in result.notes if not note.startswith(said))
-    why = "; ".join(dict.fromkeys([*result.abstained.values(), *notes]))
+    own = (why for leg, why in result.abstained.items() if not leg.endswith(" with history"))
+    why = "; ".join(dict.fromkeys([*own, *notes, *_missing(result)]))
     return printable(f"The documents do not cover that{f' ({why})' * bool(why)}.")
 
 

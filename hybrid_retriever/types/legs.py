@@ -1,10 +1,11 @@
-"""What a leg is asked, and what a leg is."""
+"""What a leg is asked."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.types.results import Ranking
+
+HISTORY = "\0history"
+"""The `variant` of a ranking that answers the query joined to earlier turns."""
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,5 @@ class Variant:
     vector: Array | None = None
     vetted: bool = True
     """If False, it abstains unless it is about the same thing as the original."""
-
-
-class Leg(Protocol):
-    """One way to rank the documents inside a filter. tests/test_legs.py is its contract."""
-
-    def rank(self, query: Variant, depth: int) -> Ranking:
-        """The best documents, best first: `depth` of them, and any that hold what it names."""
+    is_history: bool = False
+    """Whether it is the query joined to earlier turns. It votes only if the query does."""

@@ -33,7 +33,17 @@ from langchain_hybrid_retriever.explaining import as_tool
 
 _SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
 _RETRIEVAL = ("invoke", "ainvoke", _SYNC_HOOK, _ASYNC_HOOK, "search", "documents")
-_PER_CALL = ("k", "filter", "abstain", "weights", "fusion", "stages", "min_score")
+_PER_CALL = (
+    "k",
+    "filter",
+    "abstain",
+    "weights",
+    "fusion",
+    "stages",
+    "min_score",
+    "history",
+    "offset",
+)
 
 
 def with_min_score(given: Mapping[str, Any]) -> dict[str, Any]:
