@@ -6,7 +6,18 @@ from hybrid_retriever.fusion import RRF, EvidenceRRF, fuse
 from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.wrapped import WrappedBM25
-from hybrid_retriever.stages import MMR, AsOf, Boost, Expand, Group, Latest, Recency, Rerank, Stage
+from hybrid_retriever.stages import (
+    MMR,
+    AsOf,
+    Boost,
+    Expand,
+    Group,
+    Latest,
+    Pack,
+    Recency,
+    Rerank,
+    Stage,
+)
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import MismatchError, ModelError, ServerError, StoreError
@@ -28,6 +39,7 @@ __all__ = [
     "Latest",
     "MismatchError",
     "ModelError",
+    "Pack",
     "PostingsBM25",
     "Ranking",
     "Recency",

@@ -20,7 +20,7 @@ from hybrid_retriever.models import catalogue
 from hybrid_retriever.models.embedders import Model, as_vectors
 from hybrid_retriever.search import driver
 from hybrid_retriever.search.indexed import LEGS, IndexSource
-from hybrid_retriever.search.request import Mode, Request
+from hybrid_retriever.search.request import DEFAULT_K, Mode, Request, check_k
 from hybrid_retriever.stages import Stage
 from hybrid_retriever.store.attached import AttachedStore
 from hybrid_retriever.store.base import Store
@@ -317,7 +317,7 @@ class HybridIndex:
         return True
 
     def request(
-        self, k: int = 4, where: Where | None = None, **options: Unpack[SearchOptions]
+        self, k: int = DEFAULT_K, where: Where | None = None, **options: Unpack[SearchOptions]
     ) -> Request:
         """A call's settings over the index's own, over the tuned ones."""
         _check_names(options, SearchOptions.__annotations__)
@@ -327,12 +327,12 @@ class HybridIndex:
             base = Request(min_similarity=self._floor)
             base = base.but(weights=tuned.get("weights"), fusion=fusion)
             self._defaults = tuned, base.but(**self._settings)
-        return self._defaults[1].but(checks.check_count(k), where, **options)
+        return self._defaults[1].but(check_k(k), where, **options)
 
     def search(
         self,
         query: str,
-        k: int = 4,
+        k: int = DEFAULT_K,
         where: Where | None = None,
         *,
         vector: Any = None,
@@ -340,6 +340,7 @@ class HybridIndex:
     ) -> Result:
         """The best `k` documents, or fewer, or none: hits without evidence are left out.
 
+        k: 4 by default. With `Pack`, the budget decides unless `k` is given.
         where: a filter on metadata, such as `{"tenant": "a", "year": {"$gte": 2024}}`.
         vector: the query's embedding, if you have it.
         options: see `SearchOptions`.
@@ -352,7 +353,7 @@ class HybridIndex:
     def search_many(
         self,
         queries: Iterable[str],
-        k: int = 4,
+        k: int = DEFAULT_K,
         where: Where | None = None,
         *,
         vectors: Any = None,
@@ -366,7 +367,7 @@ class HybridIndex:
     async def asearch(
         self,
         query: str,
-        k: int = 4,
+        k: int = DEFAULT_K,
         where: Where | None = None,
         *,
         vector: Any = None,

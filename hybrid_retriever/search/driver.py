@@ -17,11 +17,14 @@ from hybrid_retriever.filters import Filter, Where, narrow
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.search import history, selection
 from hybrid_retriever.search.ensemble.answers import Answer, StoredMatches
+from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.passages import Heard, PassageFinder
-from hybrid_retriever.search.request import Request
+from hybrid_retriever.search.request import DefaultK, Request
 from hybrid_retriever.search.selection import Documents
 from hybrid_retriever.stages.base import descending
+from hybrid_retriever.stages.packing import Pack
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.checks import MAX_K
 from hybrid_retriever.text import identifiers
 from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
@@ -91,7 +94,7 @@ def _paged(result: Result, offset: int) -> Result:
         return result
     note = f"there are only {len(result)} hit(s), and offset={offset} is past them"
     notes = (*result.notes, note) if 0 < len(result) <= offset else result.notes
-    return replace(result, hits=result.hits[offset:], notes=notes)
+    return replace(result, hits=result.hits[offset:], notes=notes, offset=offset)
 
 
 def answer(source: Source, query: str, vectors: Array | None, request: Request) -> Answer:
@@ -207,15 +210,17 @@ def _with_passages(hits: tuple[Hit, ...], query: Variant, documents: Documents) 
 def _staged(result: Result, request: Request, k: int, corpus: _Corpus) -> Result:
     if not request.stages:
         return result
-    request = replace(request, k=k)
+    most = MAX_K if request.packs and isinstance(request.k, DefaultK) else k
     hits: Sequence[Hit] = result.hits
     notes = list(result.notes)
     for stage in request.stages:
         if hits:
-            hits = descending(stage.apply(result.query, hits, request.k, corpus))
+            wanted = most if isinstance(stage, Pack) else k
+            hits = descending(stage.apply(result.query, hits, wanted, corpus))
         if note := stage.describe():
             notes.append(note)
-    return replace(result, hits=selection.best_of(hits, request), notes=tuple(notes))
+    best = selection.best_of(hits, replace(request, k=most))
+    return replace(result, hits=best, notes=tuple(notes))
 
 
 @dataclass(frozen=True)
@@ -239,8 +244,17 @@ class _Corpus:
         return np.array([found.get(hit.id, blank) for hit in hits])
 
     def documents(self, where: Where) -> list[Document]:
+        return self._read(where, lambda documents: documents.ids())
+
+    def neighbours(self, where: Where) -> list[Document]:
+        if self.request.discreet:
+            return []
+        # An ensemble's children may hide documents, as a subclass may.
+        return self._read(where, lambda own: [] if isinstance(own, Pool) else own.ids())
+
+    def _read(self, where: Where, ids: Callable[[Documents], list[str]]) -> list[Document]:
         chosen = narrow(self.request.where, where)
-        found = self.source.read(chosen, lambda documents: documents.fetch(documents.ids()))
+        found = self.source.read(chosen, lambda documents: documents.fetch(ids(documents)))
         return [document for document in found.values() if document.passes(chosen)]
 
     def search(

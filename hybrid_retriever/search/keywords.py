@@ -12,7 +12,7 @@ from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.lexical.wrapped import WrappedBM25
 from hybrid_retriever.search import driver
-from hybrid_retriever.search.request import Request
+from hybrid_retriever.search.request import DEFAULT_K, Request
 from hybrid_retriever.store.base import View
 from hybrid_retriever.store.manifest import Choices
 from hybrid_retriever.store.mirror import Mirror
@@ -69,10 +69,12 @@ class KeywordSearch:
     def bm25(self) -> PostingsBM25:
         return self._mirror.bm25
 
-    def request(self, k: int = 4, where: Where | None = None, **options: Any) -> Request:
+    def request(self, k: int = DEFAULT_K, where: Where | None = None, **options: Any) -> Request:
         return Request(mode="lexical").but(k, where, **options)
 
-    def search(self, query: str, k: int = 4, where: Where | None = None, **options: Any) -> Result:
+    def search(
+        self, query: str, k: int = DEFAULT_K, where: Where | None = None, **options: Any
+    ) -> Result:
         request = self.request(k, where, **options)
         return driver.run(self, [checks.check_query(query)], None, request)[0]
 

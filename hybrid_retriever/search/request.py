@@ -9,14 +9,27 @@ from hybrid_retriever.fusion import EvidenceRRF, Fusion, Weights, constants
 from hybrid_retriever.fusion.fuse import check_fusion
 from hybrid_retriever.search.history import user_turns
 from hybrid_retriever.stages.base import Stage, check_stages
+from hybrid_retriever.stages.packing import Pack
 from hybrid_retriever.support.checks import MAX_K, check_count, check_number, check_size
 
 type Mode = Literal["hybrid", "lexical", "dense"]
 
 
+class DefaultK(int):
+    """A `k` that the caller did not choose, and that therefore does not cap `Pack`."""
+
+
+DEFAULT_K = DefaultK(4)
+
+
+def check_k(k: object, what: str = "k") -> int:
+    """A number of hits. A default stays known as one."""
+    return k if isinstance(k, DefaultK) else check_count(k, what)
+
+
 @dataclass(frozen=True)
 class Request:
-    k: int = 4
+    k: int = DEFAULT_K
     where: Filter | None = None
     mode: Mode = "hybrid"
     abstain: bool = True
@@ -30,6 +43,13 @@ class Request:
     offset: int = 0
     discreet: bool = False
     """Whether the caller may hide some hits, so that nothing may tell of other documents."""
+
+    def __post_init__(self) -> None:
+        if self.offset and self.packs:
+            raise ValueError(
+                "offset cannot be used with Pack, whose passages have no pages. "
+                "Give Pack a larger max_tokens, or leave it out."
+            )
 
     def but(
         self,
@@ -50,13 +70,13 @@ class Request:
         if abstain is not None and not isinstance(abstain, bool):
             raise TypeError(f"abstain must be True or False, not {abstain!r}.")
         return Request(
-            self.k if k is None else check_count(k),
+            self.k if k is None else check_k(k),
             narrow(self.where, where),
             mode or self.mode,
             self.abstain if abstain is None else abstain,
             self.weights if weights is None else weights,
             self.fusion if fusion is None else check_fusion(fusion),
-            self.stages if stages is None else check_stages(stages),
+            self.stages if stages is None else _pack_last(check_stages(stages)),
             self.min_score if min_score is None else check_number(min_score, "min_score", high=1),
             self.min_similarity,
             self.history if history is None else user_turns(history),
@@ -68,6 +88,11 @@ class Request:
         """With the stages' own filters in force."""
         wheres = [where for stage in self.stages if (where := stage.where) is not None]
         return replace(self, where=narrow(self.where, *wheres)) if wheres else self
+
+    @property
+    def packs(self) -> bool:
+        """Whether a budget decides how many hits come back."""
+        return any(isinstance(stage, Pack) for stage in self.stages)
 
     @property
     def goes_beyond_fusion(self) -> bool:
@@ -83,6 +108,11 @@ class Request:
     def depth(self) -> int:
         """How many hits to ask of each leg."""
         return max(constants.DEPTH, self.wanted)
+
+
+def _pack_last(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    """A stage after it could add text to a full budget."""
+    return tuple(sorted(stages, key=lambda stage: isinstance(stage, Pack)))
 
 
 def _check_offset(offset: object) -> int:

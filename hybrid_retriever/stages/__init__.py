@@ -5,6 +5,7 @@ from hybrid_retriever.stages.expansion import Expand
 from hybrid_retriever.stages.freshness import AsOf, Boost, Latest, Recency
 from hybrid_retriever.stages.group import Group
 from hybrid_retriever.stages.mmr import MMR
+from hybrid_retriever.stages.packing import Pack
 from hybrid_retriever.stages.rerank import Rerank
 from hybrid_retriever.types.legs import Variant
 
@@ -16,6 +17,7 @@ __all__ = [
     "Expand",
     "Group",
     "Latest",
+    "Pack",
     "Recency",
     "Rerank",
     "Stage",

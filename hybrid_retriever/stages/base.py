@@ -22,6 +22,9 @@ class Corpus(Protocol):
 
     def documents(self, where: Where) -> list[Document]: ...
 
+    def neighbours(self, where: Where) -> list[Document]:
+        """`documents`, to be shown beside the hits: none if the caller or a child may hide some."""
+
     def search(
         self, query: str, k: int, where: Where | None = None, abstain: bool = True
     ) -> list[Hit]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, overload
 
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.types import explain
+from hybrid_retriever.types import context, explain
 from hybrid_retriever.types.documents import Node
 from hybrid_retriever.types.evidence import Nearness, Wording
 from hybrid_retriever.types.mentions import Mention
@@ -107,6 +107,8 @@ class Result(Sequence[Hit]):
     """Hits that were dropped, and what the stages did."""
     missing: tuple[str, ...] = ()
     """The query's subjects that no document inside the filter holds, as they were typed."""
+    offset: int = 0
+    """How many hits were passed over to reach this page."""
 
     def __len__(self) -> int:
         return len(self.hits)
@@ -125,6 +127,13 @@ class Result(Sequence[Hit]):
     def refusal(self) -> str | None:
         """For an empty result, a message that tells a person or an agent why. Otherwise None."""
         return None if self.hits else explain.refusal(self)
+
+    def as_context(self) -> str:
+        """Text for a prompt: what is missing, then numbered passages, or else the refusal.
+
+        Each passage has its file's name, headings and place, and no other metadata.
+        """
+        return context.as_context(self)
 
     def explain(self) -> explain.Explanation:
         """Why each hit ranks where it does: text, which a notebook shows as a table."""

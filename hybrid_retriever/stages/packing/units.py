@@ -1,0 +1,135 @@
+"""Cuts a stretch into the units that are taken or left whole: sentences, rows and code blocks."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+from hybrid_retriever.stages.packing.joining import Stretch
+
+type Kind = Literal["code", "table", "item", "prose"]
+type Span = tuple[int, int]
+
+_ITEM = r"[ \t]*(?:[-*+•]|\d{1,3}[.)])[ ]"
+_BLOCK = re.compile(
+    rf"""(?mx)
+      (?P<fence> ^[ \t]*(?P<mark>`{{3,}}+|~{{3,}}++)[^`\n]*\n (?s:.*?)
+                 (?:^[ \t]*(?P=mark)[`~]*[ \t\r]*$|\Z) )
+    | (?P<table> ^[ \t]*\|.* (?:\n[ \t]*\|.*)*+ | ^.*\|.*\n[-: ]+\|[-|: \r]+$ (?:\n.*\|.*)*+ )
+    | (?P<item> ^{_ITEM}.* (?:\n(?!{_ITEM}|[ \t]*(?:```|\|))[^\S\n]*\S.*)*+ )
+    | (?P<prose> ^[^\S\n]*+\S.* (?:\n(?![ \t]*(?:```|\|)|[-*•][ ])[^\S\n]*+\S.*)*+ )"""
+)
+_LOOKS_LIKE_CODE = re.compile(r"(?m)^(?:  |\t|>>> |\$ )|[{}\\]\r?$|\);\r?$")
+_RULE = re.compile(r"[-|: \r]+")
+_SENTENCE_END = re.compile(r"""[.!?…؟।]["'”’)\]]*+\s++|[。！？]["”」』）]*+\s*+""")
+_ABBREVIATION = re.compile(r"(?:\b[^\W\d]|\b(?:Mrs?|Ms|Dr|St|Nr|No|Fig|vs|cf|al|approx|incl))\Z")
+# Without such a sentence, the one before it would say too much.
+_QUALIFIES = re.compile(
+    r"(?i)(?:however|but|except|unless|otherwise|not?|never|only"
+    r"|(?:this|that|it) (?:\w+ not|\w+n't)"
+    r"|aber|jedoch|außer|mais|cependant|sauf|pero|sin embargo|salvo)\b|但|不过|除非|ただし"
+)
+# In characters: a scrap such as "No.", a title or a term, and text that has no full stops.
+_SCRAP, _TITLE, _RUN_ON = 12, 80, 500
+_PIECE = re.compile(r"\S.{0,160}(?!\S)|\S{1,160}")
+_LINE = re.compile(r"[^\S\n]*+\S(?:.*\S)?")
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """A span of a stretch."""
+
+    start: int
+    end: int
+    needs: tuple[int, ...] = ()
+    """The units without which it would mislead: a table's header, a lead-in, a code fence."""
+    runs_on: bool = False
+    """Whether its block goes on, so that a passage which ends here is marked as cut."""
+
+
+def units_of(stretch: Stretch, fits: Callable[[str], bool]) -> list[Unit]:
+    """In order. A block that `fits` the budget is not cut at its lines."""
+    text, units = stretch.text, list[Unit]()
+    lead: tuple[int, ...] = ()
+    for kind, start, end in _blocks(stretch):
+        first = len(units)
+        if kind == "table":
+            units += _rows(text, start, end, first, lead)
+        else:
+            for span in [(start, end)] if kind == "code" else _sentences(text, start, end):
+                may_be_cut = kind == "code" or span[1] - span[0] > _RUN_ON
+                needs = lead if kind == "item" or len(units) == first else ()
+                if may_be_cut and not fits(text[slice(*span)]):
+                    units += _cut(text, *span, len(units), needs, kind == "code")
+                else:
+                    units.append(Unit(*span, needs))
+        last = text[units[-1].start : end]
+        is_title = kind == "prose" and end - start < _TITLE and last[-1].isalnum()
+        if kind != "item":  # a lead-in governs every item of its list
+            leads = kind == "prose" and (is_title or last.endswith((":", "：", "?", "？")))
+            lead = (len(units) - 1,) * leads
+    return units
+
+
+def _blocks(stretch: Stretch) -> Iterator[tuple[Kind, int, int]]:
+    text = stretch.text
+    if stretch.members[0].chunk.is_code:
+        for start, end in pairwise([*(member.start for member in stretch.members), len(text)]):
+            if code := text[start:end].rstrip():
+                yield "code", start, start + len(code)
+        return
+    unfenced: Span | None = None
+    for match in _BLOCK.finditer(text):
+        start, end = match.start(), match.start() + len(match[0].rstrip())
+        is_indented = match[0].startswith(("  ", "\t"))
+        if unfenced and is_indented and not match["fence"]:
+            unfenced = unfenced[0], end
+            continue
+        if unfenced:
+            yield "code", *unfenced
+        unfenced = (start, end) if match["prose"] and _LOOKS_LIKE_CODE.search(match[0]) else None
+        if match["fence"]:
+            yield "code", start, end
+        elif not unfenced:
+            yield "table" if match["table"] else "item" if match["item"] else "prose", start, end
+    if unfenced:
+        yield "code", *unfenced
+
+
+def _sentences(text: str, start: int, end: int) -> Iterator[Span]:
+    for match in _SENTENCE_END.finditer(text, start, end):
+        stop, after = match.start(), match.end()
+        if (
+            end - after > _SCRAP < stop - start
+            and not text[after].islower()
+            and text[stop] not in "?？"  # a question stays with its answer
+            and not _QUALIFIES.match(text, after)
+            and not (text[stop] == "." and _ABBREVIATION.search(text, max(stop - 7, 0), stop))
+        ):
+            yield start, stop + len(match[0].rstrip())
+            start = after
+    yield start, end
+
+
+def _rows(text: str, start: int, end: int, first: int, lead: tuple[int, ...]) -> Iterator[Unit]:
+    header, *rows = (line.span() for line in _LINE.finditer(text, start, end))
+    if rows and _RULE.fullmatch(text, *rows[0]):
+        header = header[0], rows.pop(0)[1]
+    yield Unit(*header, lead, runs_on=bool(rows))
+    yield from (Unit(*row, (first,), runs_on=row is not rows[-1]) for row in rows)
+
+
+def _cut(
+    text: str, start: int, end: int, first: int, lead: tuple[int, ...], is_code: bool
+) -> Iterator[Unit]:
+    """At lines, or between words if a line is very long. The opening stays, and so does a fence."""
+    spans: list[Span] = []
+    for line in _LINE.finditer(text, start, end):
+        is_long = len(line[0]) > _RUN_ON
+        spans += (
+            [p.span() for p in _PIECE.finditer(text, *line.span())] if is_long else [line.span()]
+        )
+    is_fenced = is_code and text[slice(*spans[-1])].lstrip().startswith(("```", "~~~"))
+    frame = (*lead, first, *[first + len(spans) - 1] * is_fenced)
+    return (Unit(*span, frame, runs_on=span is not spans[-1]) for span in spans)
