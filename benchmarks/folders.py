@@ -16,7 +16,7 @@ import numpy as np
 from lxml import html
 
 from benchmarks.common import Table, cached
-from hybrid_retriever import RRF, HybridIndex
+from hybrid_retriever import RRF, HybridIndex, Pack
 from hybrid_retriever.files import loading, readers
 from hybrid_retriever.models import catalogue
 
@@ -83,6 +83,15 @@ def score_answers(search, asked, budgets=BUDGETS):
     for question in asked:
         hits = list(search(question["query"], HITS))
         shown.append([_is_shown(question, _within(hits, budget)) for budget in budgets])
+    return np.mean(shown, axis=0).tolist()
+
+
+def score_packed(search, asked, budgets=BUDGETS):
+    """The same shares, with `Pack` filling each budget."""
+    shown = []
+    for question in asked:
+        packed = (search(question["query"], stages=[Pack(size, count=len)]) for size in budgets)
+        shown.append([_is_shown(question, [(hit, hit.text) for hit in hits]) for hits in packed])
     return np.mean(shown, axis=0).tolist()
 
 
@@ -160,11 +169,13 @@ def cut_terms(folder):
     return cut, total
 
 
-def _measure(corpus, score, *columns):
+def _measure(corpus, score, *columns, packed=None):
     with folder_index(corpus, cached(catalogue.ENGLISH)) as index:
         table = Table(f"fusion, on {len(index):,} chunks", *columns)
         table.row("RRF()", *score(partial(index.search, fusion=RRF())))
         table.row("default", *score(index.search))
+        if packed:
+            table.row("default, with Pack", *packed(index.search))
 
 
 def main():
@@ -181,7 +192,8 @@ def main():
             _measure(corpus, score, "nDCG@10 over files", "changed function in the top ten")
         case "answers":
             score = partial(score_answers, asked=questions(folder))
-            _measure(corpus, score, *(f"shown in {budget:,} characters" for budget in BUDGETS))
+            columns = (f"shown in {budget:,} characters" for budget in BUDGETS)
+            _measure(corpus, score, *columns, packed=partial(score_packed, asked=questions(folder)))
         case "cases":
             cases = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
             failed = list(failed_cases(folder, cases))

@@ -20,7 +20,7 @@ from hybrid_retriever.search.ensemble.stock import stock_class
 from hybrid_retriever.search.ensemble.stores import StoreChild
 from hybrid_retriever.search.ensemble.witness import Witness
 from hybrid_retriever.search.keywords import KeywordSearch
-from hybrid_retriever.search.request import Mode, Request
+from hybrid_retriever.search.request import DEFAULT_K, DefaultK, Mode, Request, check_k
 from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, from_row, plain, to_row
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array
@@ -28,16 +28,19 @@ from hybrid_retriever.support.companions import companion
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.loops import either_way, off_the_loop
 from hybrid_retriever.text.languages import language_code, stop_words
+from hybrid_retriever.types import places
 from hybrid_retriever.types.documents import Node
 from hybrid_retriever.types.errors import require
 
 __all__ = [
+    "DEFAULT_K",
     "DEPTH",
     "NODE_CONTENT",
     "NODE_TYPE",
     "And",
     "Answer",
     "Array",
+    "DefaultK",
     "EnsembleSearch",
     "Filter",
     "Fusion",
@@ -59,6 +62,7 @@ __all__ = [
     "Witness",
     "as_documents",
     "as_vectors",
+    "check_k",
     "check_weights",
     "checks",
     "companion",
@@ -75,6 +79,7 @@ __all__ = [
     "narrow",
     "off_the_loop",
     "parse",
+    "places",
     "plain",
     "refusals",
     "require",

@@ -84,6 +84,20 @@ def run(
     return results
 
 
+def listed(source: Source, query: str, request: Request) -> Result:
+    """Documents that pass the filter, unranked. `Pack` is the only stage that has a say."""
+    request = request.staged()
+    request = replace(request, stages=tuple(s for s in request.stages if isinstance(s, Pack)))
+
+    def read(documents: Documents) -> tuple[Hit, ...]:
+        found = selection.Reader(request, documents)(documents.ids()[: request.wanted])
+        return tuple(Hit(d.id, d.text, d.metadata, node=d.node) for d in found.values())
+
+    result = Result(query, source.read(request.where, read))
+    result = _staged(result, request, request.k, _Corpus(source, request, None))
+    return _paged(result, request.offset)
+
+
 def _reasons(result: Result) -> str:
     """Without the variants' wording, which feedback takes from documents."""
     return printable("; ".join(line for line in remarks(result) if ' for "' not in line))
@@ -98,7 +112,8 @@ def _paged(result: Result, offset: int) -> Result:
 
 
 def answer(source: Source, query: str, vectors: Array | None, request: Request) -> Answer:
-    """The legs' rankings before fusion, for an ensemble."""
+    """The legs' rankings before fusion, for an ensemble, which asks about the history itself."""
+    request = replace(request, history=())
     [variants] = _asked(source, [query], vectors, request)
     corpus = _Corpus(source, request, None)
 

@@ -1,32 +1,46 @@
-"""Carries the reason for an empty result past frameworks, which hand on only a list of hits."""
+"""Carries a result's reasons past frameworks, which hand on only a list of hits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 
 from hybrid_retriever.types import explain
-from hybrid_retriever.types.results import Result
+from hybrid_retriever.types.results import Hit, Result
 
 SENTENCE = explain.refusal(Result())
-_heard: ContextVar[list[Result] | None] = ContextVar("results inside a listener", default=None)
+
+
+@dataclass
+class Listener:
+    """Knows the last search to end inside a `listening` block."""
+
+    last: Result = field(default_factory=Result)
+
+    def context(self, hits: Iterable[Hit] = ()) -> str:
+        """`as_context()` of what has reached the caller, which without hits is the refusal.
+
+        If something else has dropped or changed hits, the search's reasons are not given.
+        """
+        shown = tuple(hits)
+        is_whole = [hit.text for hit in shown] == [hit.text for hit in self.last]
+        return replace(self.last if is_whole else Result(), hits=shown).as_context()
+
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def announced(result: Result) -> Result:
     """The result, which whoever is `listening` has now heard."""
-    if (heard := _heard.get()) is not None:
-        heard.append(result)
+    if listener := _listener.get():
+        listener.last = result
     return result
 
 
 @contextmanager
-def listening() -> Iterator[Callable[[], str]]:
-    """Gives a function that words the refusal of the last search to end inside the block.
-
-    If that search had hits, something else has dropped them, and no reason is given.
-    """
-    heard: list[Result] = []
-    token = _heard.set(heard)
+def listening() -> Iterator[Listener]:
+    token = _listener.set(listener := Listener())
     try:
-        yield lambda: (heard[-1].refusal if heard else None) or SENTENCE
+        yield listener
     finally:
-        _heard.reset(token)
+        _listener.reset(token)

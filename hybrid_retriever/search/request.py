@@ -97,7 +97,7 @@ class Request:
     @property
     def goes_beyond_fusion(self) -> bool:
         """Whether anything is done to the fused hits, which reading the legs would leave out."""
-        return bool(self.stages or self.min_score or self.min_similarity is not None)
+        return bool(self.stages or self.min_score or self.offset) or self.min_similarity is not None
 
     @property
     def wanted(self) -> int:

@@ -28,6 +28,11 @@ def adopt(cls: type, methods: Collection[str]) -> frozenset[str]:
     return overridden
 
 
+def overrides(instance: object, ours: type, method: str) -> bool:
+    """Whether a user's subclass of a vector store has its own search, which may hide hits."""
+    return getattr(type(instance), method) is not getattr(ours, method)
+
+
 def _marked(method: Any) -> Any:
     """Lets `search` tell a call from inside the override from one that would go around it."""
 

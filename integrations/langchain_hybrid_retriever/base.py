@@ -3,22 +3,22 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForRetrieverRun,
     CallbackManagerForRetrieverRun,
 )
 from langchain_core.documents import Document
-from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from langchain_core.runnables.config import get_config_list
-from langchain_core.tools import BaseTool
-from pydantic import ConfigDict, Field, StrictInt, model_validator
+from pydantic import ConfigDict, Field, StrictInt, WrapValidator, model_validator
 
 from hybrid_retriever import Result
 from hybrid_retriever.adapting import (
+    DEFAULT_K,
     Answer,
+    DefaultK,
     Request,
     Source,
     checks,
@@ -29,7 +29,7 @@ from hybrid_retriever.adapting import (
     subclasses,
 )
 from langchain_hybrid_retriever.documents import from_hit, to_hit
-from langchain_hybrid_retriever.explaining import as_tool
+from langchain_hybrid_retriever.runnables import ChatRetriever
 
 _SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
 _RETRIEVAL = ("invoke", "ainvoke", _SYNC_HOOK, _ASYNC_HOOK, "search", "documents")
@@ -56,7 +56,12 @@ def with_min_score(given: Mapping[str, Any]) -> dict[str, Any]:
     return named
 
 
-class Configured(BaseRetriever):
+def _keeping_default(k: object, validate: Callable[[object], int]) -> int:
+    """`configurable_fields` rebuilds from fields, which must not make the default a choice."""
+    return k if isinstance(k, DefaultK) else validate(k)
+
+
+class Configured(ChatRetriever):
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
     filter: Any = None
@@ -106,10 +111,6 @@ class Configured(BaseRetriever):
 
     def configurable_fields(self, **kwargs: Any) -> RunnableSerializable[str, list[Document]]:
         return super().configurable_fields(**with_min_score(kwargs))
-
-    def as_tool(self, *args: Any, **kwargs: Any) -> BaseTool:
-        """LangChain's tool, which tells an agent why a query was refused."""
-        return as_tool(self, *args, **kwargs)
 
     @abstractmethod
     def _defaults(self) -> Request: ...
@@ -161,7 +162,8 @@ class Configured(BaseRetriever):
 class SourceRetriever(Configured):
     """A retriever over an index or a keyword search of ours."""
 
-    k: StrictInt = 4
+    k: Annotated[StrictInt, WrapValidator(_keeping_default)] = DEFAULT_K
+    """4 by default. With `Pack`, the budget decides unless `k` is given."""
 
     @property
     @abstractmethod

@@ -38,7 +38,8 @@ _STORES = {
     "langchain_postgres.PGVector": _BY_VECTOR,
     "langchain_qdrant.QdrantVectorStore": _BY_VECTOR,
 }
-_NARROWING = ("k", "fetch_k", "filter", "where_document", "score_threshold")
+# Calibration keeps a retriever's other arguments, and so never searches outside its filter.
+_CUTOFFS = ("k", "score_threshold")
 _RETRIEVING = ("invoke", "relevant_documents")
 
 
@@ -115,10 +116,13 @@ def _vector_store(child: VectorStoreRetriever) -> Reader | None:
     search = getattr(store, name)
     if hasattr(store, f"a{name}") and getattr(store, "async_mode", True):
         search = either_way(search, getattr(store, f"a{name}"))
-    whole = {key: value for key, value in own.items() if key not in _NARROWING}
+    embed = embeddings.embed_query
+    if hasattr(embeddings, "aembed_query"):  # a store takes any object with the two sync methods
+        embed = either_way(embed, embeddings.aembed_query)
+    scope = {key: value for key, value in own.items() if key not in _CUTOFFS}
 
     def probe(vector: list[float], depth: int) -> list[tuple[str, float]]:
-        return [(d.page_content, float(score)) for d, score in search(vector, k=depth, **whole)]
+        return [(d.page_content, float(score)) for d, score in search(vector, k=depth, **scope)]
 
     def listing_at(options: dict[str, Any], vector: list[float], depth: int) -> Listing:
         return [(to_ours(d), float(s), d) for d, s in search(vector, **options | {"k": depth})]
@@ -127,8 +131,7 @@ def _vector_store(child: VectorStoreRetriever) -> Reader | None:
         options = dict(own)
         if name == _CHROMA and (pushed := to_chroma(request.where, times=False)):
             options["filter"] = {"$and": [own["filter"], pushed]} if own.get("filter") else pushed
-        vector = either_way(embeddings.embed_query, embeddings.aembed_query)(query)
-        return reading.answer(query, vector, partial(listing_at, options), request)
+        return reading.answer(query, embed(query), partial(listing_at, options), request)
 
-    reading = StoreChild(store, (id(embeddings), repr(whole)), embeddings, probe)
+    reading = StoreChild(store, repr(scope), id(embeddings), embeddings, probe)
     return Reader(answer, reading.calibrate)

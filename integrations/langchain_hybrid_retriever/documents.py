@@ -56,10 +56,9 @@ class ScoredDocument(Document):
 def from_hit(hit: Hit, original: Document | None = None) -> Document:
     if original is None:
         return ScoredDocument(page_content=hit.text, id=hit.id, metadata=hit.metadata, hit=hit)
-    metadata = deepcopy(original.metadata)
-    return ScoredDocument(
-        page_content=original.page_content, id=original.id, metadata=metadata, hit=hit
-    )
+    # A passage that `Pack` has cut or joined has a place of its own.
+    metadata = deepcopy(original.metadata if hit.text == original.page_content else hit.metadata)
+    return ScoredDocument(page_content=hit.text, id=original.id, metadata=metadata, hit=hit)
 
 
 def to_hit(document: Document) -> Hit:

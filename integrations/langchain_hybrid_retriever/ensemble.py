@@ -17,6 +17,7 @@ from pydantic import Field, StrictInt
 from hybrid_retriever import EvidenceRRF, Result
 from hybrid_retriever.adapting import (
     Answer,
+    DefaultK,
     EnsembleSearch,
     Request,
     check_weights,
@@ -113,7 +114,7 @@ class AbstainingEnsembleRetriever(Configured):
         sizes = None
         if self.k is None and kwargs.get("k") is None:
             sizes = list(map(children.own_k, resolved))
-            kwargs["k"] = min(sum(sizes), checks.MAX_K)
+            kwargs["k"] = DefaultK(min(sum(sizes), checks.MAX_K))
         names = distinct_names([child.get_name() for child in resolved])
         asking = [partial(_ask, child, at, config) for at, child in enumerate(resolved, 1)]
         return EnsembleSearch(

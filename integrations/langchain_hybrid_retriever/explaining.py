@@ -7,7 +7,6 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.utils import ConfigurableFieldSpec
-from langchain_core.tools import BaseTool
 from pydantic import ConfigDict, Field
 
 from hybrid_retriever.adapting import refusals
@@ -35,14 +34,16 @@ class ExplainingRetriever(BaseRetriever):
     def invoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
-        with refusals.listening() as reason:
-            return self.retriever.invoke(input, config, **kwargs) or self._refusal(reason())
+        with refusals.listening() as heard:
+            return self.retriever.invoke(input, config, **kwargs) or self._refusal(heard.context())
 
     async def ainvoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
-        with refusals.listening() as reason:
-            return await self.retriever.ainvoke(input, config, **kwargs) or self._refusal(reason())
+        with refusals.listening() as heard:
+            return await self.retriever.ainvoke(input, config, **kwargs) or self._refusal(
+                heard.context()
+            )
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun
@@ -51,8 +52,3 @@ class ExplainingRetriever(BaseRetriever):
 
     def _refusal(self, text: str) -> list[Document]:
         return [Document(text, id="refusal", metadata=dict(self.refusal_metadata))]
-
-
-def as_tool(retriever: BaseRetriever, *args: Any, **kwargs: Any) -> BaseTool:
-    explaining = ExplainingRetriever(retriever=retriever, name=retriever.get_name())
-    return explaining.as_tool(*args, **kwargs)

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
-from langchain_core.tools import BaseTool
 from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
 from pydantic import ConfigDict, Field, model_validator
 
-from hybrid_retriever import MMR, Hit, HybridIndex, Result
+from hybrid_retriever import MMR, HybridIndex
 from hybrid_retriever.adapting import (
+    DEFAULT_K,
     Where,
     as_vectors,
     checks,
@@ -20,10 +20,11 @@ from hybrid_retriever.adapting import (
     narrow,
     off_the_loop,
     refusals,
+    subclasses,
 )
 from langchain_hybrid_retriever import documents as convert
-from langchain_hybrid_retriever.explaining import as_tool
 from langchain_hybrid_retriever.hybrid import HybridRetriever, opened
+from langchain_hybrid_retriever.runnables import ChatRetriever
 
 
 def _awaitable(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
@@ -113,9 +114,12 @@ class HybridVectorStore(VectorStore):
         *,
         ids: Sequence[str | None] | None = None,
         batch_size: int | None = None,
+        current_time: object = None,
     ) -> list[str]:
-        """Add or replace, inside the store's filter. The index does its own batching, so the
-        `batch_size` that the indexing API passes has no effect.
+        """Add or replace, inside the store's filter.
+
+        The indexing API passes `batch_size`, and the time-weighted retriever `current_time`.
+        Neither has any effect here.
         """
         return self._retriever.add_documents(documents, ids)
 
@@ -141,7 +145,7 @@ class HybridVectorStore(VectorStore):
     def similarity_search(
         self,
         query: str,
-        k: int = 4,
+        k: int = DEFAULT_K,
         filter: Where | None = None,
         *,
         query_filter: Where | None = None,
@@ -155,10 +159,11 @@ class HybridVectorStore(VectorStore):
         vector: the query's embedding, if you have it.
         """
         request = self._retriever.request(k=k, filter=narrow(filter, query_filter), **kwargs)
+        if subclasses.overrides(self, HybridVectorStore, "similarity_search"):
+            request = replace(request, discreet=True)
         blank = not checks.check_query(query).strip()
         if blank and vector is None and query_filter is not None:
-            found = self.index.get(where=request.staged().where, limit=request.k)
-            result = Result(query, tuple(Hit(d.id, d.text, d.metadata) for d in found))
+            result = driver.listed(self.index.source, query, request)
         else:
             vectors = None if vector is None else as_vectors([vector], 1)
             request = replace(request, mode="dense") if blank else request
@@ -166,28 +171,33 @@ class HybridVectorStore(VectorStore):
         return self._retriever.documents(refusals.announced(result))
 
     def similarity_search_with_score(
-        self, query: str, k: int = 4, filter: Where | None = None, **kwargs: Any
+        self, query: str, k: int = DEFAULT_K, filter: Where | None = None, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """With the fused scores, from 0 to 1. Higher is better: they are not distances."""
         found = self.similarity_search(query, k, filter=filter, **kwargs)
         return [(document, convert.to_hit(document).score) for document in found]
 
     def similarity_search_with_relevance_scores(
-        self, query: str, k: int = 4, **kwargs: Any
+        self, query: str, k: int = DEFAULT_K, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """The same as `similarity_search_with_score`."""
         return self.similarity_search_with_score(query, k, **kwargs)
 
     def similarity_search_by_vector(
-        self, embedding: list[float], k: int = 4, **kwargs: Any
+        self, embedding: list[float], k: int = DEFAULT_K, **kwargs: Any
     ) -> list[Document]:
         """By the dense leg alone, as there are no words to match."""
         return self.similarity_search("", k, vector=embedding, **kwargs)
 
     def max_marginal_relevance_search(
-        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
+        self,
+        query: str,
+        k: int = DEFAULT_K,
+        fetch_k: int = 20,
+        lambda_mult: float = 0.5,
+        **kwargs: Any,
     ) -> list[Document]:
-        """With `MMR` as the last stage. A lower `lambda_mult` gives more diverse hits."""
+        """With `MMR` after the other stages. A lower `lambda_mult` gives more diverse hits."""
         mmr = MMR(1 - checks.check_number(lambda_mult, "lambda_mult", high=1), fetch_k)
         stages = self._retriever.request(stages=kwargs.pop("stages", None)).stages
         return self.similarity_search(query, k, stages=[*stages, mmr], **kwargs)
@@ -195,7 +205,7 @@ class HybridVectorStore(VectorStore):
     def max_marginal_relevance_search_by_vector(
         self,
         embedding: list[float],
-        k: int = 4,
+        k: int = DEFAULT_K,
         fetch_k: int = 20,
         lambda_mult: float = 0.5,
         **kwargs: Any,
@@ -213,13 +223,13 @@ class HybridVectorStore(VectorStore):
     amax_marginal_relevance_search = _awaitable("max_marginal_relevance_search")
     amax_marginal_relevance_search_by_vector = _awaitable("max_marginal_relevance_search_by_vector")
 
-    def as_retriever(self, **kwargs: Any) -> VectorStoreRetriever:
+    def as_retriever(self, **kwargs: Any) -> StoreRetriever:
         """A retriever that abstains. A `filter` in its `search_kwargs` is a scope for searches."""
         tags = kwargs.pop("tags", None) or self._get_retriever_tags()
         return StoreRetriever(vectorstore=self, tags=tags, **kwargs)
 
 
-class StoreRetriever(VectorStoreRetriever):
+class StoreRetriever(ChatRetriever, VectorStoreRetriever):
     """The stock retriever, but no call or configuration can replace its filter."""
 
     model_config = ConfigDict(extra="forbid")
@@ -259,7 +269,3 @@ class StoreRetriever(VectorStoreRetriever):
     ) -> list[Document]:
         call = self._joined(kwargs)
         return await super()._aget_relevant_documents(query, run_manager=run_manager, **call)
-
-    def as_tool(self, *args: Any, **kwargs: Any) -> BaseTool:
-        """LangChain's tool, which tells an agent why a query was refused."""
-        return as_tool(self, *args, **kwargs)

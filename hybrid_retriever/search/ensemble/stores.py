@@ -39,11 +39,20 @@ class _Measured(NamedTuple):
     calibration: Calibration
 
 
-class _Survey:
-    """One store's calibration, and the progress towards the next."""
+@dataclass
+class _Questions:
+    """The fixed questions' vectors, which every filter of a store shares once one has them."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.errand, self._prober = model, Errand(), Prober(model)
+    model: Model
+    vectors: Array | None = None
+
+
+class _Survey:
+    """The calibration of a store inside one filter, and the progress towards the next."""
+
+    def __init__(self, questions: _Questions) -> None:
+        self._questions, self.model = questions, questions.model
+        self.errand, self._prober = Errand(), Prober(self.model)
         self.measured: _Measured | None = None
         self._size, self._expiry = 0, 0.0
         self._samples: list[Sample] = []
@@ -55,7 +64,9 @@ class _Survey:
         return grown or time.monotonic() > self._expiry
 
     def measure(self, probe: Probe, allowance: Allowance) -> None:
-        vectors = self._prober.vectors([*probes.FIXED, *probes.TRANSLATED.values()], allowance)
+        if (vectors := self._questions.vectors) is None:
+            texts = [*probes.FIXED, *probes.TRANSLATED.values()]
+            vectors = self._questions.vectors = self._prober.vectors(texts, allowance)
         for vector in vectors[len(self._samples) : len(probes.OFF_TOPIC)]:
             allowance.check_waiting()
             self._samples.append(probe(vector.tolist(), _PROBED_DEPTH))
@@ -99,13 +110,19 @@ class StoreChild:
 
     store: object
     part: Hashable
-    """Which part of the store is searched, and with which model."""
+    """Which part of the store is searched, and through which filter."""
+    model_key: Hashable
+    """Tells the model from others, where `embedder` is only a wrapper that is made anew."""
     embedder: object
     probe: Probe
-    """Its search without the retriever's filter, so that one calibration serves every filter."""
+    """Its search, inside the retriever's own filter."""
 
     def _survey(self) -> _Survey:
-        return companion(self.store, self.part, lambda: _Survey(Model(self.embedder)), _MOST_PARTS)
+        questions = self._kept(self.model_key, lambda: _Questions(Model(self.embedder)))
+        return self._kept((self.model_key, self.part), lambda: _Survey(questions))
+
+    def _kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
+        return companion(self.store, key, make, _MOST_PARTS)
 
     def calibrate(self) -> None:
         survey = self._survey()

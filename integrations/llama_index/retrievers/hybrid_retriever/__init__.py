@@ -9,6 +9,7 @@ from llama_index.retrievers.hybrid_retriever.ensemble import AbstainingEnsembleR
 from llama_index.retrievers.hybrid_retriever.explaining import ExplainingRetriever
 from llama_index.retrievers.hybrid_retriever.hybrid import ChromaRetriever, HybridRetriever
 from llama_index.retrievers.hybrid_retriever.nodes import ScoredNode
+from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "BM25Retriever",
     "ChromaRetriever",
     "ExplainingRetriever",
+    "HybridQueryBundle",
     "HybridRetriever",
     "HybridVectorStore",
     "ScoredNode",

@@ -8,7 +8,9 @@ from typing import Any, ClassVar
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.chat_engine import ContextChatEngine
+from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.llms import LLM
+from llama_index.core.memory import BaseMemory
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
@@ -18,11 +20,13 @@ from hybrid_retriever import Result, Stage
 from hybrid_retriever.adapting import (
     Answer,
     Array,
+    DefaultK,
     Fusion,
     Request,
     Source,
     Weights,
     as_vectors,
+    check_k,
     checks,
     driver,
     off_the_loop,
@@ -31,15 +35,11 @@ from hybrid_retriever.adapting import (
 )
 from llama_index.retrievers.hybrid_retriever import explaining, nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
+from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle, bundle_of, turns_of
 
+DEFAULT_TOP_K = DefaultK(DEFAULT_SIMILARITY_TOP_K)
 _SYNC = ("retrieve", "_retrieve")
 _RETRIEVAL = (*_SYNC, "aretrieve", "_aretrieve", "search", "nodes")
-
-
-def bundle_of(query: str | QueryBundle) -> QueryBundle:
-    bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
-    checks.check_query(bundle.query_str)
-    return bundle
 
 
 class Configured(BaseRetriever):
@@ -60,6 +60,8 @@ class Configured(BaseRetriever):
         fusion: Fusion | None = None,
         stages: Sequence[Stage] | None = None,
         min_score: float | None = None,
+        history: Any = None,
+        offset: int = 0,
         callback_manager: CallbackManager | None = None,
         objects: list[IndexNode] | None = None,
         object_map: dict[str, Any] | None = None,
@@ -70,24 +72,29 @@ class Configured(BaseRetriever):
         )
         self.similarity_top_k, self.filters = similarity_top_k, filters
         self.abstain, self.weights, self.fusion, self.stages = abstain, weights, fusion, stages
-        self.min_score = min_score
-        self.request()
+        self.min_score, self.history, self.offset = min_score, history, offset
+        self.request().but(history=None if isinstance(history, BaseMemory) else history)
 
     def _defaults(self) -> Request:
         return Request()
 
     def request(self) -> Request:
         """This retriever's settings, checked."""
-        k = checks.check_count(self.similarity_top_k, "similarity_top_k")
-        names = ("abstain", "weights", "fusion", "stages", "min_score")
+        k = check_k(self.similarity_top_k, "similarity_top_k")
+        names = ("abstain", "weights", "fusion", "stages", "min_score", "offset")
         own = {name: getattr(self, name) for name in names}
         request = self._defaults().but(k, to_filter(self.filters), **own)
         return replace(request, discreet=True) if self.overridden else request
 
+    def _request_for(self, bundle: QueryBundle | None) -> Request:
+        """With the history as it is now."""
+        own = bundle if isinstance(bundle, HybridQueryBundle) else HybridQueryBundle("")
+        history = self.history if own.history is None else own.history
+        return self.request().but(history=turns_of(history), offset=own.offset)
+
     def as_tool(self, name: str | None = None, description: str | None = None) -> RetrieverTool:
-        """A `RetrieverTool` that tells an agent why a query was refused."""
-        retriever = explaining.ExplainingRetriever(self)
-        return explaining.Tool.from_defaults(retriever, name=name, description=description)
+        """A `RetrieverTool` whose content is `as_context()`: cited passages, or the refusal."""
+        return explaining.Tool.from_defaults(self, name=name, description=description)
 
     def as_query_engine(self, llm: LLM, **kwargs: Any) -> RetrieverQueryEngine:
         """`RetrieverQueryEngine.from_args`, but a refused query gets "The documents do not cover
@@ -98,7 +105,9 @@ class Configured(BaseRetriever):
         return engine
 
     def as_chat_engine(self, llm: LLM, **kwargs: Any) -> ContextChatEngine:
-        """`ContextChatEngine.from_defaults`, which refuses as `as_query_engine` does."""
+        """`ContextChatEngine.from_defaults`, which searches with the chat's history, and refuses
+        as `as_query_engine` does.
+        """
         return explaining.ChatEngine.from_defaults(self, llm=llm, **kwargs)
 
     def _obeying(self, search: Callable[[], Result], bundle: QueryBundle) -> Result:
@@ -131,7 +140,9 @@ class SourceRetriever(Configured):
 
         def run() -> Result:
             vectors = self._vectors(bundle)
-            return driver.run(self.source, [bundle.query_str], vectors, self.request())[0]
+            return driver.run(self.source, [bundle.query_str], vectors, self._request_for(bundle))[
+                0
+            ]
 
         return refusals.announced(self._obeying(run, bundle))
 
@@ -142,7 +153,7 @@ class SourceRetriever(Configured):
             return [self.retrieve(text) for text in texts]
         return [
             self._handle_recursive_retrieval(QueryBundle(result.query), self.nodes(result))
-            for result in driver.run(self.source, texts, None, self.request())
+            for result in driver.run(self.source, texts, None, self._request_for(None))
         ]
 
     def answer(self, bundle: QueryBundle, outer: Request) -> Answer:

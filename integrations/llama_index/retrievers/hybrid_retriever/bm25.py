@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
@@ -26,7 +25,7 @@ from hybrid_retriever.adapting import (
     to_row,
 )
 from llama_index.retrievers.hybrid_retriever import nodes as convert
-from llama_index.retrievers.hybrid_retriever.base import SourceRetriever
+from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 _FILE = "bm25_nodes.json"
@@ -49,7 +48,7 @@ class BM25Retriever(SourceRetriever):
         stemmer: Any = None,
         language: str | list[str] | None = None,
         existing_bm25: Any = None,
-        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        similarity_top_k: int = DEFAULT_TOP_K,
         *,
         skip_stemming: bool = False,
         token_pattern: str | None = None,
@@ -123,6 +122,8 @@ class BM25Retriever(SourceRetriever):
         documents = map(convert.to_document, self._nodes)
         mask = None if self._shown() is None else list(map(int, self.corpus_weight_mask))
         changing = {"similarity_top_k": self.similarity_top_k, "corpus_weight_mask": mask}
+        if self.similarity_top_k is DEFAULT_TOP_K:  # once saved, it would count as chosen
+            del changing["similarity_top_k"]
         saved = {
             "format": 1,
             "needs": self._needs,

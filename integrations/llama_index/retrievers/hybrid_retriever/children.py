@@ -62,7 +62,7 @@ def reader_for(child: Any) -> Reader | None:
     if getattr(child, "object_map", None):
         return None
     if isinstance(child, SourceRetriever):
-        whole = child.overridden or child.request().goes_beyond_fusion
+        whole = child.overridden or child.history is not None or child.request().goes_beyond_fusion
         return None if whole else Reader(child.answer, partial(calibrate, child))
     if stock_class(child, ["llama_index.BM25Retriever"], _RETRIEVING):
         return _bm25(child) if child.corpus else None
@@ -160,7 +160,7 @@ def _vector_store(child: Any, store: _Store) -> Reader:
         return call(QueryBundle(text, embedding=vector))
 
     def probe(vector: list[float], depth: int) -> list[tuple[str, float]]:
-        found = search(None, "", vector, depth)
+        found = search(child._filters, "", vector, depth)
         return [(hit.node.get_content(MetadataMode.EMBED), hit.get_score()) for hit in found]
 
     def answer(bundle: QueryBundle, request: Request) -> Answer:
@@ -180,8 +180,8 @@ def _vector_store(child: Any, store: _Store) -> Reader:
 
     # Indexes that share a store without texts keep to their own nodes.
     index = None if child._vector_store.stores_text else child._index.index_id
-    part = (id(model), index, repr(child._kwargs))
-    reading = StoreChild(child._vector_store, part, convert.embedder(model), probe)
+    part = (index, repr(child._kwargs), repr(child._filters))
+    reading = StoreChild(child._vector_store, part, id(model), convert.embedder(model), probe)
     return Reader(answer, reading.calibrate)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CBEventType, EventPayload
-from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
 from llama_index.core.instrumentation.events.retrieval import RetrievalEndEvent, RetrievalStartEvent
 from llama_index.core.schema import NodeWithScore, QueryBundle
@@ -25,7 +24,8 @@ from hybrid_retriever.adapting import (
 )
 from llama_index.retrievers.hybrid_retriever import children
 from llama_index.retrievers.hybrid_retriever import nodes as convert
-from llama_index.retrievers.hybrid_retriever.base import Configured, bundle_of
+from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, Configured
+from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle, bundle_of
 
 _dispatcher = get_dispatcher(__name__)
 
@@ -41,7 +41,7 @@ class AbstainingEnsembleRetriever(Configured):
     def __init__(
         self,
         retrievers: Sequence[BaseRetriever],
-        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        similarity_top_k: int = DEFAULT_TOP_K,
         weights: Sequence[float] | None = None,
         *,
         retriever_weights: Sequence[float] | None = None,
@@ -102,12 +102,14 @@ class AbstainingEnsembleRetriever(Configured):
         def ask(child: BaseRetriever, query: str, request: Request) -> Answer:
             # A copy, as a vector retriever writes its own model's embedding into the bundle.
             own = replace(bundle) if query == bundle.query_str else QueryBundle(query)
+            if isinstance(own, HybridQueryBundle):  # these are for the ensemble to apply
+                own.history = own.offset = None
             return _ask(child, own, request)
 
         names = distinct_names([type(child).__name__ for child in self.retrievers])
         asking = {name: partial(ask, c) for name, c in zip(names, self.retrievers, strict=True)}
         return EnsembleSearch(
-            dict(asking), self.request(), self.id_key, self.skip_failures, concurrent
+            dict(asking), self._request_for(bundle), self.id_key, self.skip_failures, concurrent
         )
 
 

@@ -1,14 +1,18 @@
 """Tools and engines that put a refusal into words, where the stock ones say nothing useful."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.chat_engine import ContextChatEngine
+from llama_index.core.llms import LLM
+from llama_index.core.memory import BaseMemory
 from llama_index.core.response_synthesizers import BaseSynthesizer, CompactAndRefine
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 from llama_index.core.tools import RetrieverTool, ToolOutput
 
 from hybrid_retriever.adapting import refusals
+from llama_index.retrievers.hybrid_retriever import nodes
+from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle
 
 
 class ExplainingRetriever(BaseRetriever):
@@ -23,12 +27,12 @@ class ExplainingRetriever(BaseRetriever):
         self.retriever = retriever
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        with refusals.listening() as reason:
-            return self.retriever.retrieve(query_bundle) or _refusal(reason())
+        with refusals.listening() as heard:
+            return self.retriever.retrieve(query_bundle) or _refusal(heard.context())
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        with refusals.listening() as reason:
-            return await self.retriever.aretrieve(query_bundle) or _refusal(reason())
+        with refusals.listening() as heard:
+            return await self.retriever.aretrieve(query_bundle) or _refusal(heard.context())
 
 
 def _refusal(text: str) -> list[NodeWithScore]:
@@ -36,13 +40,23 @@ def _refusal(text: str) -> list[NodeWithScore]:
 
 
 class Tool(RetrieverTool):
-    """Searches for the agent's words alone. The stock tool puts "input is" before them."""
+    """Answers with `as_context()`, and searches for the agent's words alone.
+
+    The stock tool puts "input is" before them.
+    """
 
     def call(self, *args: Any, **kwargs: Any) -> ToolOutput:
-        return super().call(*args, *kwargs.values())
+        with refusals.listening() as heard:
+            return _as_context(super().call(*args, *kwargs.values()), heard)
 
     async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
-        return await super().acall(*args, *kwargs.values())
+        with refusals.listening() as heard:
+            return _as_context(await super().acall(*args, *kwargs.values()), heard)
+
+
+def _as_context(output: ToolOutput, heard: refusals.Listener) -> ToolOutput:
+    output.content = heard.context(map(nodes.to_shown_hit, output.raw_output))
+    return output
 
 
 def refusing_in_words[Synthesizer: BaseSynthesizer](synthesizer: Synthesizer) -> Synthesizer:
@@ -51,6 +65,27 @@ def refusing_in_words[Synthesizer: BaseSynthesizer](synthesizer: Synthesizer) ->
     return synthesizer
 
 
+class _Remembering(NamedTuple):
+    """Stands in for a chat engine's retriever, which is given only the last message."""
+
+    retriever: BaseRetriever
+    memory: BaseMemory
+
+    def retrieve(self, message: str) -> Any:
+        return self.retriever.retrieve(HybridQueryBundle(message, history=self.memory))
+
+    async def aretrieve(self, message: str) -> Any:
+        return await self.retriever.aretrieve(HybridQueryBundle(message, history=self.memory))
+
+
 class ChatEngine(ContextChatEngine):
+    """Searches with its own memory as the history."""
+
+    def __init__(
+        self, retriever: BaseRetriever, llm: LLM, memory: BaseMemory, **kwargs: Any
+    ) -> None:
+        remembering: Any = _Remembering(retriever, memory)
+        super().__init__(remembering, llm, memory, **kwargs)
+
     def _get_response_synthesizer(self, *args: Any, **kwargs: Any) -> CompactAndRefine:
         return refusing_in_words(super()._get_response_synthesizer(*args, **kwargs))

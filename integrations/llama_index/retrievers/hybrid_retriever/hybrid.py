@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-from llama_index.core.constants import DEFAULT_SIMILARITY_TOP_K
 from llama_index.core.indices.vector_store import VectorStoreIndex
 from llama_index.core.schema import BaseNode, IndexNode, QueryBundle
 from llama_index.core.vector_stores import SimpleVectorStore
@@ -12,7 +11,7 @@ from llama_index.core.vector_stores import SimpleVectorStore
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.adapting import Array, Lock, Mode, Request, Source, take_index_options
 from llama_index.retrievers.hybrid_retriever import nodes as convert
-from llama_index.retrievers.hybrid_retriever.base import SourceRetriever
+from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 
@@ -50,7 +49,7 @@ class HybridRetriever(SourceRetriever):
     def __init__(
         self,
         index: HybridIndex | VectorStoreIndex,
-        similarity_top_k: int = DEFAULT_SIMILARITY_TOP_K,
+        similarity_top_k: int = DEFAULT_TOP_K,
         filters: Any = None,
         **kwargs: Any,
     ) -> None:

@@ -19,6 +19,7 @@ from hybrid_retriever.adapting import (
     Node,
     checks,
     off_the_loop,
+    places,
     plain,
     vectors_to_store,
 )
@@ -148,7 +149,14 @@ def write(
 
 def to_node(found: Document | Hit) -> BaseNode:
     if found.node is None:
-        return TextNode(id_=found.id, text=found.text, metadata=found.metadata)
+        hidden = _bookkeeping(found.metadata)
+        return TextNode(
+            id_=found.id,
+            text=found.text,
+            metadata=found.metadata,
+            excluded_llm_metadata_keys=hidden,
+            excluded_embed_metadata_keys=hidden,
+        )
     node: BaseNode
     if found.node.type == "TextNode":  # the usual kind, which pydantic parses much faster itself
         node = TextNode.model_validate_json(found.node.content)
@@ -162,10 +170,24 @@ def to_node(found: Document | Hit) -> BaseNode:
     return node
 
 
+def _bookkeeping(metadata: Mapping[str, Any]) -> list[str]:
+    """Of a chunk from `add_files`, a model sees only the file's name, headings and place."""
+    if places.STAMP not in metadata:
+        return []
+    cited = places.cited_keys(metadata)
+    return [key for key in metadata if key not in cited]
+
+
 def from_hit(hit: Hit, original: BaseNode | None = None) -> NodeWithScore:
     if original is None:
         return ScoredNode(node=to_node(hit), score=hit.score, hit=hit)
     copy = original.model_copy(update={"metadata": deepcopy(original.metadata)})
+    if isinstance(copy, TextNode) and hit.text != copy.text:  # `Pack` has cut or joined it
+        at = copy.text.find(hit.text)
+        start = None if at < 0 or copy.start_char_idx is None else copy.start_char_idx + at
+        copy.text, copy.metadata = hit.text, deepcopy(hit.metadata)
+        copy.start_char_idx = start
+        copy.end_char_idx = None if start is None else start + len(hit.text)
     return ScoredNode(node=copy, score=hit.score, hit=hit)
 
 
@@ -173,3 +195,10 @@ def to_hit(scored: NodeWithScore) -> Hit:
     """A node as a user's own code has left it."""
     hit = scored.hit if isinstance(scored, ScoredNode) else Hit(scored.node_id)
     return replace(hit, text=scored.get_content(), metadata=scored.metadata)
+
+
+def to_shown_hit(scored: NodeWithScore) -> Hit:
+    """Without the metadata that its node keeps from an LLM."""
+    hidden = scored.node.excluded_llm_metadata_keys
+    shown = {key: value for key, value in scored.metadata.items() if key not in hidden}
+    return replace(to_hit(scored), metadata=shown)

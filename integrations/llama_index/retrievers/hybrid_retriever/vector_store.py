@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from llama_index.core.schema import BaseNode, ImageNode, IndexNode
@@ -20,13 +20,17 @@ from hybrid_retriever.adapting import (
     And,
     HasId,
     Mode,
+    as_vectors,
     checks,
+    driver,
     narrow,
     off_the_loop,
     refusals,
+    subclasses,
 )
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
+from llama_index.retrievers.hybrid_retriever.queries import turns_of
 
 _MODES: dict[str, Mode] = {
     "default": "dense",
@@ -115,7 +119,7 @@ class HybridVectorStore(BasePydanticVectorStore):
         return [convert.to_node(found) for found in self._index.get(node_ids, to_filter(filters))]
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        """`kwargs`, which are LlamaIndex's `vector_store_kwargs`, go to `HybridIndex.search`."""
+        """`kwargs`, which are LlamaIndex's `vector_store_kwargs`, are a search's options."""
         if query.mode not in _MODES:
             raise ValueError(
                 f"The query mode must be one of {', '.join(_MODES)}, not {query.mode}."
@@ -145,9 +149,12 @@ class HybridVectorStore(BasePydanticVectorStore):
             self._restriction(query.node_ids),
             {"ref_doc_id": {"$in": query.doc_ids}} if query.doc_ids else None,
         )
-        result = self._index.search(
-            query.query_str or "", k, where, vector=query.query_embedding, mode=mode, **kwargs
-        )
+        kwargs["history"] = turns_of(kwargs.get("history"))
+        request = self._index.request(k, where, mode=mode, **kwargs)
+        request = replace(request, discreet=subclasses.overrides(self, HybridVectorStore, "query"))
+        vectors = None if query.query_embedding is None else as_vectors([query.query_embedding], 1)
+        text = checks.check_query(query.query_str or "")
+        [result] = driver.run(self._index.source, [text], vectors, request)
         refusals.announced(result)
         return VectorStoreQueryResult(
             [_with_votes(hit) for hit in result],
