@@ -11,6 +11,8 @@ from hybrid_retriever.types.results import Hit
 CUT = "[…]"
 # A shorter text, such as "Not supported.", may well be said twice of different things.
 _LEAST_REPEAT = 30
+# In this last share of the budget only scraps fit, which are not worth a passage of their own.
+_LAST_SHARE = 0.04
 
 
 @dataclass(eq=False)
@@ -34,7 +36,7 @@ class Selection:
             if (at := waiting.pop()) not in found:
                 found.add(at)
                 waiting += self.units[at].needs
-                if (member := self.members(at)[0]).chunk.must_open:
+                if (member := self.members(at)[0]).chunk.must_open and not member.seam.header:
                     waiting.append(
                         next(n for n, u in enumerate(self.units) if u.end > member.start)
                     )
@@ -116,13 +118,15 @@ def _steps(
     k: int,
 ) -> Iterator[tuple[Selection, set[int], float]]:
     """Takes units, best first, and tells of each step what it added and what that cost."""
-    order = sorted((-score, n, at) for n, own in enumerate(scores) for at, score in enumerate(own))
+    order, little = sorted(_turns(selections, scores)), _LAST_SHARE * room
     seen: set[tuple[str, ...]] = set()
     passages = dict.fromkeys(selections, 0)
-    for _, n, at in order:
+    for *_, n, at in order:
         selection = selections[n]
         taken, text = selection.taken, selection.text(at)
         if at in taken or count(text) > room or not _stands(selection, at):
+            continue
+        if room < little and not taken and len(selection.units) > 1:
             continue
         wanted = selection.with_needs(at)
         context = (selection.text(need) for need in selection.units[at].needs)
@@ -143,9 +147,22 @@ def _steps(
         yield selection, added, cost
 
 
+def _turns(
+    selections: Sequence[Selection], scores: Sequence[Sequence[float]]
+) -> Iterator[tuple[float, int, int, int]]:
+    """What units are sorted by. A heading's turn comes just after that of the text below it."""
+    for n, (selection, own) in enumerate(zip(selections, scores, strict=True)):
+        below = len(own) - 1
+        for at in reversed(range(len(own))):
+            below = below if selection.units[at].is_heading else at
+            yield -own[below], below - at, n, at
+
+
 def _stands(selection: Selection, at: int) -> bool:
     """A neighbour's text only carries a passage on, and a block's opening is nothing alone."""
     unit, units = selection.units[at], selection.units
+    if unit.is_heading and at + 1 < len(units):
+        return at + 1 in selection.taken
     is_opening = unit.runs_on and units[at + 1].needs != unit.needs
     if is_opening or (at in unit.needs and selection.text(at).lstrip().startswith(("```", "~~~"))):
         return False

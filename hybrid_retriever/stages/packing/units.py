@@ -21,6 +21,7 @@ _BLOCK = re.compile(
     | (?P<prose> ^[^\S\n]*+\S.* (?:\n(?![ \t]*(?:```|\|)|[-*•][ ])[^\S\n]*+\S.*)*+ )"""
 )
 _LOOKS_LIKE_CODE = re.compile(r"(?m)^(?:  |\t|>>> |\$ )|[{}\\]\r?$|\);\r?$")
+_HEADING = re.compile(r"#{1,6} .{1,200}|.{1,200}\n[-=~^]{3,}")
 _RULE = re.compile(r"[-|: \r]+")
 _SENTENCE_END = re.compile(r"""[.!?…؟।]["'”’)\]]*+\s++|[。！？]["”」』）]*+\s*+""")
 _ABBREVIATION = re.compile(r"(?:\b[^\W\d]|\b(?:Mrs?|Ms|Dr|St|Nr|No|Fig|vs|cf|al|approx|incl))\Z")
@@ -46,6 +47,7 @@ class Unit:
     """The units without which it would mislead: a table's header, a lead-in, a code fence."""
     runs_on: bool = False
     """Whether its block goes on, so that a passage which ends here is marked as cut."""
+    is_heading: bool = False
 
 
 def units_of(stretch: Stretch, fits: Callable[[str], bool]) -> list[Unit]:
@@ -54,6 +56,11 @@ def units_of(stretch: Stretch, fits: Callable[[str], bool]) -> list[Unit]:
     lead: tuple[int, ...] = ()
     for kind, start, end in _blocks(stretch):
         first = len(units)
+        if kind == "prose" and _HEADING.fullmatch(text, start, end):
+            units.append(Unit(start, end, is_heading=True))
+            # A chunk of ours has its headings in its metadata.
+            lead = () if stretch.members[0].chunk.is_from_files else (first,)
+            continue
         if kind == "table":
             units += _rows(text, start, end, first, lead)
         else:
