@@ -18,7 +18,7 @@ from benchmarks.common import CachedEmbedder, Table
 from benchmarks.peers import K
 from benchmarks.stores import Stores
 from benchmarks.timing import in_turns, seconds
-from hybrid_retriever import MMR, HybridIndex, Rerank
+from hybrid_retriever import MMR, HybridIndex, Pack, Rerank
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 
 
@@ -47,6 +47,14 @@ def interfaces(plain, of_nodes, **options):
     ]
 
 
+def with_history(plain, of_nodes, history):
+    return [
+        partial(plain.search, k=K, history=history),
+        partial(for_langchain.HybridRetriever(index=plain, k=K).invoke, history=history),
+        for_llamaindex.HybridRetriever(of_nodes, K, history=history).retrieve,
+    ]
+
+
 def timed(table, name, calls, inputs):
     """A call may be None, where that interface has no such thing."""
     times = in_turns({at: call for at, call in enumerate(calls) if call}, inputs)
@@ -69,6 +77,8 @@ def queries_through(table, stores, queries):
     ]
     timed(table, "its longest word misspelt", plain, swapped)
     timed(table, "that word cut short", plain, [mistyped(q, lambda w: w[:-3]) for q in queries])
+    timed(table, "two turns of history", with_history(*stores.embedding, queries[-2:]), queries)
+    timed(table, "`Pack(1000)`", interfaces(*stores.embedding, stages=[Pack(1000)]), queries)
     timed(table, "`MMR()`", interfaces(*stores.embedding, stages=[MMR()]), queries)
     timed(table, "`Rerank()`", interfaces(*stores.embedding, stages=[Rerank()]), queries[:50])
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import PurePosixPath, PureWindowsPath
+from posixpath import splitext
 from typing import Any
 
 HEADINGS, RELATIVE_PATH, STAMP = "headings", "relative_path", "file_stamp"
@@ -18,6 +18,7 @@ _PLACES: dict[str, tuple[str, ...]] = {
 }
 # What `add_files` and the frameworks' loaders call a file, best first.
 _NAME_KEYS = (RELATIVE_PATH, "source", "file_name", "filename", "file_path", "url")
+_OUTSIDE = re.compile(r"(?i)(?:[a-z]:|file:|~[^/\\]*|\.\.)?[/\\]")
 _ADDRESS = re.compile(r"(?i)(?!file:)([a-z][a-z0-9+.-]+://)(?:[^/]*@)?([^?]*)")
 
 
@@ -29,14 +30,12 @@ def name_of(metadata: Mapping[str, Any]) -> str:
     name = str(next(filter(None, map(metadata.get, _NAME_KEYS)), ""))
     if address := _ADDRESS.match(name):
         return address[1] + address[2]
-    path = PureWindowsPath(name)  # it reads both kinds of separator
-    is_outside = path.root or name.lower().startswith(("~", "..", "file:"))
-    return path.name if is_outside else name
+    return name.replace("\\", "/").rpartition("/")[2] if _OUTSIDE.match(name) else name
 
 
 def kind_of(metadata: Mapping[str, Any]) -> str:
     """The file's suffix in lower case: ".pdf" for a.PDF and for a.pdf.gz."""
-    return PurePosixPath(name_of(metadata).lower().removesuffix(".gz")).suffix
+    return splitext(name_of(metadata).lower().removesuffix(".gz"))[1]
 
 
 def place_keys(metadata: Mapping[str, Any]) -> tuple[str, ...]:

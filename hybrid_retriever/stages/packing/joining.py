@@ -11,8 +11,6 @@ from hybrid_retriever.stages.base import Corpus
 from hybrid_retriever.stages.packing.chunks import Chunk
 from hybrid_retriever.types.results import Hit
 
-# Each of these costs reads, and a lower hit seldom earns more room than its own text.
-_HITS_WITH_NEIGHBOURS = 2
 # In characters: how far back the chunk before may start, and the least overlap that is no accident.
 _REACH, _LEAST_OVERLAP = 1200, 24
 # A line this long may be a piece of a paragraph, whose other pieces have the same line number.
@@ -66,8 +64,11 @@ class Stretch:
 
 
 def stretches(chunks: Sequence[Chunk], corpus: Corpus) -> list[Stretch]:
-    """Every one of these chunks is in one, and so are the neighbours of the best."""
-    near = _nearby(chunks[:_HITS_WITH_NEIGHBOURS], corpus)
+    """Every one of these chunks is in one, and so are the neighbours of the best.
+
+    Neighbours cost reads, and a lower hit seldom earns more room than its own text.
+    """
+    near = _nearby(chunks[0], corpus)
     known, read = {chunk.hit.id for chunk in chunks}, {hit.id for hit in near}
     families: list[list[Chunk]] = []
     for chunk in [*chunks, *(Chunk(hit) for hit in near if hit.id not in known)]:
@@ -79,10 +80,8 @@ def stretches(chunks: Sequence[Chunk], corpus: Corpus) -> list[Stretch]:
     return [stretch for family in families for stretch in _joined(family, read)]
 
 
-def _nearby(chunks: Sequence[Chunk], corpus: Corpus) -> list[Hit]:
-    if not (wheres := [where for chunk in chunks if chunk.family and (where := _around(chunk))]):
-        return []
-    found = corpus.neighbours(wheres[0] if len(wheres) == 1 else {"$or": wheres})
+def _nearby(chunk: Chunk, corpus: Corpus) -> list[Hit]:
+    found = corpus.neighbours(where) if chunk.family and (where := _around(chunk)) else []
     return [Hit(d.id, d.text, d.metadata, node=d.node) for d in found]
 
 

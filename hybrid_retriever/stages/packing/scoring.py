@@ -4,14 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, filterfalse
 
 from hybrid_retriever.stages.base import vote_of
 from hybrid_retriever.stages.packing.joining import Member, Stretch
 from hybrid_retriever.stages.packing.units import Unit
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.languages import detect_language
-from hybrid_retriever.text.terms import STOP
+from hybrid_retriever.text.terms import STOP, untagged
 from hybrid_retriever.text.windows import LONG
 
 # What the best BM25 is worth, beside 1 for the best hit's vote.
@@ -48,6 +48,8 @@ def _votes(stretch: Stretch, units: Sequence[Unit]) -> list[float]:
         is_inside = start < member.own(unit.end) and member.own(unit.start) < end
         return votes.get(member.chunk, 0.0) * (1 if is_inside else _ELSEWHERE)
 
+    if len(stretch.members) == 1 and not windows:
+        return [votes[hits[0]]] * len(units)
     return [max(vote(m, u) for m in stretch.members_in(u.start, u.end)) for u in units]
 
 
@@ -55,8 +57,8 @@ def _bm25(query: str, texts: Sequence[str], language: str) -> list[float]:
     """Among these texts, with each term counted once. The best gets 1."""
     asked = {term for word in query.split() for term in _terms(word, language)}
     words = [text.split() for text in texts]
-    terms = {word: _terms(word, language) for word in set(chain.from_iterable(words))}
-    matches = {word: asked & own for word, own in terms.items() if not asked.isdisjoint(own)}
+    likely = _likely(set(chain.from_iterable(words)), asked)
+    matches = {word: terms for word in likely if (terms := asked & _terms(word, language))}
     held = [{term for word in matches.keys() & own for term in matches[word]} for own in words]
     counts = Counter(chain.from_iterable(held))
     idf = {term: math.log((len(texts) + 1) / (count + 0.5)) for term, count in counts.items()}
@@ -69,7 +71,19 @@ def _bm25(query: str, texts: Sequence[str], language: str) -> list[float]:
     return [score / best for score in found]
 
 
-@lru_cache(32_768)
+def _likely(words: set[str], terms: set[str]) -> set[str]:
+    """The words worth analysing. One in plain ASCII holds a term only if it spells its start."""
+    listed = "\n".join(["", *filter(str.isascii, words), ""])
+    found, lower = set(filterfalse(str.isascii, words)), listed.lower()
+    for start in {stem[: min(max(len(stem) - 1, 2), 4)] for stem in map(untagged, terms) if stem}:
+        end = 0
+        while (at := lower.find(start, end)) >= 0:
+            end = lower.find("\n", at)
+            found.add(listed[lower.rfind("\n", 0, at) + 1 : end])
+    return found
+
+
+@lru_cache(16_384)
 def _terms(word: str, language: str) -> frozenset[str]:
     """Word by word, since analysing every sentence anew would take longer than the search."""
     return frozenset(term for term in Analyzer(language)(word) if not term.startswith(STOP))

@@ -15,10 +15,10 @@ from hybrid_retriever.types.results import Hit
 # It shows how many characters the budget stands for, whatever `count` measures.
 _SAMPLE = "A search finds more text than a prompt can hold, so only the best of it is passed on."
 # Hits are fetched as if they were this short, in characters.
-_SHORT_HIT = 100
-_LEAST_FETCHED, _MOST_FETCHED, _LEAST_READ = 20, 1000, 4
+_SHORT_HIT = 200
+_LEAST_FETCHED, _MOST_FETCHED, _LEAST_READ = 16, 1000, 4
 # How many budgets' worth of the best hits are cut into units.
-_CHOICE = 3
+_CHOICE = 2
 
 
 class Pack(Stage):
