@@ -6,6 +6,8 @@ questions.json, written as SET=CORPUS unless its files are in SET/files.
 
 import argparse
 import json
+import math
+import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -16,7 +18,7 @@ from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import held_out
-from benchmarks.trials import beir_trials, folder_trial
+from benchmarks.trials import PARAPHRASES, beir_trials, folder_trial, paraphrase_trials
 from hybrid_retriever.fusion import answerability, constants, model
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
 from hybrid_retriever.fusion.fuse import Tally
@@ -25,12 +27,15 @@ from hybrid_retriever.search.scoring import SLOPE
 from hybrid_retriever.types.legs import Variant
 
 # Only one set could teach the first, and none the second. The vote's weight fixes the scale.
-SET_BY_HAND = {REFERENCE: 6.0, EXCLUDED: -8.0}
+SET_BY_HAND = {REFERENCE: 3.5, EXCLUDED: -8.0}
 VOTE_WEIGHT = 6.0
 PENALTY = 5e-5
 SMALL_SIZES = (4, 15, 60)
-LOST = 0.002
-"""The share of answerable queries that may be refused."""
+IMPORTANCE = {"": 0.3, "cut": 0.1, "weak": 0.3, PARAPHRASES: 1.5}
+LOST = 0.0025
+"""The share of the whole sets' answerable queries that may be refused."""
+# They tell how good an answer is, but a question is no less on the subject for them.
+ONLY_FOR_THE_SCORE = ("missing subjects", "query length")
 MODES = ("hybrid", "lexical", "dense")
 
 
@@ -56,13 +61,19 @@ def seen(trial, queries, mode, look):
     return [source.read(None, partial(work, variants)) for variants in asked]
 
 
-def table(rows):
-    names = list({name: None for row in rows for name in row.features})
+def table(rows, without=()):
+    names = [n for n in {n: None for row in rows for n in row.features} if n not in without]
     return names, np.array([[row.features.get(name, 0.0) for name in names] for row in rows])
 
 
+def named(names, weights):
+    return dict(zip(names, weights.round(2).tolist(), strict=True))
+
+
 def importance(trial):
-    return 1.0 if not trial.variant else 0.1 if "cut" in trial.variant else 0.3
+    """A set with its default model counts most."""
+    parts = (share for word, share in IMPORTANCE.items() if word in trial.variant)
+    return math.prod(parts) if trial.variant else 1.0
 
 
 def sampled(trial, group, mode, weight):
@@ -82,11 +93,13 @@ def order_rows(trial):
         for at, id_ in enumerate(found.ids if found else ()):
             if id_ in grades:
                 gaps = {n: np.delete(own - own[at], at) for n, own in found.features.items()}
-                weight = importance(trial) * grades[id_] / ideal / max(len(trial.own), 80)
+                weight = (
+                    (0.3 if trial.variant else 1.0) * grades[id_] / ideal / max(len(trial.own), 80)
+                )
                 yield Row(trial.name, gaps, len(found.ids) - 1, weight)
 
 
-def fit_order(rows):
+def order_fitter(rows):
     """It maximises a smooth nDCG (Qin, Liu and Li 2010), in which a rank is a sum of sigmoids."""
     names = [n for n in {n: None for row in rows for n in row.features} if n not in SET_BY_HAND]
     gaps = np.zeros((len(rows), constants.CANDIDATES - 1, len(names)))
@@ -96,19 +109,20 @@ def fit_order(rows):
     present = np.arange(constants.CANDIDATES - 1) < np.array([[row.label] for row in rows])
     spread = np.sqrt((gaps**2).sum(axis=(0, 1)) / (gaps != 0).sum(axis=(0, 1)))
     gaps = (gaps / spread).reshape(-1, len(names))
-    gains = np.array([row.weight for row in rows]) / sum(row.weight for row in rows)
 
-    def loss(weights):
+    def loss(weights, gains):
         ahead = (1 + np.tanh((gaps @ weights).reshape(present.shape) / 2)) / 2 * present
         rank = 2 + ahead.sum(axis=1)
         slope = gains / (np.log2(rank) ** 2 * rank * np.log(2))
         gradient = (slope[:, None] * ahead * (1 - ahead)).ravel() @ gaps + 2 * PENALTY * weights
         return PENALTY * weights @ weights - gains @ (1 / np.log2(rank)), gradient
 
-    start = 3.0 * (np.array(names) == VOTE)
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", tol=1e-11).x / spread
-    scaled = found * VOTE_WEIGHT / found[names.index(VOTE)]
-    return dict(zip(names, scaled.round(2).tolist(), strict=True)) | SET_BY_HAND
+    def fit(gains):
+        start = 3.0 * (np.array(names) == VOTE)
+        found = minimize(loss, start, (gains / gains.sum(),), "L-BFGS-B", True, tol=1e-9).x / spread
+        return named(names, found * VOTE_WEIGHT / found[names.index(VOTE)]) | SET_BY_HAND
+
+    return fit
 
 
 # Whether a query has an answer.
@@ -121,6 +135,7 @@ def answer_rows(trial):
         leaders = {id_ for ranking in tally.own for id_ in ranking.ids[:10]}
         return answerability.cases(tally.own), answerability.is_settled(tally.own), leaders
 
+    is_usual = not any(word in trial.variant for word in ("cut", "weak", PARAPHRASES))
     off_topic = ([(query, None) for query in group] for group in (trial.messages, trial.strangers))
     groups = zip((trial.own, trial.mentions(), *off_topic), (12, 0.5, 1, 1), strict=True)
     for group, weight in groups:
@@ -130,25 +145,26 @@ def answer_rows(trial):
             for (_, grades), found in zip(asked, looks, strict=True):
                 cases, is_settled, leaders = found or ((), False, set())
                 for judges, features in cases[:1] if not grades or leaders & grades.keys() else ():
-                    yield judges, Row(trial.name, features, (bool(grades), is_settled), own)
+                    label = bool(grades), is_settled, is_usual and group is trial.own
+                    yield judges, Row(trial.name, features, label, own)
 
 
-def fit_answer(rows):
-    answerable = sum(row.weight for row in rows if row.label[0])
-    rows = [row for row in rows if not row.label[1]]
-    names, features = table(rows)
-    labels, weights = np.array([row.label[0] for row in rows]), [row.weight for row in rows]
-    found = regression(features, labels, weights)
-    odds = (features @ found)[labels]
-    lost = np.cumsum(np.array(weights)[labels][odds.argsort()]) / answerable
-    found[names.index("bias")] -= np.sort(odds)[lost.searchsorted(LOST)]
-    return dict(zip(names, found.round(2).tolist(), strict=True))
+def answer_fitter(rows):
+    names, features = table(rows, ONLY_FOR_THE_SCORE)
+    answerable, is_settled, counted = np.array([row.label for row in rows]).T
+
+    def fit(weights):
+        found = regression(features, answerable, weights * ~is_settled)
+        odds = np.where(is_settled, 99, features @ found)
+        found[names.index("bias")] -= np.quantile(odds[counted & (weights > 0)], LOST)
+        return named(names, found)
+
+    return fit
 
 
 def regression(features, labels, weights):
-    weights = np.array(weights) * 3000 / np.sum(weights)
-    fitted = LogisticRegression(alpha=0.1, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
-    return fitted.fit(features, labels, weights).coef_[0]
+    fitted = LogisticRegression(alpha=0.1, fit_intercept=False, solver="newton-cholesky", tol=1e-7)
+    return fitted.fit(features, labels, weights * 3000 / weights.sum()).coef_[0]
 
 
 # The chance that a hit is relevant.
@@ -175,10 +191,9 @@ def score_rows(trial):
                     yield judges, Row(trial.name, shared | {SLOPE: share}, id_ in grades, own)
 
 
-def fit_score(rows):
-    names, features = table(rows)
-    found = regression(features, [row.label for row in rows], [row.weight for row in rows])
-    return dict(zip(names, found.round(2).tolist(), strict=True))
+def score_fitter(rows):
+    (names, features), labels = table(rows), np.array([row.label for row in rows])
+    return lambda weights: named(names, regression(features, labels, weights))
 
 
 def by_judges(trials, rows_of):
@@ -191,21 +206,22 @@ def by_judges(trials, rows_of):
 
 def fitted(trials):
     """The weights from all sets, under None, and those from all but each set, under its name."""
-    left_out = [None, *dict.fromkeys(trial.name for trial in trials)]
+    left_out = [None, *dict.fromkeys(trial.name for trial in trials if not trial.variant)]
 
-    def fits(fit, rows):
-        return {name: fit([row for row in rows if row.set != name]) for name in left_out}
+    def fits(fitter, rows):
+        fit, sets = fitter(rows), np.array([row.set for row in rows])
+        weights = np.array([row.weight for row in rows])
+        return {name: fit(weights * (sets != name)) for name in left_out}
 
-    def fits_by_judges(fit, rows_of):
-        each = {judges: fits(fit, rows) for judges, rows in by_judges(trials, rows_of).items()}
+    def fits_by_judges(fitter, rows_of):
+        each = {judges: fits(fitter, rows) for judges, rows in by_judges(trials, rows_of).items()}
         return {name: {judges: own[name] for judges, own in each.items()} for name in left_out}
 
-    # Nothing may depend on the weights that are being replaced.
-    whole = [trial for trial in trials if "cut" not in trial.variant]
-    order = fits(fit_order, [row for trial in whole for row in order_rows(trial)])
-    answer = fits_by_judges(fit_answer, answer_rows)
-    model.WEIGHTS.update(order=order[None], answer=answer[None])
-    score = fits_by_judges(fit_score, score_rows)
+    whole = [trial for trial in trials if not re.search(f"cut|{PARAPHRASES}", trial.variant)]
+    order = fits(order_fitter, [row for trial in whole for row in order_rows(trial)])
+    answer = fits_by_judges(answer_fitter, answer_rows)
+    model.WEIGHTS.update(order=order[None], answer=answer[None])  # the score is fitted to these
+    score = fits_by_judges(score_fitter, score_rows)
     return {n: {"order": order[n], "answer": answer[n], "score": score[n]} for n in left_out}
 
 
@@ -216,15 +232,15 @@ def main():
     parser.add_argument("--queries", type=int, default=300)
     options = parser.parse_args()
     messages = options.messages.read_text().splitlines()
-    named = {Path(path): corpus for path, _, corpus in (s.partition("=") for s in options.sets)}
-    beir = sorted(path for path in named if (path / "corpus.jsonl").exists())
+    given = {Path(path): corpus for path, _, corpus in (s.partition("=") for s in options.sets)}
+    beir = sorted(path for path in given if (path / "corpus.jsonl").exists())
     sets = list(beir_trials(beir, messages, options.queries))
     trials = sets + [other for trial in sets for other in trial.with_other_models()]
     trials += [trial.cut(size) for trial in trials for size in SMALL_SIZES]
     trials += [trial.as_rows() for trial in sets if len(trial.documents) < 250]
-    folders = {p: Path(named[p] or p / "files") for p in sorted(named) if p not in beir}
+    folders = {p: Path(given[p] or p / "files") for p in sorted(given) if p not in beir}
     trials += [folder_trial(path, corpus, messages) for path, corpus in folders.items()]
-    weights = fitted(trials)
+    weights = fitted([*trials, *paraphrase_trials(messages)])
     path = Path(model.__file__).with_name("weights.json")
     path.write_text(json.dumps(weights[None], indent=1) + "\n")
     held_out.report(trials, weights, {path.name: path for path in folders})

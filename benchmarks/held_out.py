@@ -50,6 +50,7 @@ def refusals(trial):
 def report(trials, weights, folder_sets):
     rows, counts, scores, others = {}, {}, [], defaultdict(list)
     for trial in (trial for trial in trials if "cut" not in trial.variant):
+        trial.own = trial.own[: 100 if trial.variant else None]
         model.WEIGHTS.update(weights[trial.name])
         questions = trial.folder and folders.questions(folder_sets[trial.name])
         *rest, (own, found) = (quality(trial, s, questions) for s in SYSTEMS.values())

@@ -11,12 +11,14 @@ import numpy as np
 
 from benchmarks import folders
 from benchmarks.common import build_index, cached, embedder_for
+from hybrid_retriever import Document
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.models import catalogue
 from hybrid_retriever.support.arrays import hash_text
 
 SUBJECTS = json.loads(Path(__file__).with_name("subjects.json").read_text())
 SUBJECT_OF = {name: subject for subject, names in SUBJECTS.items() for name in names}
+PARAPHRASES = "paraphrases"
 FRAMES = ("what is {}", "tell me about {}", "anything on {}?", "where is {} mentioned")
 # Models other than a set's default are tried on sets of up to so many characters.
 MOST_CHARACTERS = {"MiniLM": 1_500_000, "weak": 1_500_000, "other default": 600_000}
@@ -136,6 +138,21 @@ def beir_trials(paths, messages, queries, model=None):
         near_misses = listed.read_text().splitlines()[:queries] if listed.exists() else []
         strangers, embedder = off_topic_queries(path.name, labels), embedder_for(documents, model)
         yield Trial(path.name, documents, embedder, judged, near_misses, messages, strangers)
+
+
+def paraphrase_trials(messages):
+    """The small corpora of paraphrases.json, whole and cut down."""
+    corpora = json.loads(Path(__file__).with_name("paraphrases.json").read_text())["corpora"]
+    for number, (name, answers) in enumerate(corpora.items()):
+        others = [q for o in corpora if o != name for asked in corpora[o].values() for q in asked]
+        for size in (1, 3, len(answers)):
+            kept = random.Random(size).sample(sorted(answers), size)
+            own = [(query, {text: 1}) for text in kept for query in answers[text]]
+            rest = [query for text in answers if text not in kept for query in answers[text]]
+            documents, start = [Document(text, text) for text in kept], (number + size) % 5
+            unanswered = rest, messages[start::5], others[start::5]
+            for model in (catalogue.ENGLISH, catalogue.MINILM, catalogue.MULTILINGUAL):
+                yield Trial(name, documents, cached(model), own, *unanswered, PARAPHRASES)
 
 
 def folder_trial(path, corpus, messages):

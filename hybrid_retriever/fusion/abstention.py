@@ -52,8 +52,10 @@ def leaning(ranking: Ranking, peers: Sequence[Ranking]) -> float:
     """
     if ranking.wording is None or not ranking.wording.matches:
         return 1.0
-    # A name in passing lowers the coverage, but does not make the query a paraphrase.
-    missing = constants.PARAPHRASE_LEAN * (1 - ranking.wording.coverage) * (not ranking.mentions)
+    missing = constants.PARAPHRASE_LEAN * (1 - ranking.wording.coverage)
+    # A name in a short query lowers the coverage, but does not make it a paraphrase.
+    if ranking.mentions and ranking.wording.words <= constants.SHORT_QUERY_WORDS:
+        missing = 0.0
     leans = [
         constants.EARNED_LEAN * near.earned + missing * model.trust * near.reads
         for model in peers

@@ -33,6 +33,12 @@ def verdict(peers: Sequence[Ranking]) -> Verdict | None:
     return Verdict(judges, features, odds, odds < 0 and judges != "words" and not is_settled(peers))
 
 
+def stands_alone(rankings: Sequence[Ranking]) -> bool:
+    """Whether a turn that looks like a follow-up finds a clear answer by itself all the same."""
+    found = verdict([ranking for ranking in rankings if not ranking.variant])
+    return found is not None and found.odds > constants.CLEAR_ODDS
+
+
 def is_settled(peers: Sequence[Ranking]) -> bool:
     """Whether the query is of a kind that is never refused."""
     return any(
@@ -69,7 +75,6 @@ def _of_model(model: Ranking, nearness: Nearness) -> dict[str, float]:
     return {
         "bias": 1.0,
         "best similarity": best,
-        "lead over the next hits": best - _lift(model, nearness, 3),
         # To be near everything is to find nothing.
         "last similarity": last * nearness.growth,
         "nearer the corpus than small talk": nearness.affinity / room,

@@ -46,8 +46,6 @@ LARGE_SIZE = 1000
 """A similarity convinces alone when it is this far from chance towards 1. A larger corpus holds
 more near misses, so the margin grows from one document to the large size.
 """
-ONE_WORD_MARGIN = 0.5
-"""A lone word is a weaker query, not a less relevant one, so it needs this part of the margin."""
 HIT_SHARE = 0.4
 """A hit needs this part of the margin to be more than noise."""
 DENSE_NOISE = 0.3
@@ -65,6 +63,8 @@ TELLING_MASS = 0.8
 """A word with this share of the rarest word's rarity singles a document out."""
 JUDGING_TRUST = 0.5
 """A model that is trusted less than this is judged by weights that were fitted on weak ones."""
+CLEAR_ODDS = 3.0
+"""A turn with these log odds of an answer has a subject of its own, whatever it looks like."""
 TURN_SHARPNESS = 1.5
 """How fast a probe's say on a turn falls with its distance."""
 TURN_LIKENESS = 0.3
@@ -86,7 +86,7 @@ PARAPHRASE_LEAN = 1.5
 """and by up to this for the share of the query's words that no document holds."""
 PROVING_SIZE = 100
 """Finding a source among fewer documents than this is easy, and earns less."""
-HISTORY_WEIGHT = 0.5
+HISTORY_WEIGHT = 0.65
 """Of the votes for the query joined to the turns before it."""
 DEFAULT_NOISE = 0.05
 """A leg that states no noise is taken to be good to this share of its top score."""

@@ -4,6 +4,7 @@ The rules exist so that a look-alike is never taken for the code that was asked 
 such as a pasted issue, is full of identifiers that it does not ask about, so there they do little.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -119,13 +120,10 @@ class AbsentCodes:
         self._are_the_subject = self._is_short and share >= constants.CODE_SHARE
         serial = all(_SERIAL.search(code.term) for code in self.codes)
         self._say_nothing = serial and share > 0.999
-        self._convincing = {r.name: r.nearness.convincing for r in legs if r.nearness}
-        # Its tokens bring a query a little nearer to any text, so the model needs more to show.
-        self._doubted = {
-            r.name: 2 * r.nearness.convincing - r.nearness.chance
-            for r in legs
-            if r.nearness and serial and self._are_the_subject
-        }
+        self._doubts_models = serial and self._are_the_subject
+        # A code's tokens bring a query a little nearer to any text, so a model needs twice as much.
+        models = ((leg.name, leg.nearness) for leg in legs if leg.nearness)
+        self._enough = {name: 2 * near.convincing - near.chance for name, near in models}
         self._misled: bool | None = None
 
     @property
@@ -148,10 +146,13 @@ class AbsentCodes:
             return True
         if alike or self._say_nothing:
             return False
-        if self._doubted and self._doubted.keys() >= hit.votes.keys():
-            return _reaches(hit, self._doubted)
-        # What made the query look answerable was a look-alike, so the rest must stand alone.
-        return not (self._misled and self._convincing) or _reaches(hit, self._convincing)
+        # Where a look-alike or a model alone made the query look answerable, a hit must convince.
+        if self._enough and (
+            self._misled or (self._doubts_models and hit.votes.keys() <= self._enough.keys())
+        ):
+            votes = hit.votes.items()
+            return any((vote.score or 0) >= self._enough.get(leg, math.inf) for leg, vote in votes)
+        return True
 
     def _rests_on(self, kin: Mapping[Identifier, Likeness], text: str) -> bool:
         """Beside a description, a slightly different SKU, version or year may be what is wanted."""
@@ -175,7 +176,3 @@ def _has_its_number(text: str, code: Identifier) -> bool:
     number = re.sub(r"^\D+", "", code.term)
     alone = rf"(?<![\w.-]){number}(?![\w]|\.\d)"
     return len(number) > 2 and number.isdigit() and number in text and bool(re.search(alone, text))
-
-
-def _reaches(hit: Hit, enough: Mapping[str, float]) -> bool:
-    return any((hit.votes[leg].score or 0.0) >= enough[leg] for leg in enough if leg in hit.votes)

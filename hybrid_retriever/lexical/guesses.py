@@ -1,6 +1,6 @@
 """What a word that no document holds may mean: a slip, part of a longer word, or two words.
 
-Words that no document holds together may also be an acronym's long form.
+Words that no document holds together may also be written with initials.
 """
 
 from itertools import compress
@@ -8,8 +8,16 @@ from itertools import compress
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.lexical.weighing import WeighedQuery
-from hybrid_retriever.text import acronyms, likeness, terms, words
-from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word, terms_of
+from hybrid_retriever.text import acronyms, initials, likeness, terms, words
+from hybrid_retriever.text.queries import (
+    TYPED_CHARACTERS,
+    Key,
+    ParsedQuery,
+    Term,
+    Word,
+    shortened,
+    terms_of,
+)
 from hybrid_retriever.text.spans import LONG_NUMBER
 
 _SHORTEST_WORD = 4
@@ -65,18 +73,22 @@ def with_guessed_words(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery |
     return query._replace(words=[guesses.get(at) or word for at, word in enumerate(query.words)])
 
 
-def with_acronyms(query: ParsedQuery, index: TermIndex) -> ParsedQuery | None:
-    """The query with each acronym that its words spell, and that documents have in capitals."""
-    if not 3 <= len(query.words) <= constants.SHORT_QUERY_WORDS and "-" not in query.text[:100]:
+def with_short_forms(query: ParsedQuery, index: TermIndex) -> ParsedQuery | None:
+    """The query with each acronym of its words, and each name's initial, that documents have."""
+    start = query.text[:TYPED_CHARACTERS]
+    forms = {acronyms.term_of(a): run for a, run in acronyms.runs(start, acronyms.LETTERS[1:])}
+    if len(query.words) > constants.SHORT_QUERY_WORDS or not (
+        forms := forms | dict(initials.in_full(start))
+    ):
         return None
-    spelt = dict(acronyms.runs(query.text[:100], acronyms.LETTERS[1:]))
-    counts = index.frequencies(list(map(acronyms.term_of, spelt))) if spelt else []
     keys = []
-    for initials, run in compress(spelt.items(), counts):
-        covers = [at for at, w in enumerate(query.words) if set(w.typed.split("-")) & set(run)]
-        keys += [
-            Key(term, covers, None, "shortened") for term in terms_of(initials, query.languages)
+    for term, run in compress(forms.items(), index.frequencies(list(forms))):
+        covers = [
+            at
+            for at, w in enumerate(query.words)
+            if w.typed in run or set(w.typed.split("-")) <= set(run)
         ]
+        keys += [shortened((term,), covers, " ".join(run))] * bool(covers)
     return query._replace(keys=[*query.keys, *keys]) if keys else None
 
 

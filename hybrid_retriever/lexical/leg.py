@@ -50,7 +50,7 @@ def _rank(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Ran
             if guessable and (guessed := guesses.with_guessed_words(weighed, index)):
                 weighed = WeighedQuery(guessed, index)
                 weighed.search(depth)
-        if not foreign and (shortened := guesses.with_acronyms(weighed.query, index)):
+        if not foreign and (shortened := guesses.with_short_forms(weighed.query, index)):
             weighed = WeighedQuery(shortened, index)
             weighed.search(depth)
     return _ranking(weighed, index.size, foreign)

@@ -99,7 +99,7 @@ class WeighedQuery:
 
     def _joined_weight(self, key: Key) -> float:
         """As much as the words that it joins, if it is the only way to find one of them."""
-        known = key.kind == "joined" and all(self.known[at] for at in key.covers)
+        known = all(self.known[at] for at in key.covers)
         mass = sum(self.masses[at] for at in key.covers)
         return (constants.JOINED_WEIGHT if known else 1.0) * mass / self._rarity[key.term]
 

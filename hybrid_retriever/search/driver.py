@@ -15,6 +15,7 @@ import numpy as np
 
 from hybrid_retriever.filters import Filter, Where, narrow
 from hybrid_retriever.fusion import constants
+from hybrid_retriever.fusion.answerability import stands_alone
 from hybrid_retriever.search import history, selection
 from hybrid_retriever.search.ensemble.answers import Answer, StoredMatches
 from hybrid_retriever.search.ensemble.pool import Pool
@@ -191,7 +192,7 @@ def _search(
     missing = () if poll.subjectless or asked.discreet else poll.missing
     if is_subjectless := poll.subjectless:
         notes += ("the query names no subject of its own, so nothing is refused",)
-        if variants[-1].is_history:
+        if variants[-1].is_history and not stands_alone(poll.rankings):
             subject, alone = variants[-1].text, replace(variants[-1], weight=1.0)
             poll = source.poll(documents, [alone], asked)
     request = replace(poll.request, abstain=False) if is_subjectless else poll.request

@@ -5,7 +5,7 @@ from itertools import islice
 
 from hybrid_retriever.support.checks import check_text
 
-_TURNS, _CHARACTERS, _MESSAGES = 2, 500, 100
+_TURNS, _CHARACTERS, _MESSAGES = 3, 500, 100
 _USER = ("user", "human")
 _FORMS = 'a text, a {"role": ..., "content": ...} dict, or a LangChain or LlamaIndex message'
 

@@ -89,14 +89,19 @@ class Candidates:
         behind = self._tally.totals[self.ids[-1]] - self._tally.totals.get(id_, 0.0)
         return self._least - WEIGHTS["order"][VOTE] * behind / self._best_vote
 
-    def follow_references(self) -> None:
-        """A document whose title one of the best hits names rises towards that hit."""
+    def follow_references(self, query: str) -> None:
+        """A document whose title one of the best hits names rises towards that hit. It rises
+        twice as far if the query asks about that hit by its title, as in "who directed Vertigo".
+        """
         leaders = self.ordered()[: constants.REFERRERS]
-        named = {id_: references.names_in(text) for id_, text in self._texts(leaders).items()}
+        texts, asked = self._texts(leaders), query.casefold()
+        named = {id_: references.names_in(text) for id_, text in texts.items()}
         titled = self._corpus.titled(list({n: None for own in named.values() for n in own}))
         for leader, own in named.items() if titled else ():
             ceiling = self.merits[leader] - 1e-6
             gain = WEIGHTS["order"][REFERENCE] * self._tally.totals[leader] / self._best_vote
+            if references.is_title_in(texts[leader], asked):
+                gain *= 2
             for name in (name for name in own if leader not in titled.get(name, [leader])):
                 for id_ in (id_ for id_ in titled[name] if id_ not in self._references):
                     before = self._merit(id_)

@@ -67,7 +67,7 @@ def candidates_of(query: str, tally: Tally, request: Request, read: Reader) -> C
     candidates = Candidates(query, tally, read.documents, read.texts)
     if candidates.is_hybrid and not request.discreet:
         read(candidates.ordered()[: request.wanted])  # one request in place of two
-        candidates.follow_references()
+        candidates.follow_references(query)
     if tally.mentions:
         order = [*candidates.ordered(), *tally.order[constants.CANDIDATES :]]
         candidates.apply(precedence(query, tally.mentions, order, read.texts))

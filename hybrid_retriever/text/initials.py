@@ -26,8 +26,18 @@ def held(text: str) -> Iterator[str]:
         yield _term(match["last"], (match["first"] or match["initial"])[0], bool(match["first"]))
 
 
-def asked(query: str) -> Iterator[tuple[str, int, int]]:
-    """For each name in a query, the term of its other form, and where it starts and ends."""
+def with_initials(query: str) -> Iterator[tuple[tuple[str, str], int, int]]:
+    """For each name like "Byron, A.": the terms of both forms, and where it starts and ends."""
     for match in _NAMES.finditer(query):
-        term = _term(match["last"], (match["first"] or match["initial"])[0], not match["first"])
-        yield term, match.start(), max(match.end(), match.end("last"))
+        if match["initial"] and "." in match[0]:
+            full, short = (
+                _term(match["last"], match["initial"], is_full) for is_full in (True, False)
+            )
+            yield (full, short), match.start(), max(match.end(), match.end("last"))
+
+
+def in_full(query: str) -> Iterator[tuple[str, list[str]]]:
+    """For each name like "Ada Byron": the term of its short form, and its words."""
+    for match in _NAMES.finditer(query):
+        if match["first"]:
+            yield _term(match["last"], match["first"][0], False), [match["first"], match["last"]]

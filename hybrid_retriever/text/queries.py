@@ -24,8 +24,8 @@ _DIGIT_OR_QUOTE = re.compile(r'[\d"“„«「]')
 _CHUNK = re.compile(r"\S+")
 # In a longer query, a pair of words that is also written as one matters too little for its cost.
 _JOINED_WORDS = 4
-# Nor does a longer one than this ask about a person that it names.
-_NAMED_WORDS = 20
+TYPED_CHARACTERS = 120
+"""Initials are looked for only so far into a query, as the rest was mostly pasted."""
 
 
 class Word(NamedTuple):
@@ -97,7 +97,11 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
     if _DIGIT_OR_QUOTE.search(query):
         spanning, quoted = list(spans(query, spoken_in[0])), list(identifiers.phrases(query))
     phrases = []
-    people = list(initials.asked(query)) if len(chunks) <= _NAMED_WORDS else []
+    people = (
+        list(initials.with_initials(query[:TYPED_CHARACTERS]))
+        if "." in query[:TYPED_CHARACTERS]
+        else []
+    )
     if spanning or quoted or people:
         starts = [match.start() for match in _CHUNK.finditer(query)]
 
@@ -114,7 +118,7 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
             )
             for span in spanning
         ]
-        keys += [Key((term,), covered(*span), None, "shortened") for term, *span in people]
+        keys += [shortened(term, covered(a, b), query[a:b]) for term, a, b in people]
         for phrase, start, end in quoted:
             inside = [
                 word for chunk in query[start:end].split() for word in _words(chunk, spoken_in)
@@ -126,6 +130,11 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
     if len(kept) <= _JOINED_WORDS:
         keys += _joined(kept, spoken_in)
     return ParsedQuery(query, kept, keys, phrases, spoken_in)
+
+
+def shortened(term: Term, covers: Sequence[int], typed: str) -> Key:
+    """The key of words that documents may have as initials. It names them as an identifier does."""
+    return Key(term, covers, Identifier(term[0], typed, "name"), "shortened")
 
 
 def terms_of(typed: str, spoken_in: Sequence[str]) -> tuple[Term, ...]:

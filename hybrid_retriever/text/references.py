@@ -55,3 +55,9 @@ def names_in(text: str) -> list[str]:
         else:
             found.append(name.rstrip(".").removesuffix("'s"))
     return found
+
+
+def is_title_in(text: str, query: str) -> bool:
+    """Whether a query in lower case has the first two words of a text, or its whole title."""
+    names = [" ".join(text[:100].lstrip("# ").split()[:2]), *titles_of(text)[:1]]
+    return any(name.casefold() in query for name in names)
