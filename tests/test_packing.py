@@ -133,11 +133,15 @@ def test_a_block_that_is_too_large_is_cut_at_lines_and_marked(studio):
         ("Mugs may go in the dishwasher. However, gilded ones must be washed by hand.", "However"),
         ("Can these mugs go in the dishwasher? They are too porous for that.", "porous"),
         ("Never do any of these:\n\n- Soak a pot overnight.\n- Use the dishwasher.", "Never"),
+        (
+            "   Our mugs, which are thrown by hand, are never\n   safe to put in any dishwasher.",
+            "never",
+        ),
         ("It is not true, as Dr. Okoye said, that a dishwasher is safe.", "not true"),
     ],
 )
 def test_a_statement_never_loses_its_negation(text, negation):
-    search = keywords(f"The studio opens at nine. {text}\n\nAprons hang by the door.")
+    search = keywords(f"The studio opens at nine.\n\n{text}\n\nAprons hang by the door.")
     shown = [" ".join(texts(packed(search, "dishwasher", size))) for size in range(10, 130, 5)]
     assert "dishwasher" in shown[-1]
     assert all(negation in some for some in shown if "dishwasher" in some)

@@ -47,12 +47,12 @@ class Chunk:
     def kind(self) -> str:
         return places.kind_of(self.hit.metadata)
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
         return _LAYOUTS.get(self.kind, "lines") if self.is_from_files else "lines"
 
     @property
-    def is_code(self) -> bool:
+    def may_be_code(self) -> bool:
         return self.is_from_files and self.kind not in _PROSE
 
     @cached_property

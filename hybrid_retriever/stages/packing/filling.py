@@ -9,8 +9,8 @@ from hybrid_retriever.stages.packing.units import Unit
 from hybrid_retriever.types.results import Hit
 
 CUT = "[…]"
-# A shorter text, such as "Not supported.", may well be said twice of different things.
-_LEAST_REPEAT = 30
+# In characters. A shorter text, such as "Not supported.", leans on what is around it.
+_SHORT = 30
 # In this last share of the budget only scraps fit, which are not worth a passage of their own.
 _LAST_SHARE = 0.04
 
@@ -120,11 +120,18 @@ def _steps(
     """Takes units, best first, and tells of each step what it added and what that cost."""
     order, little = sorted(_turns(selections, scores)), _LAST_SHARE * room
     seen: set[tuple[str, ...]] = set()
+    left_out: set[tuple[int, int]] = set()
     passages = dict.fromkeys(selections, 0)
     for *_, n, at in order:
         selection = selections[n]
         taken, text = selection.taken, selection.text(at)
-        if at in taken or count(text) > room or not _stands(selection, at):
+        if at in taken or not _stands(selection, at):
+            continue
+        # A short unit that scores only for being near one that did not fit says nothing alone.
+        beside = {(n, at - 1), (n, at + 1)}
+        is_stray = len(text) < _SHORT and beside & left_out and taken.isdisjoint((at - 1, at + 1))
+        if is_stray or count(text) > room:
+            left_out.add((n, at))
             continue
         if room < little and not taken and len(selection.units) > 1:
             continue
@@ -140,7 +147,7 @@ def _steps(
             if sum(passages.values()) - passages[selection] + own > k:
                 continue
             passages[selection] = own
-        if len(text) >= _LEAST_REPEAT:
+        if len(text) >= _SHORT:
             seen.add(said)
         taken |= added
         room -= cost
@@ -161,8 +168,8 @@ def _turns(
 def _stands(selection: Selection, at: int) -> bool:
     """A neighbour's text only carries a passage on, and a block's opening is nothing alone."""
     unit, units = selection.units[at], selection.units
-    if unit.is_heading and at + 1 < len(units):
-        return at + 1 in selection.taken
+    if unit.is_heading:
+        return at + 1 in selection.taken or all(other.is_heading for other in units)
     is_opening = unit.runs_on and units[at + 1].needs != unit.needs
     if is_opening or (at in unit.needs and selection.text(at).lstrip().startswith(("```", "~~~"))):
         return False

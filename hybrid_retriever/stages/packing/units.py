@@ -21,6 +21,7 @@ _BLOCK = re.compile(
     | (?P<prose> ^[^\S\n]*+\S.* (?:\n(?![ \t]*(?:```|\|)|[-*•][ ])[^\S\n]*+\S.*)*+ )"""
 )
 _LOOKS_LIKE_CODE = re.compile(r"(?m)^(?:  |\t|>>> |\$ )|[{}\\]\r?$|\);\r?$")
+_SYMBOL = re.compile(r"[{}=_\\$]|\w[(\[]|>>>|//|(?<!\S)--?\w")
 _HEADING = re.compile(r"#{1,6} .{1,200}|.{1,200}\n[-=~^]{3,}")
 _RULE = re.compile(r"[-|: \r]+")
 _SENTENCE_END = re.compile(r"""[.!?…؟।]["'”’)\]]*+\s++|[。！？]["”」』）]*+\s*+""")
@@ -33,6 +34,8 @@ _QUALIFIES = re.compile(
 )
 # In characters: a scrap such as "No.", a title or a term, and text that has no full stops.
 _SCRAP, _TITLE, _RUN_ON = 12, 80, 500
+# Prose has at least so many words in an average line, and for each symbol of code.
+_WORDS_IN_A_LINE, _WORDS_TO_A_SYMBOL = 6, 20
 _PIECE = re.compile(r"\S.{0,160}(?!\S)|\S{1,160}")
 _LINE = re.compile(r"[^\S\n]*+\S(?:.*\S)?")
 
@@ -81,27 +84,41 @@ def units_of(stretch: Stretch, fits: Callable[[str], bool]) -> list[Unit]:
 
 def _blocks(stretch: Stretch) -> Iterator[tuple[Kind, int, int]]:
     text = stretch.text
-    if stretch.members[0].chunk.is_code:
+    if stretch.members[0].chunk.may_be_code and not _is_wordy(text):
         for start, end in pairwise([*(member.start for member in stretch.members), len(text)]):
             if code := text[start:end].rstrip():
                 yield "code", start, start + len(code)
         return
     unfenced: Span | None = None
+    opening = ""
     for match in _BLOCK.finditer(text):
         start, end = match.start(), match.start() + len(match[0].rstrip())
-        is_indented = match[0].startswith(("  ", "\t"))
-        if unfenced and is_indented and not match["fence"]:
+        if unfenced and not match["fence"] and _goes_on(opening, match[0]):
             unfenced = unfenced[0], end
             continue
         if unfenced:
             yield "code", *unfenced
-        unfenced = (start, end) if match["prose"] and _LOOKS_LIKE_CODE.search(match[0]) else None
+        is_code = match["prose"] and _LOOKS_LIKE_CODE.search(match[0]) and not _is_wordy(match[0])
+        unfenced, opening = (start, end) if is_code else None, match[0]
         if match["fence"]:
             yield "code", start, end
         elif not unfenced:
             yield "table" if match["table"] else "item" if match["item"] else "prose", start, end
     if unfenced:
         yield "code", *unfenced
+
+
+def _goes_on(opening: str, block: str) -> bool:
+    """Code goes on while it is indented. Prose counts only under real code, as a docstring does."""
+    is_indented = block.startswith(("  ", "\t"))
+    return is_indented and bool(_SYMBOL.search(opening) or not _is_wordy(block))
+
+
+def _is_wordy(text: str) -> bool:
+    """Whether it reads as prose, however it is indented and whatever its file is called."""
+    words = len(text.split())
+    is_dense = words >= _WORDS_IN_A_LINE * len(_LINE.findall(text))
+    return is_dense and words > _WORDS_TO_A_SYMBOL * len(_SYMBOL.findall(text))
 
 
 def _sentences(text: str, start: int, end: int) -> Iterator[Span]:
@@ -132,11 +149,16 @@ def _cut(
 ) -> Iterator[Unit]:
     """At lines, or between words if a line is very long. The opening stays, and so does a fence."""
     spans: list[Span] = []
+    is_open = False
     for line in _LINE.finditer(text, start, end):
-        is_long = len(line[0]) > _RUN_ON
-        spans += (
-            [p.span() for p in _PIECE.finditer(text, *line.span())] if is_long else [line.span()]
-        )
+        if len(line[0]) > _RUN_ON:
+            spans += (piece.span() for piece in _PIECE.finditer(text, *line.span()))
+        elif is_open and line.end() - spans[-1][0] <= _RUN_ON:
+            spans[-1] = spans[-1][0], line.end()
+        else:
+            spans.append(line.span())
+        # A comment's sentence that runs over several lines stays whole.
+        is_open = is_code and _is_wordy(line[0]) and (line[0][-1].isalnum() or line[0][-1] == ",")
     is_fenced = is_code and text[slice(*spans[-1])].lstrip().startswith(("```", "~~~"))
     frame = (*lead, first, *[first + len(spans) - 1] * is_fenced)
     return (Unit(*span, frame, runs_on=span is not spans[-1]) for span in spans)
