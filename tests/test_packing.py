@@ -28,13 +28,13 @@ STEPS = [
 ]
 ROWS = [f"| batch {number} | {900 + 10 * number} | shelf {number % 4} |" for number in range(40)]
 HEADER = "| batch | degrees | where |\n|---|---|---|"
-CODE = "```python\ndef shrinkage(wet, fired):\n    # In percent. Rounded.\n\n    return 100 - fired\n```"
+CODE = "```python\ndef shrinkage(wet, fired):\n    # In percent.\n\n    return 100 - fired\n```"
 FILES = {
     "kiln/firing.md": "# Firing\n\n" + "\n\n".join(STEPS),
     "kiln/log.md": "\n".join(["# Log\n", HEADER, *ROWS, "", "The thermocouple was replaced."]),
     "clay.md": f"# Clay\n\nWedge it well before throwing.\n\n{CODE}\n\nKeep the scraps damp.",
     "ramp.py": "def ramp(kiln):\n" + "".join(f"    kiln.hold_{n}(minutes={n})\n" for n in range(9)),
-    "terms.html": "<h1>Terms</h1>\n\n\n<p>Slip is liquid clay.</p>\n\n\n\n<p>Grog is ground brick.</p>",
+    "terms.html": "<h1>Terms</h1>\n\n\n<p>Slip is mud.</p>\n\n\n\n<p>Grog is ground brick.</p>",
 }
 
 
@@ -179,6 +179,7 @@ def test_it_runs_last_and_says_when_nothing_fits(studio):
     result = studio.search("firing pots", stages=[Pack(120, len), MMR()])
     assert 0 < sum(map(len, texts(result))) <= 120
     assert "max_tokens=3" in packed(studio, "cone bend", 3).refusal
+    assert "max_tokens" not in packed(studio, "ERR-7731", 3).refusal
 
 
 def test_bad_arguments(studio):
@@ -282,3 +283,8 @@ def test_the_context_has_what_is_missing_the_refusal_and_the_pages_numbers(studi
     refused = studio.search("ERR-7731")
     assert refused.as_context() == refused.refusal
     assert studio.search("batch", offset=2).as_context().startswith("[3] ")
+
+
+def test_a_huge_line_of_bars_is_cut_like_any_other():
+    [hit] = packed(keywords("kiln " + "a|" * 100_000), "kiln", 400)
+    assert hit.text.startswith("kiln") and hit.text.endswith(CUT)

@@ -230,6 +230,8 @@ def _staged(result: Result, request: Request, k: int, corpus: _Corpus) -> Result
     hits: Sequence[Hit] = result.hits
     notes = list(result.notes)
     for stage in request.stages:
+        if not hits and isinstance(stage, Pack):
+            continue  # its note would blame the budget for the refusal
         if hits:
             wanted = most if isinstance(stage, Pack) else k
             hits = descending(stage.apply(result.query, hits, wanted, corpus))

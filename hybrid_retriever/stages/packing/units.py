@@ -16,7 +16,8 @@ _BLOCK = re.compile(
     rf"""(?mx)
       (?P<fence> ^[ \t]*(?P<mark>`{{3,}}+|~{{3,}}+)[^`\n]*\n (?s:.*?)
                  (?:^[ \t]*(?P=mark)[`~]*[ \t\r]*$|\Z) )
-    | (?P<table> ^[ \t]*\|.* (?:\n[ \t]*\|.*)*+ | ^.*\|.*\n[-: ]+\|[-|: \r]+$ (?:\n.*\|.*)*+ )
+    | (?P<table> ^[ \t]*\|.* (?:\n[ \t]*\|.*)*+
+               | ^[^|\n]*+\|.*+\n[-: ]+\|[-|: \r]+$ (?:\n.*\|.*)*+ )
     | (?P<item> ^{_ITEM}.* (?:\n(?!{_ITEM}|[ \t]*(?:```|\|))[^\S\n]*\S.*)*+ )
     | (?P<prose> ^[^\S\n]*+\S.* (?:\n(?![ \t]*(?:```|\|)|[-*•][ ])[^\S\n]*+\S.*)*+ )"""
 )
@@ -37,7 +38,7 @@ _SCRAP, _TITLE, _RUN_ON = 12, 80, 500
 # Prose has at least so many words in an average line, and for each symbol of code.
 _WORDS_IN_A_LINE, _WORDS_TO_A_SYMBOL = 6, 20
 _PIECE = re.compile(r"\S.{0,160}(?!\S)|\S{1,160}")
-_LINE = re.compile(r"[^\S\n]*+\S(?:.*\S)?")
+_LINE = re.compile(r"[^\S\n]{0,200}+\S(?:.*\S)?")
 
 
 @dataclass(frozen=True, slots=True)
