@@ -29,6 +29,11 @@ class CredentialsError(UnwantedError):
     """A file is left out because it holds keys or passwords."""
 
 
+def is_failure(reason: str | Exception) -> bool:
+    """Whether a path was skipped because it cannot be read now, and so keeps its chunks."""
+    return isinstance(reason, Exception) and not isinstance(reason, UnwantedError)
+
+
 @dataclass
 class File:
     """A file's bytes, after any gzip is unpacked."""

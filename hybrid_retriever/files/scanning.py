@@ -37,17 +37,24 @@ def scan(
         known.add(root, root.is_dir())
     for entry in walking.walk(roots, known, lambda path, reason: skip(told, path, reason)):
         try:
-            if readers.is_passed_over(entry.path):
-                told.binaries.append(entry.path)
-                continue
-            file = loading.load(entry.path)
-            screen(entry._replace(is_named=False), file)
-            found = documents(entry, read(entry, file), fingerprint(entry, file))
+            found = scan_file(entry, told)
         except Exception as error:
             skip(told, entry.path, error)
             continue
-        count(told, entry.path, len(found), file.notes)
-        yield found
+        if found:
+            yield found
+
+
+def scan_file(entry: Entry, report: FileReport) -> list[Document]:
+    """One file's chunks, or none for a binary. It raises the reason to skip the file."""
+    if readers.is_passed_over(entry.path):
+        report.binaries.append(entry.path)
+        return []
+    file = loading.load(entry.path)
+    screen(entry._replace(is_named=False), file)
+    found = documents(entry, read(entry, file), fingerprint(entry, file))
+    count(report, entry.path, len(found), file.notes)
+    return found
 
 
 def skip(report: FileReport, path: Path, reason: str | Exception) -> None:

@@ -6,17 +6,20 @@ whatever else a chunk has is known to be the user's.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import batched
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
+from hybrid_retriever.files import masking
 from hybrid_retriever.files.kinds import place_keys
 from hybrid_retriever.files.records import OUR_KEYS, PATH, STAMP
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.values import Encoder
 
+CREDENTIALS = "!"
+"""It is in the fingerprint of a file of credentials, which a walk must not take as unchanged."""
 _MARK_LENGTH = 6
 
 
@@ -35,7 +38,7 @@ def relabelled(chunk: Document, metadata: Mapping[str, Any]) -> Document:
     """With this `metadata=`, and a stamp that no file matches."""
     theirs = added(chunk, ())
     written = {key: value for key, value in chunk.metadata.items() if key not in theirs}
-    new = stamp("", 0, written | dict(metadata))
+    new = stamp(CREDENTIALS * (CREDENTIALS in version(chunk)), 0, written | dict(metadata))
     return Document(chunk.id, chunk.text, {**chunk.metadata, **metadata, STAMP: new})
 
 
@@ -53,14 +56,22 @@ def was_given(chunk: Document, key: str, value: Any) -> bool:
     return _mark(key, value) in (_marks(chunk) or ())
 
 
-def is_unmarked(chunk: Document) -> bool:
-    """Whether it is from a release that wrote no marks, and masked no keys."""
-    return _marks(chunk) is None
+def lacks_marks(stamp: object) -> bool:
+    """Whether a stamp is from a release that wrote no marks, and masked no keys."""
+    return str(stamp).count("/") != 2
+
+
+def hold_key(chunks: Sequence[Document]) -> bool:
+    """Whether they were stored before keys were masked, and hold one."""
+    old = [chunk for chunk in chunks if _marks(chunk) is None]
+    texts, fields = (f"{c.text}\n" for c in old), (f"{c.metadata}\n" for c in old)
+    return masking.holds_key("".join([*texts, *fields]))
 
 
 def _marks(chunk: Document) -> set[str] | None:
-    parts = str(chunk.metadata.get(STAMP)).split("/")
-    return set(map("".join, batched(parts[2], _MARK_LENGTH))) if len(parts) == 3 else None
+    if lacks_marks(stamp := chunk.metadata.get(STAMP)):
+        return None
+    return set(map("".join, batched(str(stamp).rpartition("/")[2], _MARK_LENGTH)))
 
 
 def _mark(key: str, value: Any) -> str:

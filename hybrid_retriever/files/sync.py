@@ -14,7 +14,6 @@ import numpy as np
 from hybrid_retriever.files import (
     credentials,
     loading,
-    masking,
     notes,
     readers,
     sampling,
@@ -22,7 +21,7 @@ from hybrid_retriever.files import (
     stamps,
     walking,
 )
-from hybrid_retriever.files.loading import CredentialsError, UnwantedError
+from hybrid_retriever.files.loading import CredentialsError
 from hybrid_retriever.files.options import Given, PathOptions, Record, lineage, real_path
 from hybrid_retriever.files.records import PATH, SOURCE
 from hybrid_retriever.files.report import FileReport
@@ -37,8 +36,6 @@ from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Document, Row
 
 _CHUNK_ID = re.compile(r"#[0-9a-f]{16}\Z")
-# It ends the fingerprint of a file of credentials, which a walk must not take as merely unchanged.
-_NAMED = "!"
 _NO_VECTORS = np.zeros((0, 0), np.float32)
 
 
@@ -124,7 +121,7 @@ class _Sync:
 
     def _present(self, places: dict[Path, list[str]], prune: bool) -> list[Path]:
         """The roots to walk. A missing or empty folder may be a disk that is not mounted."""
-        states = {root: _state(root) for root in places}
+        states = {root: root_state(root) for root in places}
         is_doubtful = any(states.values())
         filled = {above for real in self.held for above in lineage(real)} if is_doubtful else set()
         for root, (real, *former) in places.items():
@@ -166,7 +163,7 @@ class _Sync:
         scanning.skip(self.report, path, reason)
         if isinstance(reason, CredentialsError):
             self.credentials.add(real_path(path))
-        elif isinstance(reason, Exception) and not isinstance(reason, UnwantedError):
+        elif loading.is_failure(reason):
             self.synced[real_path(path)] = False
 
     def _visit(self, entry: Entry) -> None:
@@ -197,7 +194,7 @@ class _Sync:
         fingerprint = scanning.fingerprint(entry, file)
         if is_held(fingerprint) and not entry.options.splitter:
             return fingerprint, None
-        fingerprint += _NAMED * scanning.screen(entry, file)
+        fingerprint += stamps.CREDENTIALS * scanning.screen(entry, file)
         chunks = scanning.read(entry, file)
         if entry.options.splitter:  # only its pieces tell whether it still cuts as it did
             fingerprint += f"{hash_text(ascii(chunks)):x}"
@@ -213,7 +210,7 @@ class _Sync:
         ids, earlier = {document.id for document in documents}, held.ids or self._before_move(entry)
         if old := self.index.get(earlier) if earlier else []:
             documents = _with_added_metadata(documents, old, entry.options.metadata)
-            if held.ids and _hold_key(old):
+            if held.ids and stamps.hold_key(old):
                 self.report.exposed.append(entry.path)
         self.waiting += documents
         self.stale += [id_ for id_ in held.ids if id_ not in ids]
@@ -250,7 +247,7 @@ class _Sync:
     def _settle(self, real: str, chunks: list[Document]) -> None:
         is_gone = next((self.synced[p] for p in lineage(real) if p in self.synced), False)
         is_secret = real in self.credentials or credentials.by_name(os.path.basename(real))
-        if (is_gone and is_secret) or ((is_gone or real in self.synced) and _hold_key(chunks)):
+        if (is_gone and is_secret) or ((is_gone or real in self.synced) and stamps.hold_key(chunks)):
             self.report.exposed.append(Path(chunks[0].metadata.get(SOURCE, real)))
         elif not is_gone:
             self._relabel(real, chunks)
@@ -266,7 +263,7 @@ class _Sync:
         renaming.copy_vectors(self.index.store, new, None)
 
 
-def _state(root: Path) -> str | None:
+def root_state(root: Path) -> str | None:
     """Whether it is "missing" or "empty". Any other trouble is left for the walk to report."""
     try:
         with os.scandir(root) as listing:
@@ -298,13 +295,6 @@ def _with_added_metadata(
     first, *others = added.values()
     shared = {k: v for k, v in first.items() if all(k in o and o[k] == v for o in others)}
     return [replace(d, metadata=d.metadata | added.get(d.id, shared)) for d in documents]
-
-
-def _hold_key(chunks: Sequence[Document]) -> bool:
-    """Whether they were stored before keys were masked, and hold one."""
-    texts = (f"{chunk.text}\n" for chunk in chunks if stamps.is_unmarked(chunk))
-    fields = (f"{chunk.metadata}\n" for chunk in chunks if stamps.is_unmarked(chunk))
-    return masking.holds_key("".join([*texts, *fields]))
 
 
 def _is_under(roots: frozenset[str], path: object, _: object = None) -> bool:
