@@ -57,9 +57,6 @@ def _parser() -> argparse.ArgumentParser:
     form.add_argument(
         "--json-result", action="store_true", help="print one JSON object: the hits, or why none"
     )
-    search.add_argument(
-        "--no-cache", action="store_true", help="neither read nor write the cache of vectors"
-    )
     search.set_defaults(run=_search)
 
     index = commands.add_parser("index", help="store files in an index folder, or update it")
@@ -68,9 +65,21 @@ def _parser() -> argparse.ArgumentParser:
     index.add_argument(
         "--prune", action="store_true", help="drop what a missing or empty folder held"
     )
+    index.add_argument("--watch", action="store_true", help="go on, and sync after every change")
     index.set_defaults(run=_index)
 
-    for command in (search, index):
+    serve = commands.add_parser(
+        "serve", help="serve files, folders or an index folder to an MCP client, on stdio"
+    )
+    serve.add_argument("paths", metavar="PATH", nargs="+", type=Path)
+    serve.add_argument("--where", metavar="JSON", help="a filter that the client cannot widen")
+    serve.set_defaults(run=_serve)
+
+    for command in (search, serve):
+        command.add_argument(
+            "--no-cache", action="store_true", help="neither read nor write the cache of vectors"
+        )
+    for command in (search, index, serve):
         _add_file_flags(command)
 
     compare = commands.add_parser("eval", help="compare the legs and the hybrid on BEIR folders")
@@ -93,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
     compact.add_argument("folder", metavar="DIR", type=Path)
     compact.set_defaults(run=_compact)
 
-    for command in (search, index, compare):
+    for command in (search, index, serve, compare):
         command.add_argument("--model", help="an embedding model's name (Granite, by language)")
         command.add_argument("--language", help="the corpus's language (detected)")
     return parser
@@ -160,20 +169,29 @@ def _json_object(text: str, flag: str) -> dict[str, Any]:
         ) from None
 
 
+def _where(options: argparse.Namespace) -> Filter | None:
+    return None if options.where is None else parse(_json_object(options.where, "--where"))
+
+
+def _index_among(paths: Sequence[Path], given: dict[str, Any]) -> Path | None:
+    """The index folder, if that is what the paths name."""
+    stored = next(filter(is_index, paths), None)
+    if stored and len(paths) > 1:
+        raise ValueError(f"{stored} is an index folder, which is searched alone.")
+    if stored and given:
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise ValueError(f"{flag} applies to files, and {stored} is an index. Use --where.")
+    return stored
+
+
 def _search(options: argparse.Namespace) -> None:
-    where = None if options.where is None else parse(_json_object(options.where, "--where"))
-    paths, given = options.paths, _file_options(options)
+    where, paths, given = _where(options), options.paths, _file_options(options)
     is_json = options.json or options.json_result
     checks.check_query(options.query)
     checks.check_count(options.k, "-k")
-    stored = [path for path in paths if is_index(path)]
-    if stored and len(paths) > 1:
-        raise ValueError(f"{stored[0]} is an index folder, which is searched alone.")
-    if stored and given:
-        flag = "--" + next(iter(given)).replace("_", "-")
-        raise ValueError(f"{flag} applies to files, and {stored[0]} is an index. Use --where.")
+    stored = _index_among(paths, given)
     with ExitStack() as stack:
-        index = HybridIndex(stored[0] if stored else None, options.model, language=options.language)
+        index = HybridIndex(stored, options.model, language=options.language)
         stack.enter_context(index)
         if not (stored or options.no_cache):
             stack.enter_context(cached_vectors(index.model, _subject(options)))
@@ -198,6 +216,23 @@ def _search(options: argparse.Namespace) -> None:
                 _tell(remark)
 
 
+def _serve(options: argparse.Namespace) -> None:
+    require("mcp", "mcp")
+    from hybrid_retriever.cli import serve
+    from hybrid_retriever.files.options import Given
+
+    # A client starts the command with no shell, which would have expanded a ~.
+    options.paths = paths = [path.expanduser() for path in options.paths]
+    scope, given = _where(options), _file_options(options)
+    stored, batch = _index_among(paths, given), serve.EMBEDDING_BATCH
+    index = HybridIndex(stored, options.model, language=options.language, batch_size=batch)
+    if stored:
+        serve.serve_index(index, stored, scope)
+    # A scope decides which texts are embedded. Without one, `search` shares the entry.
+    subject = (_subject(options), options.where, options.metadata) if scope else _subject(options)
+    serve.serve_files(index, paths, Given.checked(**given), scope, not options.no_cache and subject)
+
+
 def _subject(options: argparse.Namespace) -> object:
     """What decides which texts are embedded, and by which model. Each has its own cache entry."""
     cutting = (options.include, options.exclude, options.chunk_size, options.splitter)
@@ -218,15 +253,33 @@ def _index(options: argparse.Namespace) -> None:
     from hybrid_retriever.files.options import Given
 
     Given.checked(**(given := _file_options(options)))  # before a folder is made
+    if options.watch:
+        require("watchfiles", "mcp")
     missing = [path for path in options.paths if not path.exists()]
     if missing and not is_index(options.into):
         raise walking.no_such(missing[0])
     if any(path.resolve() == options.into.resolve() for path in options.paths):
         raise ValueError("--into needs a folder of its own, not one that is being indexed.")
     with HybridIndex(options.into, options.model, language=options.language) as index:
+        if options.watch:
+            _watch(index, walking.checked(options.paths), given, options.prune)
+            return
         report = _add_files(index, options.paths, prune=options.prune, **given)
         index.calibrate()
     print(report.summary)
+
+
+def _watch(index: HybridIndex, roots: Sequence[Path], given: dict[str, Any], prune: bool) -> None:
+    from hybrid_retriever.serving.syncing import follow
+
+    told: set[str] = set()
+    for report in follow(index, roots, given, prune):
+        for message in report.messages:
+            if message not in told:
+                _tell(message)
+        told = set(report.messages)
+        index.calibrate()
+        print(report.summary, flush=True)
 
 
 def _evaluate(options: argparse.Namespace) -> None:

@@ -1,9 +1,10 @@
-"""Keeps the vectors of `search QUERY FOLDER` in the user's cache, so that a rerun embeds nothing.
+"""Keeps the vectors of `search` and `serve` in the user's cache, so that a rerun embeds nothing.
 
 Each run reads the files into a new index, and takes only vectors from here. So nothing that an
 earlier run saw can change a result, and no text is ever written.
 """
 
+import errno
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.locks import Lock
 
 CACHE_VARIABLE = "HYBRID_RETRIEVER_SEARCH_CACHE"
 MAX_BYTES = 2**30
@@ -27,22 +29,36 @@ _PREFIX = "vectors-"
 _KEY_BYTES, _HEADER_BYTES = 16, 512
 
 
+class VectorCache:
+    """With it, a new index's model embeds only what the last run on this subject did not."""
+
+    def __init__(self, model: IndexModel, subject: object) -> None:
+        self._name = _PREFIX + xxh3_128_hexdigest(ascii(subject).encode())
+        self._lock, home = Lock(), _private_folder()
+        self._entry = entry = _Entry(Cache(home), self._name)
+        if home:
+            model.wrap(lambda inner: _CachedModel(inner, entry))
+        self._has_folder = bool(home)
+
+    def save(self, is_finished: bool = False) -> None:
+        """Another thread may be embedding meanwhile. Raises OSError if nothing could be written."""
+        with self._lock.held:
+            is_saved = self._has_folder and self._entry.save(is_finished)
+            _tidy(self._entry.shelf, self._name)
+        if not is_saved:
+            raise OSError(errno.EIO, "the cache folder is full or cannot be written", str(_home()))
+
+
 @contextmanager
 def cached_vectors(model: IndexModel, subject: object) -> Iterator[None]:
-    """Within it, a new index's model embeds only what the last run on this subject did not."""
-    if (home := _private_folder()) is None:
-        yield
-        return
-    name = _PREFIX + xxh3_128_hexdigest(ascii(subject).encode())
-    entry = _Entry(Cache(home), name)
-    model.wrap(lambda inner: _CachedModel(inner, entry))
-    is_finished = False
+    """A `VectorCache` for one short run, which works as well if it cannot be saved."""
+    cache, is_finished = VectorCache(model, subject), False
     try:
         yield
         is_finished = True
     finally:
-        entry.save(is_finished)
-        _tidy(entry.shelf, name)
+        with suppress(OSError):
+            cache.save(is_finished)
 
 
 class _Entry:
@@ -52,6 +68,7 @@ class _Entry:
         self.shelf, self._name, self._stamp = shelf, name, ""
         self._stored: dict[bytes, Array] = {}
         self._used: dict[bytes, Array] = {}
+        self._saved: set[bytes] = set()
 
     def vectors(
         self, model: Model, role: str, texts: Sequence[str], embed: Callable[[list[str]], Array]
@@ -70,19 +87,28 @@ class _Entry:
             self._stamp, self._stored, self._used = stamp, {}, {}
             if arrays := self.shelf.load(self._name, stamp):
                 self._stored = dict(zip(map(bytes, arrays["keys"]), arrays["vectors"], strict=True))
+            self._saved = set(self._stored)
 
-    def save(self, is_finished: bool) -> None:
-        """A finished run keeps only what it used, so the vectors of deleted text go."""
-        kept = self._used if is_finished else self._stored | self._used
+    def save(self, is_finished: bool) -> bool:
+        """Whether it could. A finished run keeps only what it used, so old vectors go."""
+        kept = self._used.copy() if is_finished else self._stored | self._used
         if not kept:
             if is_finished:
                 self.shelf.discard(self._name)
-        elif kept.keys() != self._stored.keys():
+        elif kept.keys() != self._saved:
             room = (MAX_BYTES - _HEADER_BYTES) // (next(iter(kept.values())).nbytes + _KEY_BYTES)
             fitting = dict(islice(kept.items(), max(room, 0)))
             keys = np.frombuffer(b"".join(fitting), np.uint8).reshape(-1, _KEY_BYTES)
             arrays = {"keys": keys, "vectors": np.array(list(fitting.values()))}
+            before = self._inodes()
             self.shelf.save(self._name, self._stamp, arrays)
+            if self._inodes() == before:  # the shelf raises nothing, but it replaces the file
+                return False
+            self._saved = set(kept)
+        return True
+
+    def _inodes(self) -> list[int]:
+        return [file.stat().st_ino for file in self.shelf.files() if file.stem == self._name]
 
 
 class _CachedModel(Model):
@@ -107,10 +133,14 @@ class _CachedModel(Model):
         return self._entry.vectors(self._inner, "query", texts, self._inner.queries)
 
 
+def _home() -> Path:
+    usual = platformdirs.user_cache_path("hybrid-retriever") / "searches"
+    return Path(os.environ.get(CACHE_VARIABLE) or usual)
+
+
 def _private_folder() -> Path | None:
     """None if it cannot be made, or cannot be closed to other users."""
-    usual = platformdirs.user_cache_path("hybrid-retriever") / "searches"
-    home = Path(os.environ.get(CACHE_VARIABLE) or usual)
+    home = _home()
     try:
         for folder in (home, home / "cache"):
             folder.mkdir(0o700, parents=True, exist_ok=True)

@@ -247,7 +247,9 @@ class _Sync:
     def _settle(self, real: str, chunks: list[Document]) -> None:
         is_gone = next((self.synced[p] for p in lineage(real) if p in self.synced), False)
         is_secret = real in self.credentials or credentials.by_name(os.path.basename(real))
-        if (is_gone and is_secret) or ((is_gone or real in self.synced) and stamps.hold_key(chunks)):
+        if (is_gone and is_secret) or (
+            (is_gone or real in self.synced) and stamps.hold_key(chunks)
+        ):
             self.report.exposed.append(Path(chunks[0].metadata.get(SOURCE, real)))
         elif not is_gone:
             self._relabel(real, chunks)

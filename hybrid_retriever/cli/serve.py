@@ -1,0 +1,74 @@
+"""Runs the MCP server until its client goes."""
+
+import logging
+import os
+import signal
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from hybrid_retriever import HybridIndex
+from hybrid_retriever.cli.vector_cache import VectorCache
+from hybrid_retriever.files import walking
+from hybrid_retriever.files.options import Given
+from hybrid_retriever.filters import Filter
+from hybrid_retriever.serving.corpus import log
+from hybrid_retriever.serving.embedding import EmbeddingQueue
+from hybrid_retriever.serving.live import LiveFiles
+from hybrid_retriever.serving.server import server
+from hybrid_retriever.serving.stored import StoredIndex
+from hybrid_retriever.serving.tools import Tools
+from hybrid_retriever.serving.watching import Watcher
+from hybrid_retriever.types.explain import printable
+
+EMBEDDING_BATCH = 16
+"""The most vectors that are in the making, and so lost, when the server exits."""
+_MOST_NAMES = 5
+
+
+def serve_index(index: HybridIndex, folder: Path, scope: Filter | None) -> NoReturn:
+    """Serves an index folder."""
+    _run(StoredIndex(index), [folder], scope, lambda: None)
+
+
+def serve_files(
+    index: HybridIndex, paths: Sequence[Path], given: Given, scope: Filter | None, subject: object
+) -> NoReturn:
+    """Serves files through an empty index in memory. `subject` names their cache entry, if any."""
+    roots = walking.checked(paths)
+    if missing := [root for root in roots if not root.exists()]:
+        raise walking.no_such(missing[0])
+    save = VectorCache(index.model, subject).save if subject else lambda is_finished=False: None
+    files = LiveFiles(Watcher(roots, given), EmbeddingQueue(index, save), scope)
+    _run(files, roots, scope, lambda: save(files.is_complete))
+
+
+def _run(
+    corpus: LiveFiles | StoredIndex,
+    paths: Sequence[Path],
+    scope: Filter | None,
+    save: Callable[[], None],
+) -> NoReturn:
+    def leave(status: int) -> NoReturn:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        try:
+            save()
+        except OSError as error:
+            log.error(printable(f"The vectors could not be saved: {error}"))
+        # A usual exit would wait for the threads that read stdin, run the model or download it.
+        os._exit(status)
+
+    logging.basicConfig(format="hybrid-retriever: %(message)s")
+    log.setLevel(logging.INFO)
+    names = [printable(path.resolve().name) for path in paths[:_MOST_NAMES]]
+    made = server(Tools(corpus, scope), ", ".join(names) + ", …" * (len(paths) > _MOST_NAMES))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: leave(128 + number))
+    corpus.start()
+    try:
+        made.run("stdio")
+    except Exception:
+        log.exception("The connection to the client failed.")
+        leave(2)
+    leave(0)

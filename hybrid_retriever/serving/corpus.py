@@ -1,0 +1,56 @@
+"""What the tools need of the documents behind them."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from hybrid_retriever.filters import Filter
+from hybrid_retriever.stages import Stage
+from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.errors import ModelError
+from hybrid_retriever.types.explain import printable
+from hybrid_retriever.types.results import Result
+
+log = logging.getLogger("hybrid_retriever.serving")
+
+PATIENCE_SECONDS = 1.5
+"""How long a search waits for work in the background before it answers provisionally."""
+RETRY_SECONDS = 60.0
+
+
+class Answer(NamedTuple):
+    """A result, with what the client has to know about its worth."""
+
+    result: Result
+    notices: Sequence[str] = ()
+    is_partial: bool = False
+    """Whether some files were not searched, so that nothing can be said to be absent."""
+
+
+class Corpus(Protocol):
+    """Files that are being followed, or an index folder."""
+
+    def search(
+        self, query: str, k: int, where: Filter | None, stages: Sequence[Stage]
+    ) -> Answer: ...
+
+    def get(self, where: Filter | None, limit: int | None = None) -> list[Document]:
+        """The stored chunks that pass the filter."""
+
+
+def provisional(why: str) -> str:
+    """The notice for an answer that will get better."""
+    return (
+        f"This answer is provisional: {why}, so it matches keywords only. "
+        "Use words that the text would have, or search again later."
+    )
+
+
+def failed(what: str, error: BaseException) -> str:
+    """Logs a failure, and returns a notice of it. Its message may hold paths, so that stays out."""
+    log.error(printable(f"{what}: {error}"))
+    log.debug("The failure's traceback:", exc_info=error)
+    cause = getattr(error, "strerror", None) or type(error).__name__
+    if isinstance(error, ModelError):
+        cause = "the embedding model could not be downloaded or run"
+    return f"{what} ({cause}). Tell the user; the server's log has the details."

@@ -1,0 +1,144 @@
+"""Serves files that have no index: by keywords at once, and by meaning when they are embedded."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+
+from hybrid_retriever.files import scanning
+from hybrid_retriever.files.loading import is_failure
+from hybrid_retriever.files.report import FileReport
+from hybrid_retriever.files.walking import Entry
+from hybrid_retriever.filters import Filter
+from hybrid_retriever.serving import corpus, priority
+from hybrid_retriever.serving.corpus import Answer
+from hybrid_retriever.serving.embedding import EmbeddingQueue
+from hybrid_retriever.serving.keywords import LiveKeywords
+from hybrid_retriever.serving.watching import POLL_SECONDS, Changes, Watcher
+from hybrid_retriever.stages import Stage
+from hybrid_retriever.types.documents import Document
+
+# So long are files read before the watcher is asked again.
+_READING_SECONDS = 1.0
+_VANISHED = "A served path is missing or empty. Its passages are as they were last read."
+
+
+class LiveFiles:
+    """One thread watches and reads, and another embeds. Chunks outside `scope` are not kept."""
+
+    def __init__(self, watcher: Watcher, queue: EmbeddingQueue, scope: Filter | None) -> None:
+        self._watcher, self._queue, self._scope = watcher, queue, scope
+        self._keywords = LiveKeywords(queue.index.store.manifest.language)
+        self._chunks: dict[str, list[Document]] = {}
+        """By their file's real path."""
+        self._unread: OrderedDict[str, Entry] = OrderedDict()
+        self._is_read = threading.Event()
+        self._query: str | None = None
+        """That of a search which waits for files to be read."""
+        self._report, self._told = FileReport(), set[Path]()
+        self._failure: str | None = None
+        self._has_vanished = False
+
+    def start(self) -> None:
+        """Begins the work in the background."""
+        for work in (self._run, self._queue.run):
+            threading.Thread(target=work, daemon=True).start()
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every file is read and embedded."""
+        return self._is_read.is_set() and self._queue.is_current()
+
+    def search(self, query: str, k: int, where: Filter | None, stages: Sequence[Stage]) -> Answer:
+        """By both legs if the index is current, or soon is. Otherwise by keywords."""
+        queue, deadline = self._queue, time.monotonic() + corpus.PATIENCE_SECONDS
+        self._query = None if self._is_read.is_set() else query
+        is_read = self._is_read.wait(corpus.PATIENCE_SECONDS)
+        notices = [self._failure, queue.save_failure, _VANISHED * self._has_vanished]
+        if is_read and queue.is_current(deadline - time.monotonic()):
+            result = queue.index.search(query, k, where, stages=stages)
+        else:
+            notices[:0] = [corpus.provisional(self._state(is_read)), queue.failure]
+            result = self._keywords.search(query, k, where, stages=stages)
+        return Answer(result, list(filter(None, notices)), not is_read)
+
+    def _state(self, is_read: bool) -> str:
+        if is_read:
+            return f"{int(100 * self._queue.progress)}% of the text is embedded"
+        share = len(self._chunks) / max(len(self._chunks) + len(self._unread), 1)
+        return f"{int(100 * share)}% of the files are read, the likeliest for this query first"
+
+    def get(self, where: Filter | None, limit: int | None = None) -> list[Document]:
+        """An id from before a restart may be in a file that is not read yet, so a miss waits."""
+        if not (found := self._keywords.get(where, limit)):
+            self._is_read.wait(corpus.PATIENCE_SECONDS)
+        return found or self._keywords.get(where, limit)
+
+    def _run(self) -> None:
+        is_first, next_try = True, 0.0
+        while True:
+            try:
+                if is_first or (time.monotonic() >= next_try and self._watcher.is_stale()):
+                    is_first = False
+                    self._queue.pause(True)
+                    self._take(self._watcher.scan())
+                    self._failure = None
+                self._read_some()
+            except Exception as error:
+                self._failure = corpus.failed("Edits are not being followed", error)
+                next_try = time.monotonic() + corpus.RETRY_SECONDS
+            if not self._unread:
+                self._rest()
+
+    def _take(self, changes: Changes) -> None:
+        self._has_vanished = bool(changes.vanished)
+        for path, reason in changes.skipped.items():
+            if isinstance(reason, Exception) and path not in self._told:
+                self._told.add(path)
+                scanning.skip(self._report, path, reason)
+        for real in changes.gone:
+            self._unread.pop(real, None)
+            self._replace(real, [])
+        if changes.changed:
+            self._is_read.clear()
+        self._put_first(changes.changed)
+
+    def _put_first(self, entries: Sequence[Entry]) -> None:
+        for entry in reversed(entries):
+            self._unread[entry.real] = entry
+            self._unread.move_to_end(entry.real, last=False)
+
+    def _read_some(self) -> None:
+        deadline = time.monotonic() + _READING_SECONDS
+        while self._unread and time.monotonic() < deadline:
+            if query := self._query:
+                self._query = None
+                self._put_first(priority.likely(self._unread.values(), query))
+            real, entry = self._unread.popitem(last=False)
+            try:
+                chunks = scanning.scan_file(entry, self._report)
+            except Exception as error:  # a reader's library or a splitter can raise anything
+                scanning.skip(self._report, entry.path, error)
+                if is_failure(error):
+                    continue
+                chunks = []
+            self._replace(real, [chunk for chunk in chunks if chunk.passes(self._scope)])
+
+    def _replace(self, real: str, chunks: list[Document]) -> None:
+        old = self._chunks.pop(real, [])
+        if chunks:
+            self._chunks[real] = chunks
+        if chunks != old:
+            gone = {chunk.id for chunk in old} - {chunk.id for chunk in chunks}
+            self._queue.put(chunks, gone)
+            self._keywords.put(chunks)
+            self._keywords.remove(gone)
+
+    def _rest(self) -> None:
+        if (report := self._report).files:
+            corpus.log.info(f"Read {report.files:,} file(s) into {report.chunks:,} chunk(s).")
+        self._report = FileReport()
+        self._is_read.set()
+        self._queue.pause(False)
+        time.sleep(POLL_SECONDS)

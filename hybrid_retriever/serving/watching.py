@@ -1,0 +1,184 @@
+"""Follows files and folders. Events only say when to look; a walk says what has changed."""
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hybrid_retriever.files import walking
+from hybrid_retriever.files.loading import is_failure
+from hybrid_retriever.files.options import Given, PathOptions, Record, lineage, real_path, storable
+from hybrid_retriever.files.sync import root_state
+from hybrid_retriever.files.walking import Entry
+from hybrid_retriever.types.errors import require
+
+POLL_SECONDS = 0.25
+"""How long to rest between two calls of `Watcher.is_stale`."""
+_QUIET_MS, _LONGEST_BURST_MS = 50, 500
+
+type _Version = tuple[int, ...]
+
+
+@dataclass
+class Changes:
+    """What one walk found that the one before did not."""
+
+    changed: list[Entry] = field(default_factory=list)
+    gone: list[str] = field(default_factory=list)
+    """Real paths of files that were deleted, or are no longer wanted."""
+    emptied: list[Path] = field(default_factory=list)
+    """The roots whose last files were seen to be deleted."""
+    vanished: list[Path] = field(default_factory=list)
+    """The roots that are missing or empty with no deletion seen, as when a disk is unmounted."""
+    skipped: dict[Path, str | Exception] = field(default_factory=dict)
+    """All that the walk left out, with the reasons."""
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a root leads. A file's version is part of it, since only folders get events."""
+
+    real: str
+    is_folder: bool
+    device: int
+    """For a missing root, that of the nearest folder above it."""
+    version: _Version | None
+
+    @classmethod
+    def of(cls, root: Path) -> _Place:
+        real = Path(os.path.realpath(root))
+        for path in (real, *real.parents):
+            with suppress(OSError):
+                status, is_folder = path.stat(), real.is_dir()
+                version = (status.st_ino,) if is_folder else _version(status)
+                return cls(
+                    storable(real), is_folder, status.st_dev, version if path == real else None
+                )
+        return cls(storable(real), False, 0, None)
+
+
+class Watcher:
+    """Call `scan` first, and again whenever `is_stale`. `record` is an index's record of paths."""
+
+    def __init__(self, roots: Sequence[Path], given: Given, record: Record | None = None) -> None:
+        self._watchfiles = require("watchfiles", "mcp")
+        self._roots, self._given, self._record = roots, given, record or {}
+        self._events: Generator[set[tuple[int, str]]] | None = None
+        self._watched: list[_Place] = []
+        self._filled: dict[Path, _Place] = {}
+        """Where each root led when it last held something."""
+        self._versions: dict[str, _Version] = {}
+        self._ignored: set[str] = set()
+        self._touched: set[str] = set()
+        self._deleted: set[str] = set()
+
+    def is_stale(self) -> bool:
+        """Whether anything may have changed since the last scan. It waits for a burst to end."""
+        self._take_events()
+        places = list(map(_Place.of, self._roots))
+        # A folder that is made again can get its old inode, but not its old watch.
+        if places != self._watched or not self._deleted.isdisjoint(p.real for p in places):
+            self._watch(places)
+            return True
+        return bool(self._touched)
+
+    def _watch(self, places: list[_Place]) -> None:
+        before, self._watched = _folders(self._watched), places
+        if self._events and before == _folders(places) and self._deleted.isdisjoint(before):
+            return
+        self.close()
+        if folders := _folders(places):
+            self._events = self._watchfiles.watch(
+                *folders,
+                watch_filter=None,
+                debounce=_LONGEST_BURST_MS,
+                step=_QUIET_MS,
+                rust_timeout=_QUIET_MS,
+                yield_on_timeout=True,
+                ignore_permission_denied=True,
+            )
+            self._take_events()  # the watch begins only now
+
+    def _take_events(self) -> None:
+        try:
+            events = next(self._events, ()) if self._events else ()
+        except FileNotFoundError:  # a folder went while the watch was set up
+            self._events, self._watched, events = None, [], ()
+        except OSError as error:
+            self._events, self._watched = None, []
+            raise OSError(
+                f"Cannot watch for changes ({error}). If the system's limit on watches is reached, "
+                "raise it or set WATCHFILES_FORCE_POLLING=1."
+            ) from error
+        for change, path in events:
+            if self._ignored.isdisjoint(lineage(os.path.dirname(real := storable(path)))):
+                self._touched.add(real)
+                if change == self._watchfiles.Change.deleted:
+                    self._deleted.add(real)
+
+    def scan(self) -> Changes:
+        """Walks the roots. A file that cannot be reached now is neither changed nor gone."""
+        changes, known = Changes(), PathOptions(self._record, self._given)
+        present = [root for root in self._roots if self._is_present(root, changes)]
+        for root in present:
+            known.add(root, root.is_dir())
+        versions = {}
+        for entry in walking.walk(present, known, changes.skipped.__setitem__):
+            try:
+                versions[entry.real] = version = _version(entry.path.stat())
+            except OSError as error:
+                changes.skipped[entry.path] = error
+                continue
+            # Two writes within one tick of the clock leave the same times, but also an event.
+            if version != self._versions.get(entry.real) or entry.real in self._touched:
+                changes.changed.append(entry)
+        unreached = {self._filled[root].real for root in changes.vanished}
+        unreached |= {real_path(path) for path, why in changes.skipped.items() if is_failure(why)}
+        for real in self._versions.keys() - versions.keys():
+            if unreached.isdisjoint(lineage(real)):
+                changes.gone.append(real)
+            else:
+                versions[real] = ()
+        self._versions, self._touched, self._deleted = versions, set(), set()
+        self._ignore(changes.skipped)
+        return changes
+
+    def _is_present(self, root: Path, changes: Changes) -> bool:
+        now = _Place.of(root)
+        if not root_state(root):
+            self._filled[root] = now
+            return True
+        if before := self._filled.get(root):
+            if self._saw_deletions(before, now):
+                changes.emptied.append(root)
+                del self._filled[root]
+            else:
+                changes.vanished.append(root)
+        return False
+
+    def _saw_deletions(self, before: _Place, now: _Place) -> bool:
+        if not before.is_folder:
+            return os.path.isdir(os.path.dirname(before.real)) and before.device == now.device
+        inside = (real for real in self._deleted if before.real in lineage(os.path.dirname(real)))
+        return before == now or (before.device == now.device and any(inside))
+
+    def _ignore(self, skipped: dict[Path, str | Exception]) -> None:
+        """Events inside such folders as .git and build/ need no walk."""
+        needed = {above for place in self._filled.values() for above in lineage(place.real)}
+        unread = (path for path, why in skipped.items() if not is_failure(why))
+        self._ignored = {real_path(p) for p in unread if p.is_dir(follow_symlinks=False)} - needed
+
+    def close(self) -> None:
+        """Ends the watch."""
+        if self._events:
+            self._events.close()
+        self._events = None
+
+
+def _folders(places: Sequence[_Place]) -> dict[str, _Place]:
+    return {place.real: place for place in places if place.is_folder}
+
+
+def _version(status: os.stat_result) -> _Version:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
