@@ -9,6 +9,7 @@ import asyncio
 import os
 import shutil
 import statistics
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -34,11 +35,16 @@ def copy(source: Path, pattern: str, count: int, into: Path) -> list[Path]:
     return chosen
 
 
+def variables(home: Path) -> dict[str, str]:
+    """With a cache of bytecode, as an installed package has."""
+    own = {"PYTHONPYCACHEPREFIX": str(home / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    return os.environ | own | {CACHE_VARIABLE: str(home / "cache")}
+
+
 @asynccontextmanager
 async def serving(home: Path) -> AsyncIterator[Client]:
     arguments = ["-m", "hybrid_retriever", "serve", str(home / "files")]
-    environment = os.environ | {CACHE_VARIABLE: str(home / "cache")}
-    parameters = StdioServerParameters(command=sys.executable, args=arguments, env=environment)
+    parameters = StdioServerParameters(command=sys.executable, args=arguments, env=variables(home))
     async with Client(parameters) as client:
         yield client
         started = time.perf_counter()
@@ -113,6 +119,12 @@ def main() -> None:
         home = Path(name)
         files = copy(source, "*" if options.folder else "*.py", options.files, home / "files")
         print(f"{len(files):,} files, {sum(f.stat().st_size for f in files) / 1e6:.1f} MB")
+        compiling = [
+            sys.executable,
+            "-c",
+            "import hybrid_retriever.cli.main, hybrid_retriever.cli.serve",
+        ]
+        subprocess.run(compiling, env=variables(home), check=True)
         asyncio.run(measure(home, files, options.quick))
 
 

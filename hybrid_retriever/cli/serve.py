@@ -3,9 +3,12 @@
 import logging
 import os
 import signal
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
+
+from tqdm import tqdm
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.cli.vector_cache import VectorCache
@@ -61,6 +64,7 @@ def _run(
 
     logging.basicConfig(format="hybrid-retriever: %(message)s")
     log.setLevel(logging.INFO)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which `os._exit` would leak
     names = [printable(path.resolve().name) for path in paths[:_MOST_NAMES]]
     made = server(Tools(corpus, scope), ", ".join(names) + ", …" * (len(paths) > _MOST_NAMES))
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,8 +19,9 @@ from hybrid_retriever.serving.watching import POLL_SECONDS, Changes, Watcher
 from hybrid_retriever.stages import Stage
 from hybrid_retriever.types.documents import Document
 
-# So long are files read before the watcher is asked again.
+# How long files are read before the watcher is asked again.
 _READING_SECONDS = 1.0
+_LIKELIEST_FILES = 40
 _VANISHED = "A served path is missing or empty. Its passages are as they were last read."
 
 
@@ -34,8 +35,8 @@ class LiveFiles:
         """By their file's real path."""
         self._unread: OrderedDict[str, Entry] = OrderedDict()
         self._is_read = threading.Event()
-        self._query: str | None = None
-        """That of a search which waits for files to be read."""
+        self._asked: deque[tuple[str, threading.Event]] = deque()
+        """The queries that wait for files, each with what says that its likeliest are read."""
         self._report, self._told = FileReport(), set[Path]()
         self._failure: str | None = None
         self._has_vanished = False
@@ -53,8 +54,7 @@ class LiveFiles:
     def search(self, query: str, k: int, where: Filter | None, stages: Sequence[Stage]) -> Answer:
         """By both legs if the index is current, or soon is. Otherwise by keywords."""
         queue, deadline = self._queue, time.monotonic() + corpus.PATIENCE_SECONDS
-        self._query = None if self._is_read.is_set() else query
-        is_read = self._is_read.wait(corpus.PATIENCE_SECONDS)
+        is_read = self._wait_for_files(query)
         notices = [self._failure, queue.save_failure, _VANISHED * self._has_vanished]
         if is_read and queue.is_current(deadline - time.monotonic()):
             result = queue.index.search(query, k, where, stages=stages)
@@ -62,6 +62,14 @@ class LiveFiles:
             notices[:0] = [corpus.provisional(self._state(is_read)), queue.failure]
             result = self._keywords.search(query, k, where, stages=stages)
         return Answer(result, list(filter(None, notices)), not is_read)
+
+    def _wait_for_files(self, query: str) -> bool:
+        """Whether all are read. If that takes long, the likeliest for the query have to do."""
+        if not self._is_read.is_set():
+            self._asked.append((query, has_likeliest := threading.Event()))
+            if not self._is_read.wait(corpus.PATIENCE_SECONDS / 3):
+                has_likeliest.wait(corpus.PATIENCE_SECONDS * 2 / 3)
+        return self._is_read.is_set()
 
     def _state(self, is_read: bool) -> str:
         if is_read:
@@ -100,30 +108,31 @@ class LiveFiles:
         for real in changes.gone:
             self._unread.pop(real, None)
             self._replace(real, [])
-        if changes.changed:
+        for entry in reversed(changes.changed):  # an edit goes before the first reading
             self._is_read.clear()
-        self._put_first(changes.changed)
-
-    def _put_first(self, entries: Sequence[Entry]) -> None:
-        for entry in reversed(entries):
             self._unread[entry.real] = entry
             self._unread.move_to_end(entry.real, last=False)
 
     def _read_some(self) -> None:
         deadline = time.monotonic() + _READING_SECONDS
         while self._unread and time.monotonic() < deadline:
-            if query := self._query:
-                self._query = None
-                self._put_first(priority.likely(self._unread.values(), query))
-            real, entry = self._unread.popitem(last=False)
-            try:
-                chunks = scanning.scan_file(entry, self._report)
-            except Exception as error:  # a reader's library or a splitter can raise anything
-                scanning.skip(self._report, entry.path, error)
-                if is_failure(error):
-                    continue
-                chunks = []
-            self._replace(real, [chunk for chunk in chunks if chunk.passes(self._scope)])
+            if self._asked:
+                query, has_likeliest = self._asked.popleft()
+                for entry in priority.likely(self._unread.values(), query)[:_LIKELIEST_FILES]:
+                    self._read(self._unread.pop(entry.real))
+                has_likeliest.set()
+            else:
+                self._read(self._unread.popitem(last=False)[1])
+
+    def _read(self, entry: Entry) -> None:
+        chunks = []
+        try:
+            chunks = scanning.scan_file(entry, self._report)
+        except Exception as error:  # a reader's library or a splitter can raise anything
+            scanning.skip(self._report, entry.path, error)
+            if is_failure(error):
+                return
+        self._replace(entry.real, [chunk for chunk in chunks if chunk.passes(self._scope)])
 
     def _replace(self, real: str, chunks: list[Document]) -> None:
         old = self._chunks.pop(real, [])
@@ -140,5 +149,7 @@ class LiveFiles:
             corpus.log.info(f"Read {report.files:,} file(s) into {report.chunks:,} chunk(s).")
         self._report = FileReport()
         self._is_read.set()
+        while self._asked:
+            self._asked.popleft()[1].set()
         self._queue.pause(False)
         time.sleep(POLL_SECONDS)

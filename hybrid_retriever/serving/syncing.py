@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,10 @@ def follow(
 
     `options` are those of `add_files`. `prune` is for the first sync alone.
     """
-    add_files = partial(index.add_files, **options)
     with closing(Watcher(roots, Given.checked(**options), index.store.manifest.paths)) as watcher:
         watcher.is_stale()  # it starts the watch, so that nothing is missed during the first sync
         watcher.scan()
-        yield add_files(roots, prune=prune)
+        yield index.add_files(roots, prune=prune, **options)
         vanished: list[Path] = []
         while True:
             time.sleep(POLL_SECONDS)
@@ -33,10 +31,10 @@ def follow(
             changes = watcher.scan()
             for root in changes.emptied:
                 with suppress(FileNotFoundError):  # the index had nothing of it
-                    yield add_files([root], prune=True)
+                    yield index.add_files([root], prune=True, **options)
             # They are synced together, since a file that is named may be hidden in a named folder.
             if changes.changed or changes.gone or changes.vanished != vanished:
                 vanished = changes.vanished
                 with suppress(FileNotFoundError):  # one has just gone, which the next scan sees
                     if wanted := [root for root in roots if root.exists() or root in vanished]:
-                        yield add_files(wanted, prune=False)
+                        yield index.add_files(wanted, **options)
