@@ -190,7 +190,7 @@ def test_it_exits_in_the_middle_of_embedding_and_keeps_its_vectors(docs, how):
     kept = embedded()
     Path("hold").unlink()
     spy = command([], SPY)[:3]
-    output = subprocess.check_output([*spy, "search", "tortoise", docs, "--json"], text=True)
+    output = subprocess.check_output([*spy, "search", "tortoise", docs, "--json", "-k1"], text=True)
     assert "sleeps" in json.loads(output.splitlines()[-1])["text"]
     assert len(kept) >= 32 and len(set(embedded())) == len(embedded()) == 49
 

@@ -53,7 +53,8 @@ def test_read_pages_through_an_edited_file_in_order_and_within_budget(index):
         pages.append(page := tools.read(id_, 100, "after"))
         id_ = id_of("the text after", page)
     assert re.findall(r"valve v(\d+)", "".join(pages)) == list(map(str, range(40)))
-    assert max(estimate_tokens(quoted(page)) for page in pages) <= 100
+    sizes = [sum(estimate_tokens(quoted(part)) for part in page.split("\n\n")) for page in pages]
+    assert max(sizes) <= 100
 
 
 def test_a_long_document_is_read_at_its_passage_and_its_id_tells_no_path(index):

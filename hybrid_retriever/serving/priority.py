@@ -1,6 +1,6 @@
 """Guesses which unread files a query needs, so that an early search finds its answer.
 
-Looking for words in a file's bytes is some fifty times as fast as parsing and indexing it.
+Looking for words in a file's bytes is far quicker than parsing and indexing it.
 """
 
 import math
@@ -28,7 +28,8 @@ def likely(entries: Iterable[Entry], query: str) -> list[Entry]:
             data = (entry.relative.encode() + file.read(_MOST_BYTES)).lower()
             held.append((entry, [stem for stem in stems if stem in data]))
     counts = Counter(stem for _, found in held for stem in found)
-    held.sort(key=lambda pair: -sum(math.log(1 + len(held) / counts[stem]) for stem in pair[1]))
+    idf = {stem: math.log(1 + len(held) / count) for stem, count in counts.items()}
+    held.sort(key=lambda pair: -sum(idf[stem] for stem in pair[1]))
     return [entry for entry, found in held if found]
 
 
