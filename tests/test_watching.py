@@ -85,6 +85,18 @@ def test_a_repointed_link_is_followed(docs):
         assert changes(watcher) == (["c.md"], ["b.md"])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_odd_names_and_links_do_not_end_the_watch(docs):
+    (docs / "dangling").symlink_to("nowhere")
+    (docs / "deep/loop").symlink_to("..")
+    with started(docs) as watcher:
+        assert not watcher.is_stale()
+        (docs / "caf\udce9.md").write_text("Herons wade.")
+        assert changes(watcher) == (["caf\\xe9.md"], [])
+        (docs / "a.md").write_text("Otters dive.")
+        assert changes(watcher) == (["a.md"], [])
+
+
 def texts(index):
     return sorted(document.text for document in index)
 

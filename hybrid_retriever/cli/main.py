@@ -224,8 +224,8 @@ def _serve(options: argparse.Namespace) -> None:
     # A client starts the command with no shell, which would have expanded a ~.
     options.paths = paths = [path.expanduser() for path in options.paths]
     scope, given = _where(options), _file_options(options)
-    stored, batch = _index_among(paths, given), serve.EMBEDDING_BATCH
-    index = HybridIndex(stored, options.model, language=options.language, batch_size=batch)
+    stored = _index_among(paths, given)
+    index = serve.open_index(stored, options.model, options.language)
     if stored:
         serve.serve_index(index, stored, scope)
     # A scope decides which texts are embedded. Without one, `search` shares the entry.

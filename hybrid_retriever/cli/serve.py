@@ -24,9 +24,15 @@ from hybrid_retriever.serving.tools import Tools
 from hybrid_retriever.serving.watching import Watcher
 from hybrid_retriever.types.explain import printable
 
-EMBEDDING_BATCH = 16
-"""The most vectors that are in the making, and so lost, when the server exits."""
+# The most vectors that are in the making, and so lost, when the server exits.
+_EMBEDDING_BATCH = 16
 _MOST_NAMES = 5
+
+
+def open_index(folder: Path | None, model: str | None, language: str | None) -> HybridIndex:
+    """The index to serve: that in a folder, or an empty one for files."""
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which `os._exit` would leak
+    return HybridIndex(folder, model, language=language, batch_size=_EMBEDDING_BATCH)
 
 
 def serve_index(index: HybridIndex, folder: Path, scope: Filter | None) -> NoReturn:
@@ -64,7 +70,6 @@ def _run(
 
     logging.basicConfig(format="hybrid-retriever: %(message)s")
     log.setLevel(logging.INFO)
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which `os._exit` would leak
     names = [printable(path.resolve().name) for path in paths[:_MOST_NAMES]]
     made = server(Tools(corpus, scope), ", ".join(names) + ", …" * (len(paths) > _MOST_NAMES))
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -103,7 +103,8 @@ class Watcher:
     def _take_events(self) -> None:
         try:
             events = next(self._events, ()) if self._events else ()
-        except FileNotFoundError:  # a folder went while the watch was set up
+        except FileNotFoundError, RuntimeError:
+            # A folder went while the watch began, or a name is not Unicode. It begins again.
             self._events, self._watched, events = None, [], ()
         except OSError as error:
             self._events, self._watched = None, []
