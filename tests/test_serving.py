@@ -166,10 +166,29 @@ async def test_an_index_is_served_inside_its_scope_and_others_may_write(docs):
             assert "smiles" in await session.call("search", query="quokka")
 
 
-async def test_a_cache_that_cannot_be_written_is_told(docs):
+async def test_files_are_served_inside_a_scope_and_outlast_their_folder(docs):
+    (docs / "staff.md").write_text("---\nteam: hr\n---\nRefunds for staff are doubled.")
+    async with serving(docs, "--where", '{"team": {"$ne": "hr"}}', prelude=NO_MODEL) as session:
+        assert "doubled" not in await session.until("refunds", lambda text: "is embedded" in text)
+        assert "doubled" not in await session.call("search", query="staff", where={"team": "hr"})
+        docs.rename("away")
+        assert "30 days" in await session.until("refunds", lambda text: "is missing" in text)
+
+
+async def test_a_cache_that_cannot_be_written_and_a_watch_that_fails_are_told(docs):
     Path("cache").write_text("a file is in the way")
-    async with serving(docs) as session:
+    no_watch = """
+        import watchfiles
+
+        def watch(*paths, **options):
+            yield set()
+            raise OSError(f"too many watches for {paths}")
+
+        watchfiles.watch = watch
+    """
+    async with serving(docs, prelude=no_watch) as session:
         assert "30 days" in await session.until("refund", lambda text: "not be saved" in text)
+        assert "30 days" in await session.until("refund", lambda text: "not being followed" in text)
 
 
 @pytest.mark.parametrize("how", ["stdin", "signal"])
