@@ -32,6 +32,8 @@ VOTE_WEIGHT = 6.0
 PENALTY = 5e-5
 SMALL_SIZES = (4, 15, 60)
 IMPORTANCE = {"": 0.3, "cut": 0.1, "weak": 0.3, PARAPHRASES: 1.5}
+# Answers are easily lost with these, so each counts for more.
+CARE = {"weak": 10, PARAPHRASES: 2}
 LOST = 0.0025
 """The share of the whole sets' answerable queries that may be refused."""
 # They tell how good an answer is, but a question is no less on the subject for them.
@@ -135,6 +137,7 @@ def answer_rows(trial):
         leaders = {id_ for ranking in tally.own for id_ in ranking.ids[:10]}
         return answerability.cases(tally.own), answerability.is_settled(tally.own), leaders
 
+    care = math.prod(factor for word, factor in CARE.items() if word in trial.variant)
     is_usual = not any(word in trial.variant for word in ("cut", "weak", PARAPHRASES))
     off_topic = ([(query, None) for query in group] for group in (trial.messages, trial.strangers))
     groups = zip((trial.own, trial.mentions(), *off_topic), (12, 0.5, 1, 1), strict=True)
@@ -146,7 +149,7 @@ def answer_rows(trial):
                 cases, is_settled, leaders = found or ((), False, set())
                 for judges, features in cases[:1] if not grades or leaders & grades.keys() else ():
                     label = bool(grades), is_settled, is_usual and group is trial.own
-                    yield judges, Row(trial.name, features, label, own)
+                    yield judges, Row(trial.name, features, label, own * (care if grades else 1))
 
 
 def answer_fitter(rows):
@@ -179,11 +182,12 @@ def score_rows(trial):
         hits = {id_: candidates.merits[id_] - total for id_ in candidates.ordered()[:10]}
         return tally.verdict.judges, shared, hits
 
-    unanswered = (trial.near_misses, trial.messages, trial.strangers)
+    unanswered = (trial.near_misses, trial.messages, trial.strangers, trial.renamed())
     groups = [trial.own, *([(query, {}) for query in group] for group in unanswered)]
-    for group, weight in zip(groups, (1, 0.5, 0.1, 0.1), strict=True):
+    for group in groups:
         for mode in MODES:
-            asked, own = sampled(trial, group, mode, weight)
+            # Every query counts alike, so that scores are right over all of them together.
+            asked, own = sampled(trial, group, mode, max(len(group), 100))
             looks = seen(trial, [query for query, _ in asked], mode, look)
             for (_, grades), found in zip(asked, looks, strict=True):
                 judges, shared, hits = found or (None, {}, {})

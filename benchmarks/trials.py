@@ -107,6 +107,13 @@ class Trial:
             variant=f"{self.variant} cut to {size}",
         )
 
+    def renamed(self):
+        """Its queries, asked of a made-up thing in place of the one that they name."""
+        chance, named = random.Random(0), re.compile(r"(?<=[a-z,] )[A-Z]\w+(?: [A-Z]\w+)*")
+        syllables = ("vor", "lan", "zek", "miro", "tash", "quin", "dova", "brek")
+        asked = [query for query, _ in self.own if len(query) < 200 and named.search(query)][:40]
+        return [named.sub("".join(chance.sample(syllables, 3)).title(), query) for query in asked]
+
     def mentions(self):
         """Short questions about one word of a document, of which the sets have few."""
         chance, asked = random.Random(0), []

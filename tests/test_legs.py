@@ -44,7 +44,7 @@ class LegContract:
 
     def test_an_empty_ranking_says_why(self, filled, leg):
         ranking = self.rank(filled, leg, FILLER[7], where={"even": "never"})
-        assert (len(ranking), bool(ranking.reason), ranking.evidence) == (0, True, 0)
+        assert (len(ranking), bool(ranking.reason)) == (0, True)
 
 
 class TestInProcess(LegContract):

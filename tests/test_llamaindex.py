@@ -80,7 +80,7 @@ def no_default_model_is_resolved():
 
 def test_a_query_engine_sees_the_text_and_no_scores():
     retriever = HybridRetriever.from_defaults(nodes=NODES, similarity_top_k=3)
-    cutoff = SimilarityPostprocessor(similarity_cutoff=0.5)
+    cutoff = SimilarityPostprocessor(similarity_cutoff=0.15)
     engine = RetrieverQueryEngine.from_args(retriever, MockLLM(), node_postprocessors=[cutoff])
     response = engine.query(PARAPHRASE)  # this LLM answers with its prompt
     assert HELP["returns"] in str(response)

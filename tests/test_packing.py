@@ -11,11 +11,9 @@ from langchain_text_splitters import RecursiveCharacterTextSplitter
 from llama_index.core.utils import get_tokenizer
 
 from hybrid_retriever import MMR, Hit, HybridIndex, Pack, Result
-from hybrid_retriever.files import kinds
 from hybrid_retriever.search.keywords import KeywordSearch
 from hybrid_retriever.stages.packing.filling import CUT
 from hybrid_retriever.stages.packing.tokens import estimate_tokens
-from hybrid_retriever.types import places
 from hybrid_retriever.types.documents import Document
 
 STEPS = [
@@ -270,11 +268,6 @@ def test_the_context_cites_a_chunk_and_shows_nothing_else(studio):
 )
 def test_headers(metadata, header):
     assert Result("", (Hit("id", "Text.", metadata),)).as_context() == f"{header}\n> Text."
-
-
-def test_places_are_named_as_the_readers_name_them():
-    for suffix, keys in kinds._PLACES.items():
-        assert places.place_keys({"source": f"a{suffix}", **dict.fromkeys(keys, 1)}) == keys
 
 
 def test_the_context_has_what_is_missing_the_refusal_and_the_pages_numbers(studio):

@@ -127,7 +127,10 @@ def test_deletions_that_were_seen_empty_the_index(docs, index, stays):
 
 def test_the_command_follows_a_folder_that_holds_its_index(docs):
     command = [sys.executable, "-m", "hybrid_retriever", "index", "docs", "--into", "docs/kb"]
+    # A child inherits an ignored SIGINT, as a shell's background jobs have it, but not a handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen([*command, "--watch"], stdout=subprocess.PIPE, text=True) as process:
+        signal.signal(signal.SIGINT, before)
         try:
             assert process.stdout.readline() == "2 files, 2 chunks: 2 new, 0 removed.\n"
             (docs / "a.md").write_text("Otters dive.")

@@ -10,11 +10,11 @@ from dataclasses import asdict
 from typing import Any
 
 from hybrid_retriever import Hit, HybridIndex, Result
-from hybrid_retriever.files.kinds import HEADINGS, place_keys
 from hybrid_retriever.search.passages import excerpts
 from hybrid_retriever.store.rows import plain
 from hybrid_retriever.text import words
 from hybrid_retriever.types import explain
+from hybrid_retriever.types.places import HEADINGS, keys_for
 
 _BOLD, _MATCH, _PLAIN = "\x1b[1m", "\x1b[1;31m", "\x1b[0m"
 _WIDTH = 100
@@ -88,7 +88,7 @@ def as_text(result: Result, index: HybridIndex, explained: bool) -> str:
 def _place(hit: Hit) -> str:
     if (source := hit.metadata.get("source")) is None:
         return hit.id
-    if keys := [key for key in place_keys(str(source)) if key in hit.metadata]:
+    if keys := [key for key in keys_for(str(source)) if key in hit.metadata]:
         return ", ".join([str(source), *(f"{key} {hit.metadata[key]}" for key in keys)])
     return f"{source}:{hit.metadata['line']}" if "line" in hit.metadata else str(source)
 

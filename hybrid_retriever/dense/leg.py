@@ -50,7 +50,8 @@ def calibrated(
     """Cosine similarities, with what they are worth among `size` documents of these levels."""
     trust, growth = calibration.trust, min(1.0, math.log(max(size, 1), constants.LARGE_SIZE))
     margin = constants.SMALL_MARGIN + (constants.LARGE_MARGIN - constants.SMALL_MARGIN) * growth
-    lone = len(text.split()) == 1 and len(text.encode()) <= 24
+    if lone := len(text.split()) == 1 and len(text.encode()) <= 24:
+        margin *= constants.ONE_WORD_MARGIN
     proof = min(1.0, math.log(size + 1, constants.PROVING_SIZE))
     room = max(1 - levels.chance, 1e-6)
     best = float(scores[0])

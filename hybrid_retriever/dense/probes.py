@@ -131,6 +131,10 @@ LOOK_ALIKES = (
     "explain gravity",
     "how do I swim",
     "summarize the Cold War",
+    "what are you called?",
+    "how have you been?",
+    "who do you work for?",
+    "clear my shopping list",
 )
 
 UNRELATED = (*OFF_TOPIC, *EVERYDAY)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from semantic_text_splitter import MarkdownSplitter, TextSplitter
 
 from hybrid_retriever.files.blocks import Block, Place, shorten
-from hybrid_retriever.files.kinds import HEADINGS
 from hybrid_retriever.text.windows import split
+from hybrid_retriever.types.places import HEADINGS
 
 # About 256 tokens, which the built-in models read whole.
 CHUNK_SIZE = 1000

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever.files import kinds, loading, records, tables
+from hybrid_retriever.files import loading, records, tables
+from hybrid_retriever.types import places
 from hybrid_retriever.types.explain import printable
 
 # What a column may be called, in lower case and without punctuation, best name first.
@@ -22,7 +23,7 @@ _log = logging.getLogger("hybrid_retriever")
 @contextmanager
 def _opened(path: Path) -> Iterator[loading.File]:
     """Errors and notes name the file. A set is not held to the limit on a file's size."""
-    file = loading.File(kinds.kind_of(path), path.read_bytes())
+    file = loading.File(places.suffix_of(path.name), path.read_bytes())
     try:
         yield file
     except (ValueError, RecursionError) as error:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever.files.kinds import kind_of
+from hybrid_retriever.types.places import suffix_of
 
 MAX_FILE_BYTES = 200 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
@@ -85,7 +85,7 @@ def load(path: Path) -> File:
         raise ValueError(f"larger than {MAX_FILE_BYTES >> 20} MB")
     if len(data := _start(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
         raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 20} MB")
-    return File(kind_of(path), data, path.name)
+    return File(suffix_of(path.name), data, path.name)
 
 
 def is_binary(path: Path) -> bool:

@@ -9,7 +9,6 @@ from hybrid_retriever.files import (
     code,
     epub,
     generated,
-    kinds,
     loading,
     mail,
     office,
@@ -25,6 +24,7 @@ from hybrid_retriever.files.loading import File, UnwantedError
 from hybrid_retriever.files.masking import Masker
 from hybrid_retriever.files.splitters import Splitter
 from hybrid_retriever.support import checks
+from hybrid_retriever.types import places
 
 # Raise it when the chunks of any file change: files that were read before are then read again.
 VERSION = 3
@@ -35,11 +35,11 @@ _READERS: dict[str, Callable[[File], Iterator[Part]]] = {
     **dict.fromkeys((".md", ".markdown", ".mdx"), prose.markdown),
     **dict.fromkeys((".html", ".htm", ".xhtml"), web.page),
     **dict.fromkeys((".jsonl", ".ndjson"), records.json_lines),
-    **dict.fromkeys((".csv", ".tsv", *kinds.WORKBOOKS), records.rows),
+    **dict.fromkeys((".csv", ".tsv", *places.WORKBOOKS), records.rows),
     **dict.fromkeys((".txt", ".rst"), prose.plain_text),
-    **dict.fromkeys(kinds.WORD, office.word),
-    **dict.fromkeys(kinds.DOCUMENTS, office.document),
-    **dict.fromkeys(kinds.SLIDES, office.slides),
+    **dict.fromkeys(places.WORD, office.word),
+    **dict.fromkeys(places.DOCUMENTS, office.document),
+    **dict.fromkeys(places.SLIDES, office.slides),
     ".eml": mail.message,
     ".epub": epub.book,
     ".ipynb": prose.notebook,
@@ -54,13 +54,13 @@ _SAVE_AS = {
     ".msg": "EML",
     ".numbers": "XLSX",
 }
-_PACKAGED = (".pdf", ".epub", *kinds.WORD, *kinds.DOCUMENTS, *kinds.SLIDES, *kinds.WORKBOOKS)
+_PACKAGED = (".pdf", ".epub", *places.WORD, *places.DOCUMENTS, *places.SLIDES, *places.WORKBOOKS)
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".eps")
 
 
 def is_passed_over(path: Path) -> bool:
     """Whether it is an image or another binary."""
-    kind = kinds.kind_of(path)
+    kind = places.suffix_of(path.name)
     known = kind in _READERS or kind in _SAVE_AS
     return kind in _IMAGES or (not known and loading.is_binary(path))
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from hybrid_retriever.files import cells, tables
 from hybrid_retriever.files.blocks import Block, Part, Place
-from hybrid_retriever.files.kinds import HEADINGS
 from hybrid_retriever.files.loading import File
 from hybrid_retriever.files.packed import without_packed_data
-from hybrid_retriever.text.fields import RELATIVE_PATH
+from hybrid_retriever.types.places import HEADINGS, RELATIVE_PATH
 
 SOURCE, PATH, STAMP = "source", "path", "file_stamp"
 OUR_KEYS = frozenset({SOURCE, PATH, RELATIVE_PATH, STAMP, HEADINGS, "line"})

@@ -9,7 +9,6 @@ from xxhash import xxh3_64_hexdigest
 
 from hybrid_retriever.files import credentials, loading, readers, stamps, walking
 from hybrid_retriever.files.chunking import Chunk
-from hybrid_retriever.files.kinds import HEADINGS
 from hybrid_retriever.files.loading import CredentialsError, File
 from hybrid_retriever.files.options import Given, PathOptions, storable
 from hybrid_retriever.files.records import PATH, SOURCE, STAMP
@@ -17,9 +16,9 @@ from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.walking import Entry, Paths
 from hybrid_retriever.indexing import writer
 from hybrid_retriever.support.arrays import hash_text
-from hybrid_retriever.text.fields import RELATIVE_PATH
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.explain import printable
+from hybrid_retriever.types.places import HEADINGS, RELATIVE_PATH
 
 log = logging.getLogger("hybrid_retriever.files")
 

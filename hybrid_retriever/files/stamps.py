@@ -13,9 +13,9 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from hybrid_retriever.files import masking
-from hybrid_retriever.files.kinds import place_keys
 from hybrid_retriever.files.records import OUR_KEYS, PATH, STAMP
 from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.places import keys_for
 from hybrid_retriever.types.values import Encoder
 
 CREDENTIALS = "!"
@@ -46,7 +46,7 @@ def added(chunk: Document, read_keys: Iterable[str]) -> dict[str, Any]:
     """The metadata that the user put on a chunk. `read_keys` are those that its file has now."""
     rest = {key: value for key, value in chunk.metadata.items() if key not in OUR_KEYS}
     if (marks := _marks(chunk)) is None:
-        ours = {*read_keys, *place_keys(chunk.metadata[PATH]), "title"}
+        ours = {*read_keys, *keys_for(chunk.metadata[PATH]), "title"}
         return {key: value for key, value in rest.items() if key not in ours}
     return {key: value for key, value in rest.items() if _mark(key, value) not in marks}
 

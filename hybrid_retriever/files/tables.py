@@ -12,10 +12,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from hybrid_retriever.files import cells, office
-from hybrid_retriever.files.kinds import WORKBOOKS
 from hybrid_retriever.files.loading import File, parsing
 from hybrid_retriever.support.checks import MAX_DOCUMENT_CHARACTERS
 from hybrid_retriever.types.errors import require
+from hybrid_retriever.types.places import WORKBOOKS
 
 _SAMPLED_ROWS = 50
 # Excel's hint at the separator, and the fence around a table that was pasted from Markdown.

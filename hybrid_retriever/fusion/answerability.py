@@ -104,6 +104,8 @@ def _of_both(
     return {
         # It shows stray words for what they are.
         "similarity of the best by words": _lift(model, nearness, agreed) * wording.coverage,
+        # The more documents there are, the likelier one holds the words by chance.
+        "coverage in a large corpus": wording.coverage**2 * nearness.growth,
         # A few texts hold few wordings, so paraphrases that share no word are common there.
         "no word in a tiny corpus": (1 - nearness.growth) * (1 - math.sqrt(wording.coverage)),
     }

@@ -46,6 +46,8 @@ LARGE_SIZE = 1000
 """A similarity convinces alone when it is this far from chance towards 1. A larger corpus holds
 more near misses, so the margin grows from one document to the large size.
 """
+ONE_WORD_MARGIN = 0.5
+"""A lone word is a weaker query, not a less relevant one, so it needs this part of the margin."""
 HIT_SHARE = 0.4
 """A hit needs this part of the margin to be more than noise."""
 DENSE_NOISE = 0.3

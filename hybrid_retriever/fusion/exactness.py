@@ -34,10 +34,9 @@ class Precedence(NamedTuple):
 
 
 def is_short(query: str, mentions: Iterable[Mention]) -> bool:
-    """Whether it was typed, not pasted. A quoted phrase counts as one word."""
+    """Whether it was typed, not pasted. A phrase or a number in groups counts as one word."""
     for mention in mentions:
-        if mention.identifier.kind == "phrase":
-            query = query.replace(mention.identifier.typed, "phrase")
+        query = query.replace(mention.identifier.typed, "_")
     return len(query.split()) <= constants.SHORT_QUERY_WORDS
 
 

@@ -85,7 +85,9 @@ class WeighedQuery:
         self.best_mass = min(float(self._held.max()), self.mass) if len(self._held) else 0.0
 
     def word_matches(self, ids: Sequence[str]) -> WordMatches:
-        """Call it after `search`. Only the words that some document holds count."""
+        """Call it after `search`. Words that no document holds lower every share, so that one stray
+        word of a paraphrase does not pass for a whole match.
+        """
         shares, total = [0.0] * len(self._forms), 0.0
         for term, weight in self._weights.items():
             if self.frequency[term] and term[0][0] != STOP:
@@ -95,6 +97,7 @@ class WeighedQuery:
         for key in (key for key in self._held_keys if key.kind == "shortened"):
             for form in key.term:
                 shares[self._place[form]] = sum(self.masses[at] for at in key.covers)
+        total += sum(mass for mass, known in zip(self.masses, self.known, strict=True) if not known)
         return self._lookup.matches(ids, np.array(shares) / (total or 1.0))
 
     def _joined_weight(self, key: Key) -> float:

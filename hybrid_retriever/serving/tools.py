@@ -55,15 +55,11 @@ class Tools:
         filters = _checked(query, glob, where)
         k = max(max_tokens // _TOKENS_PER_PASSAGE, _LEAST_PASSAGES)
         chosen = narrow(self._scope, *filters.values())
-        pack = Pack(max_tokens)
-        result, notices, is_partial = self._corpus.search(query, k, chosen, [pack])
+        result, notices, is_partial = self._corpus.search(query, k, chosen, [Pack(max_tokens)])
         if result:
             text = (replace(result, missing=()) if is_partial else result).as_context()
             return "\n\n".join([*notices, text, self._ids(result)])
-        reasons = tuple(note for note in result.notes if note != pack.describe())
-        text = (
-            _NO_MATCH_YET if is_partial else self._refusal(replace(result, notes=reasons), filters)
-        )
+        text = _NO_MATCH_YET if is_partial else self._refusal(result, filters)
         return "\n\n".join([*notices, text])
 
     def _refusal(self, result: Result, filters: Mapping[str, Filter | None]) -> str:

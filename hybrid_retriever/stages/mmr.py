@@ -40,7 +40,7 @@ class MMR(Stage):
         pairs = np.einsum("ik,jk->ij", compared, compared)
         least = min(float(pairs.min()), 0.8)
         known = _overlap(pairs, least) if len(hits) <= _COMPARED else None
-        relevance = np.array([vote_of(hit.score) for hit in hits]) / vote_of(hits[0].score)
+        relevance = np.sqrt([vote_of(hit.score) / vote_of(hits[0].score) for hit in hits])
         merit = (1 - self.diversity) * relevance + 1e6 * np.array([hit.exact for hit in hits])
         redundancy = np.zeros(len(hits))
         chosen: list[Hit] = []

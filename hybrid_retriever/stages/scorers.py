@@ -7,6 +7,7 @@ from typing import Any
 from hybrid_retriever.models import catalogue, encoder
 from hybrid_retriever.models.embedders import loading, watch_torch
 from hybrid_retriever.support.locks import Lock
+from hybrid_retriever.types import places
 from hybrid_retriever.types.errors import ModelError, require
 from hybrid_retriever.types.results import Hit
 
@@ -76,7 +77,10 @@ def _by_compressor(compressor: Any, query: str, hits: Sequence[Hit]) -> list[flo
 
 def _by_postprocessor(postprocessor: Any, query: str, hits: Sequence[Hit]) -> list[float]:
     schema = require("llama_index.core.schema", "llamaindex")
-    nodes = (schema.TextNode(id_=h.id, text=h.text, metadata=dict(h.metadata)) for h in hits)
+    nodes = [schema.TextNode(id_=h.id, text=h.text, metadata=dict(h.metadata)) for h in hits]
+    for node in nodes:  # it may put them in a prompt
+        hidden = places.bookkeeping(node.metadata)
+        node.excluded_llm_metadata_keys = node.excluded_embed_metadata_keys = hidden
     given = [schema.NodeWithScore(node=n, score=h.score) for n, h in zip(nodes, hits, strict=True)]
     kept = postprocessor.postprocess_nodes(given, query_str=query)
     return _by_order(hits, [scored.node.get_content() for scored in kept])

@@ -11,13 +11,13 @@ from hybrid_retriever.text.analyzer import AnyAnalyzer
 from hybrid_retriever.text.references import title_term, titles_of
 from hybrid_retriever.text.terms import STOP
 from hybrid_retriever.types.documents import PARENT_KEYS, Document
+from hybrid_retriever.types.places import RELATIVE_PATH
 
 # What common loaders and splitters call a title or a heading: "Header 2", h2, header_path.
 _HEADING = re.compile(
     r"(?i)(?:(?:sub|doc(?:ument)?|page|section|chapter)[ _-]?)?title"
     r"|h[1-6]|head(?:er|ing)s?(?:[ _-]?(?:\d|path|trail))?|section"
 )
-RELATIVE_PATH = "relative_path"
 _FILE_KEYS = (RELATIVE_PATH, "source", "file_name", "filename", "file_path")
 _SOURCE_KEYS = (
     "path",

@@ -7,10 +7,11 @@ from typing import Any
 
 HEADINGS, RELATIVE_PATH, STAMP = "headings", "relative_path", "file_stamp"
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+WORD, DOCUMENTS, SLIDES = (".docx", ".docm"), (".odt", ".rtf"), (".pptx", ".pptm")
 _PLACES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(WORKBOOKS, ("sheet", "row")),
-    **dict.fromkeys((".docx", ".docm", ".odt", ".rtf"), ("paragraph",)),
-    **dict.fromkeys((".pptx", ".pptm"), ("slide",)),
+    **dict.fromkeys((*WORD, *DOCUMENTS), ("paragraph",)),
+    **dict.fromkeys(SLIDES, ("slide",)),
     ".pdf": ("page",),
     ".mbox": ("message",),
     ".epub": ("chapter",),
@@ -33,23 +34,36 @@ def name_of(metadata: Mapping[str, Any]) -> str:
     return name.replace("\\", "/").rpartition("/")[2] if _OUTSIDE.match(name) else name
 
 
+def suffix_of(name: str) -> str:
+    """In lower case: ".pdf" for a.PDF and for a.pdf.gz."""
+    return splitext(name.lower().removesuffix(".gz"))[1]
+
+
 def kind_of(metadata: Mapping[str, Any]) -> str:
-    """The file's suffix in lower case: ".pdf" for a.PDF and for a.pdf.gz."""
-    return splitext(name_of(metadata).lower().removesuffix(".gz"))[1]
+    """The suffix of a text's file."""
+    return suffix_of(name_of(metadata))
+
+
+def keys_for(name: str) -> tuple[str, ...]:
+    """The metadata that says where in such a file a chunk is, if `line` does not."""
+    return _PLACES.get(suffix_of(name), ())
 
 
 def place_keys(metadata: Mapping[str, Any]) -> tuple[str, ...]:
     """The keys that say where in its file a text is. A table's column called "page" is not one."""
-    keys: tuple[str, ...] = _PLACES.get(kind_of(metadata), ())
+    keys: tuple[str, ...] = keys_for(name_of(metadata))
     if STAMP not in metadata:
         # A loader's `page` may count from 0, while its label is what the page shows.
         keys = ("page_label",) if "page_label" in metadata else keys or ("page",)
     return tuple(key for key in keys if key in metadata) or ("line",) * ("line" in metadata)
 
 
-def cited_keys(metadata: Mapping[str, Any]) -> tuple[str, ...]:
-    """All that a prompt may show of the metadata of a chunk from `add_files`."""
-    return RELATIVE_PATH, HEADINGS, *place_keys(metadata)
+def bookkeeping(metadata: Mapping[str, Any]) -> list[str]:
+    """The keys that no prompt may show: of a chunk from `add_files`, all but its name and place."""
+    if STAMP not in metadata:
+        return []
+    cited = (RELATIVE_PATH, HEADINGS, *place_keys(metadata))
+    return [key for key in metadata if key not in cited]
 
 
 def citation(metadata: Mapping[str, Any]) -> str:

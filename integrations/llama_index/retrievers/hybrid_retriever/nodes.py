@@ -149,7 +149,7 @@ def write(
 
 def to_node(found: Document | Hit) -> BaseNode:
     if found.node is None:
-        hidden = _bookkeeping(found.metadata)
+        hidden = places.bookkeeping(found.metadata)
         return TextNode(
             id_=found.id,
             text=found.text,
@@ -168,14 +168,6 @@ def to_node(found: Document | Hit) -> BaseNode:
     # The stored node knows the keys' order, and the record their current values.
     node.metadata = {key: None for key in node.metadata if key in found.metadata} | found.metadata
     return node
-
-
-def _bookkeeping(metadata: Mapping[str, Any]) -> list[str]:
-    """Of a chunk from `add_files`, a model sees only the file's name, headings and place."""
-    if places.STAMP not in metadata:
-        return []
-    cited = places.cited_keys(metadata)
-    return [key for key in metadata if key not in cited]
 
 
 def from_hit(hit: Hit, original: BaseNode | None = None) -> NodeWithScore:
