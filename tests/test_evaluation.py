@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from hybrid_retriever import HybridIndex, Rerank, check_up, evaluate, tune
@@ -107,20 +108,21 @@ def test_tune_keeps_defaults_that_are_not_beaten(index):
 
 def test_tune_stores_a_real_gain(tmp_path):
     class Concepts(WordEmbedder):
-        """Reads only a text's first word, so it is right where shared words mislead."""
+        """Heeds a text's first word most, so it is right where shared words mislead."""
 
         def _vector(self, text):
-            return super()._vector(text.split()[0].rstrip("qd"))
+            first = np.array(super()._vector(text.split()[0].rstrip("qd")))
+            return first + 0.6 * np.array(super()._vector(text))
 
     pairs = [a + b + "x" for a in "bcfghj" for b in "aeiou"]
     labels = {f"{p}q {p}one {p}two {p}three {p}four": p for p in pairs}
-    with HybridIndex(tmp_path, Concepts(6), min_similarity=0.0) as index:
+    with HybridIndex(tmp_path, Concepts(64), min_similarity=0.0) as index:
         index.add([f"{p}d" for p in pairs], pairs)
         index.add([f"other {p}one {p}two {p}three {p}four" for p in pairs])
         tuning = tune(index, labels)
     assert tuning.changed
     assert tuning.held_out_ndcg > tuning.default_ndcg + 0.1
-    with HybridIndex(tmp_path, Concepts(6), min_similarity=0.0) as index:
+    with HybridIndex(tmp_path, Concepts(64), min_similarity=0.0) as index:
         assert evaluate(index, labels).summary[3]["nDCG@10"] == pytest.approx(
             max(tuning.candidates.values())
         )

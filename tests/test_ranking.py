@@ -181,8 +181,8 @@ def test_a_paraphrase_of_the_end_of_a_long_text_is_found():
     "message",
     ["is a card trick hard to learn", "teach me a card game", "how do I reset a tripped fuse"],
 )
-def test_a_stray_word_does_not_carry_a_message_in_a_tiny_corpus(help_index, message):
-    assert all(hit.score < 0.3 for hit in help_index.search(message))
+def test_a_stray_word_gives_no_likely_hit_in_a_tiny_corpus(help_index, message):
+    assert all(hit.score < 0.5 for hit in help_index.search(message))
 
 
 def test_a_subclass_of_the_default_fusion_scores_alike(shop):

@@ -103,6 +103,8 @@ CANDIDATES = 30
 """How many of the best fused hits get features."""
 STEEPNESS = 4
 """A score's odds grow about as this power of the hit's vote. Stages that weigh votes need that."""
+ONE_HOP_COVERAGE = 0.99
+"""No reference is followed if one document holds this share of the query: all, but for rounding."""
 REFERRERS = 3
 """How many of the best hits' references are followed."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial, reduce
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import numpy as np
 
@@ -50,6 +50,11 @@ class LocalTerms:
         if self.rows.mask is not None and len(known := counts.nonzero()[0]):
             counts[known] = postings.gather(hashes[known], self.rows.mask).frequencies
         return list(counts.tolist())
+
+    def holders(self, terms: Sequence[str]) -> list[list[str]]:
+        found = self.bm25.gather(terms, self.rows)
+        ids = (self.ids[row] for row in found.rows.tolist())
+        return [list(islice(ids, count)) for count in found.frequencies]
 
     def containing(self, fragment: str) -> list[str]:
         return self.bm25.postings.vocabulary.containing(fragment)

@@ -72,5 +72,8 @@ class TermIndex(Protocol):
 
     def frequencies(self, terms: Sequence[str]) -> list[int]: ...
 
+    def holders(self, terms: Sequence[str]) -> list[list[str]]:
+        """For each of some rare terms, the ids of the documents that hold it."""
+
     def containing(self, fragment: str) -> list[str]:
         """Terms that have these letters or digits in them. Some may be held only elsewhere."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hybrid_retriever.lexical.query import EXAMINED, Scoring, TermIndex
+from hybrid_retriever.lexical.query import EXAMINED, TermIndex
 from hybrid_retriever.text.references import title_term
 
 # A name that opens more documents than this refers to none of them.
@@ -15,7 +15,5 @@ def titled(index: TermIndex, names: Sequence[str]) -> dict[str, list[str]]:
     rare = [name for name, count in zip(names, counts, strict=True) if 0 < count <= _MOST_HOLDERS]
     if not (rare := rare[: EXAMINED // 2]):
         return {}
-    ones = [1.0] * len(rare)
-    found = index.look_up(list(map(title_term, rare)), {}).best(Scoring(ones, ones), EXAMINED, [])
-    holders = ([found.ids[row] for row in column.nonzero()[0]] for column in found.held.T)
+    holders = index.holders(list(map(title_term, rare)))
     return {name: ids for name, ids in zip(rare, holders, strict=True) if ids}

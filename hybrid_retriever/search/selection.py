@@ -65,7 +65,9 @@ def select(
 def candidates_of(query: str, tally: Tally, request: Request, read: Reader) -> Candidates:
     """The best fused hits, after their references and the rules have moved them."""
     candidates = Candidates(query, tally, read.documents, read.texts)
-    if candidates.is_hybrid and not request.discreet:
+    # A document that holds the whole query leaves nothing for a second one to add.
+    covered = max((r.wording.coverage for r in tally.own if r.wording), default=0.0)
+    if candidates.is_hybrid and covered < constants.ONE_HOP_COVERAGE and not request.discreet:
         read(candidates.ordered()[: request.wanted])  # one request in place of two
         candidates.follow_references(query)
     if tally.mentions:

@@ -40,7 +40,9 @@ class MMR(Stage):
         pairs = np.einsum("ik,jk->ij", compared, compared)
         least = min(float(pairs.min()), 0.8)
         known = _overlap(pairs, least) if len(hits) <= _COMPARED else None
-        relevance = np.sqrt([vote_of(hit.score) / vote_of(hits[0].score) for hit in hits])
+        log_votes = np.log([vote_of(hit.score) for hit in hits])
+        # Where the hits are all about as good, their small differences are not blown up.
+        relevance = (log_votes - log_votes.max()) / max(float(np.ptp(log_votes)), 1.0)
         merit = (1 - self.diversity) * relevance + 1e6 * np.array([hit.exact for hit in hits])
         redundancy = np.zeros(len(hits))
         chosen: list[Hit] = []

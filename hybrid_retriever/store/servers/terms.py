@@ -174,6 +174,11 @@ class OpenSearchTerms:
         buckets = self.cluster.search(body)["aggregations"]["each"]["buckets"]
         return [bucket["doc_count"] for bucket in buckets]
 
+    def holders(self, terms: Sequence[str]) -> list[list[str]]:
+        ones = [1.0] * len(terms)
+        found = self.look_up(terms, {}).best(Scoring(ones, ones), EXAMINED, [])
+        return [[found.ids[row] for row in column.nonzero()[0]] for column in found.held.T]
+
     def containing(self, fragment: str) -> list[str]:
         if not fragment.isalnum():  # so it holds nothing that a pattern would read as syntax
             return []
