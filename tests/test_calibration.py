@@ -32,7 +32,7 @@ def test_it_is_bounded_stored_and_redone(tmp_path):
         index.add(FILLER * 2, map(str, range(100)))
         embedder.documents.clear()
         first = index.calibrate()
-        assert len(embedder.documents) <= len(FIXED) + SNIPPETS == 164
+        assert len(embedder.documents) <= len(FIXED) + SNIPPETS == 168
     with HybridIndex(tmp_path, embedder := WordEmbedder()) as index:
         assert index.calibrate().levels.chance == first.levels.chance
         assert embedder.documents == []

@@ -189,7 +189,7 @@ def test_searching_an_index_loads_no_reader_and_nothing_heavy(folder, run):
     assert output.startswith("docs/help.md")
     loaded = set(output.splitlines()[-1].split())
     ours = {name.rpartition(".")[2] for name in loaded if "hybrid_retriever.files." in name}
-    assert ours == {"kinds", "report"}
+    assert ours == {"report"}
     heavy = "chromadb torch pandas scipy matplotlib lxml markdown_it pypdfium2 anydoc tree_sitter"
     assert not loaded.intersection(heavy.split())
 

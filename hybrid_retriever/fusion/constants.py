@@ -1,6 +1,6 @@
-"""Every number that ranking depends on, with its reason.
+"""The numbers of ranking that are set by hand, each with its reason.
 
-`python -m benchmarks.ablation` measures what each is worth; docs/ranking.md has the figures.
+The fitted weights are in weights.json; docs/ranking.md has the method and the figures.
 """
 
 # The lexical leg's scores.
