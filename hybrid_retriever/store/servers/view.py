@@ -113,6 +113,9 @@ class ServerView:
             for name, future in futures.items()
         ]
         self._leaders = [id_ for ranking in rankings for id_ in ranking.ids[:_LEADERS]]
+        # A phrase is checked against the text of each document that has its words.
+        phrases = (m for r in rankings for m in r.mentions if m.identifier.kind == "phrase")
+        self._leaders += [id_ for phrase in phrases for id_ in sorted(phrase.holders)]
         return rankings
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
