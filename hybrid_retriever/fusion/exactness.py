@@ -35,8 +35,9 @@ class Precedence(NamedTuple):
 
 def is_short(query: str, mentions: Iterable[Mention]) -> bool:
     """Whether it was typed, not pasted. A phrase or a number in groups counts as one word."""
-    for mention in mentions:
-        query = query.replace(mention.identifier.typed, "_")
+    # The longest goes first, as its groups may be mentions too.
+    for typed in sorted((mention.identifier.typed for mention in mentions), key=len, reverse=True):
+        query = query.replace(typed, "_")
     return len(query.split()) <= constants.SHORT_QUERY_WORDS
 
 
