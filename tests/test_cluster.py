@@ -77,6 +77,7 @@ def wait_until_green():
 
 @pytest.fixture(scope="module", autouse=True)
 def servers():
+    control("stop")  # a run that was killed leaves its servers and their indexes behind
     try:
         control("start")
         wait_until_green()
