@@ -21,7 +21,7 @@ from benchmarks import held_out
 from benchmarks.trials import PARAPHRASES, beir_trials, folder_trial, paraphrase_trials
 from hybrid_retriever.fusion import answerability, constants, model
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
-from hybrid_retriever.fusion.fuse import Tally
+from hybrid_retriever.fusion.fuse import FusedVotes
 from hybrid_retriever.search import selection
 from hybrid_retriever.search.scoring import SLOPE
 from hybrid_retriever.types.legs import Variant
@@ -53,11 +53,11 @@ def seen(trial, queries, mode, look):
     source, request = trial.index.source, trial.index.request(10, mode=mode, abstain=False)
 
     def work(variants, documents):
-        poll = source.poll(documents, variants, request)
-        tally = Tally(poll.rankings, request.fusion, poll.weights, False)
+        results = source.retrieve(documents, variants, request)
+        tally = FusedVotes(results.rankings, request.fusion, results.weights, False)
         read = selection.Reader(request, documents)
         found = partial(selection.candidates_of, variants[0].text, tally, request, read)
-        return look(tally, found) if tally.order and not poll.subjectless else None
+        return look(tally, found) if tally.order and not results.subjectless else None
 
     asked = source.embedded([[Variant(query)] for query in queries], request)
     return [source.read(None, partial(work, variants)) for variants in asked]

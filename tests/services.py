@@ -20,15 +20,15 @@ class RateLimitError(Exception):
 class Hosted:
     """An embedder that takes `most` texts a call and no blank one, until `allowance` runs out."""
 
-    def __init__(self, most=32, allowance=10**6, seed=0):
-        self.most, self.allowance, self._words = most, allowance, WordEmbedder(seed=seed)
+    def __init__(self, most=32, budget=10**6, seed=0):
+        self.most, self.budget, self._words = most, budget, WordEmbedder(seed=seed)
         self.calls, self.paid = [], Counter()
 
     def _answer(self, method, texts):
         assert 0 < len(texts) <= self.most and all(map(str.strip, texts))
-        if self.allowance <= 0:
+        if self.budget <= 0:
             raise RateLimitError
-        self.allowance -= 1
+        self.budget -= 1
         self.calls.append(method)
         self.paid.update(texts if "documents" in method else ())
         return self._words.embed_documents(texts)

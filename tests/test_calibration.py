@@ -9,7 +9,7 @@ from hybrid_retriever import HybridIndex
 from hybrid_retriever.dense.calibration import SNIPPETS
 from hybrid_retriever.dense.probes import FIXED
 from hybrid_retriever.dense.scales import scale_of
-from hybrid_retriever.support import errands
+from hybrid_retriever.support import background
 from tests.samples import FILLER, OFF_TOPIC, WordEmbedder
 from tests.services import Hosted, RateLimitError
 
@@ -73,7 +73,7 @@ def test_progress_outlasts_errors_and_restarts(chroma, spare):
     paid = 0
     for _ in range(len(FIXED) + SNIPPETS + 1):
         index = HybridIndex.from_chroma(collection, service := Lopsided())
-        service.allowance = 1 + spare
+        service.budget = 1 + spare
         paid += calls_of(index, service) - 1
         if index.model.calibration:
             break
@@ -93,7 +93,7 @@ def test_a_service_that_keeps_refusing_is_asked_ever_less():
         index.add(FILLER)
         service.attempts = 0
         for _ in range(100):
-            service.allowance = 1
+            service.budget = 1
             assert index.search("kettle")
         assert service.attempts < 100 + 12
         with pytest.raises(RateLimitError):
@@ -106,7 +106,7 @@ def test_a_slow_service_does_not_hold_up_a_search(monkeypatch):
             released.wait(60)
             return super().embed_documents(texts)
 
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(background, "PATIENCE_SECONDS", 0.01)
     (released := threading.Event()).set()
     with HybridIndex(embedder=Stuck()) as index:
         index.add(FILLER)

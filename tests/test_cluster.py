@@ -362,14 +362,14 @@ def test_bulks_and_the_shelf_are_cut_by_bytes():
     index.add(NOTES[:6], metadatas=[{"blob": "é" * 200_000}] * 6)
     arrays = {"vectors": np.random.default_rng(0).random(10**6)}
     for name in ("calibration", "progress"):
-        index.store.shelf.save(name, "stamp", arrays)
+        index.store.cache.save(name, "stamp", arrays)
     sizes = [size for name, size in client.requests if name == "_bulk"]
     assert max(sizes) <= 5 * 2**20 and sum(sizes) > 25 * 10**6
-    shelf = connect(name_of(index), WordEmbedder(), reader()).store.shelf
-    assert np.array_equal(shelf.load("progress", "stamp")["vectors"], arrays["vectors"])
-    assert (shelf.load("progress", "another"), len(index)) == (None, 6)
-    shelf.save("progress", "stamp", {"vectors": np.ones(1)})
-    assert shelf.load("progress", "stamp")["vectors"].tolist() == [1]
+    cache = connect(name_of(index), WordEmbedder(), reader()).store.cache
+    assert np.array_equal(cache.load("progress", "stamp")["vectors"], arrays["vectors"])
+    assert (cache.load("progress", "another"), len(index)) == (None, 6)
+    cache.save("progress", "stamp", {"vectors": np.ones(1)})
+    assert cache.load("progress", "stamp")["vectors"].tolist() == [1]
 
 
 def test_the_newest_stemmer_rewrites_the_index_once(monkeypatch):
@@ -392,7 +392,7 @@ def test_the_newest_stemmer_rewrites_the_index_once(monkeypatch):
 
 def test_the_age_follows_writes_and_not_the_shelf(large):
     age = measure(large.store._cluster, None).writes
-    large.store.shelf.save("progress", "stamp", {"a": np.ones(1)})
+    large.store.cache.save("progress", "stamp", {"a": np.ones(1)})
     opensearch().indices.refresh(index=large.store._cluster.name)
     assert measure(large.store._cluster, None).writes == age == pytest.approx(900, rel=0.2)
 

@@ -16,7 +16,7 @@ from llama_index.core.schema import TextNode
 
 import langchain_hybrid_retriever as for_langchain
 from hybrid_retriever import HybridIndex, MismatchError, ModelError, StoreError
-from hybrid_retriever.support import errands, loops
+from hybrid_retriever.support import background, loops
 from hybrid_retriever.support.loops import either_way, off_the_loop
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 from tests.conftest import QUIET
@@ -66,7 +66,7 @@ def test_a_bad_batch_size_is_refused(index, size):
 
 
 def test_what_was_paid_for_is_stored_before_the_error(tmp_path):
-    with HybridIndex(tmp_path, Hosted(allowance=3)) as index, pytest.raises(RateLimitError):
+    with HybridIndex(tmp_path, Hosted(budget=3)) as index, pytest.raises(RateLimitError):
         index.add(TEXTS)
     with HybridIndex(tmp_path, service := Hosted()) as index:
         assert (len(index), service.calls) == (64, ["embed_query"])
@@ -77,10 +77,10 @@ def test_what_was_paid_for_is_stored_before_the_error(tmp_path):
 def test_nodes_of_which_some_have_vectors_are_paid_for_once():
     nodes = [TextNode(id_=text, text=text) for text in TEXTS]
     nodes[0].embedding = WordEmbedder().embed_query(TEXTS[0])
-    retriever = for_llamaindex.HybridRetriever(HybridIndex(None, service := Hosted(allowance=2)))
+    retriever = for_llamaindex.HybridRetriever(HybridIndex(None, service := Hosted(budget=2)))
     with pytest.raises(RateLimitError):
         retriever.insert_nodes(nodes)
-    service.allowance = 100
+    service.budget = 100
     retriever.insert_nodes(nodes)
     assert (len(retriever.index), list(service.paid.values())) == (100, [1] * 99)
     assert not retriever.index.model.embedder.unstored
@@ -88,13 +88,13 @@ def test_nodes_of_which_some_have_vectors_are_paid_for_once():
 
 @settings(max_examples=15)
 @given(st.integers(1, 4), st.integers(1, 9), st.booleans())
-def test_retries_finish_and_pay_for_each_text_once(allowance, size, windows):
+def test_retries_finish_and_pay_for_each_text_once(budget, size, windows):
     texts, service = [*MANUALS.values(), "", *FILLER[:12]], Hosted(size)
     index, whole = (
         HybridIndex(None, e, batch_size=size, windows=windows) for e in (service, Hosted())
     )
     for _ in range(40):
-        service.allowance = allowance
+        service.budget = budget
         try:
             written = index.add(texts)
             break
@@ -183,13 +183,13 @@ def test_the_shelf_outlasts_the_index_but_not_a_client_in_memory(chroma, tmp_pat
     arrays = {"vectors": np.arange(10**6, dtype=np.float32)}
     fleeting = chromadb.EphemeralClient(QUIET.model_copy()).create_collection(str(uuid.uuid4()))
     (index := HybridIndex.from_chroma(fleeting, Hosted())).add(TEXTS)
-    index.store.shelf.save("progress", "stamp", arrays)
+    index.store.cache.save("progress", "stamp", arrays)
     assert index.search("n7") and not cache.exists()
     lasting = chroma.create_collection("lasting")
-    HybridIndex.from_chroma(lasting, False).store.shelf.save("progress", "stamp", arrays)
-    shelf = HybridIndex.from_chroma(lasting, False).store.shelf
-    assert np.array_equal(shelf.load("progress", "stamp")["vectors"], arrays["vectors"])
-    assert shelf.load("progress", "another") is None
+    HybridIndex.from_chroma(lasting, False).store.cache.save("progress", "stamp", arrays)
+    cache = HybridIndex.from_chroma(lasting, False).store.cache
+    assert np.array_equal(cache.load("progress", "stamp")["vectors"], arrays["vectors"])
+    assert cache.load("progress", "another") is None
 
 
 def test_a_cache_that_cannot_be_written_fails_no_search(chroma, tmp_path, monkeypatch):
@@ -257,7 +257,7 @@ async def test_llamaindexs_async_calls_use_the_async_methods():
 
 async def test_an_async_embedders_error_reaches_the_caller(awaited):
     index, service = awaited
-    service.allowance = 0
+    service.budget = 0
     with pytest.raises(RateLimitError):
         await index.asearch("n7")
 
@@ -331,8 +331,8 @@ def test_a_plain_search_on_the_loop_cannot_deadlock_with_an_awaited_one(awaited)
 
 async def test_a_slow_calibration_outlasts_the_call_that_began_it(awaited, monkeypatch):
     index, service = awaited
-    monkeypatch.setattr(errands, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(background, "PATIENCE_SECONDS", 0.01)
     service.delay = 0.05
     await index.asearch("n7")
-    await asyncio.to_thread(index.model._errand._thread.join, 30)
+    await asyncio.to_thread(index.model._task._thread.join, 30)
     assert service.calls.count("aembed_documents") > 3

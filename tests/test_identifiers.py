@@ -2,7 +2,7 @@ import pytest
 from langchain_community.retrievers import BM25Retriever as StockBM25Retriever
 
 from hybrid_retriever import HybridIndex, Latest
-from hybrid_retriever.text import identifiers, likeness
+from hybrid_retriever.text import identifiers, lookalikes
 from langchain_hybrid_retriever import AbstainingEnsembleRetriever, BM25Retriever, ChromaRetriever
 from tests.samples import FILLER, GERMAN, HELP, ids
 
@@ -164,8 +164,8 @@ def test_a_code_cut_short_by_one_digit_is_another_code(help_index):
 
 def test_absent_codes_are_not_compared_with_every_identifier(monkeypatch):
     compared = []
-    real = likeness.likeness
-    monkeypatch.setattr(likeness, "likeness", lambda *pair: compared.append(1) or real(*pair))
+    real = lookalikes.relation
+    monkeypatch.setattr(lookalikes, "relation", lambda *pair: compared.append(1) or real(*pair))
     log = "\n".join(f"request REQ-{n} failed at node{n}x" for n in range(70_000, 70_020))
     text = "request failed " + " ".join(f"REQ-{n}" for n in range(10_000, 11_000))
     BM25Retriever.from_texts([text]).invoke(log)

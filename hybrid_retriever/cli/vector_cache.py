@@ -44,7 +44,7 @@ class VectorCache:
         """Another thread may be embedding meanwhile. Raises OSError if nothing could be written."""
         with self._lock.held:
             is_saved = self._has_folder and self._entry.save(is_finished)
-            _tidy(self._entry.shelf, self._name)
+            _tidy(self._entry.cache, self._name)
         if not is_saved:
             raise OSError(errno.EIO, "the cache folder is full or cannot be written", str(_home()))
 
@@ -64,8 +64,8 @@ def cached_vectors(model: IndexModel, subject: object) -> Iterator[None]:
 class _Entry:
     """The vectors of one subject, by a hash of each text."""
 
-    def __init__(self, shelf: Cache, name: str) -> None:
-        self.shelf, self._name, self._stamp = shelf, name, ""
+    def __init__(self, cache: Cache, name: str) -> None:
+        self.cache, self._name, self._stamp = cache, name, ""
         self._stored: dict[bytes, Array] = {}
         self._used: dict[bytes, Array] = {}
         self._saved: set[bytes] = set()
@@ -85,7 +85,7 @@ class _Entry:
         stamp = f"{model.name} {xxh3_128_hexdigest(model.sample().tobytes())}"
         if stamp != self._stamp:
             self._stamp, self._stored, self._used = stamp, {}, {}
-            if arrays := self.shelf.load(self._name, stamp):
+            if arrays := self.cache.load(self._name, stamp):
                 self._stored = dict(zip(map(bytes, arrays["keys"]), arrays["vectors"], strict=True))
             self._saved = set(self._stored)
 
@@ -94,21 +94,21 @@ class _Entry:
         kept = self._used.copy() if is_finished else self._stored | self._used
         if not kept:
             if is_finished:
-                self.shelf.discard(self._name)
+                self.cache.discard(self._name)
         elif kept.keys() != self._saved:
             room = (MAX_BYTES - _HEADER_BYTES) // (next(iter(kept.values())).nbytes + _KEY_BYTES)
             fitting = dict(islice(kept.items(), max(room, 0)))
             keys = np.frombuffer(b"".join(fitting), np.uint8).reshape(-1, _KEY_BYTES)
             arrays = {"keys": keys, "vectors": np.array(list(fitting.values()))}
             before = self._inodes()
-            self.shelf.save(self._name, self._stamp, arrays)
+            self.cache.save(self._name, self._stamp, arrays)
             if self._inodes() == before:  # the shelf raises nothing, but it replaces the file
                 return False
             self._saved = set(kept)
         return True
 
     def _inodes(self) -> list[int]:
-        return [file.stat().st_ino for file in self.shelf.files() if file.stem == self._name]
+        return [file.stat().st_ino for file in self.cache.files() if file.stem == self._name]
 
 
 class _CachedModel(Model):
@@ -151,10 +151,10 @@ def _private_folder() -> Path | None:
     return home
 
 
-def _tidy(shelf: Cache, latest: str) -> None:
+def _tidy(cache: Cache, latest: str) -> None:
     """Removes the entries that were used longest ago, until the rest are recent and fit."""
     files = []
-    for file in shelf.files():
+    for file in cache.files():
         with suppress(OSError):  # another run may be tidying too
             if file.stem == latest:
                 file.chmod(0o600)

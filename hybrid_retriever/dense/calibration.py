@@ -11,8 +11,8 @@ from unicodedata import east_asian_width
 import numpy as np
 from cachetools import LRUCache
 
+from hybrid_retriever.dense.follow_ups import FollowUpDetector
 from hybrid_retriever.dense.probes import FIXED, OFF_TOPIC, TRANSLATED, UNRELATED
-from hybrid_retriever.dense.turns import Turns
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import constants
@@ -112,8 +112,8 @@ class Calibration:
         return len(now & self.sampled) >= _SAME_SOURCES * len(now)
 
     @cached_property
-    def turns(self) -> Turns:
-        return Turns(self.probes)
+    def follow_ups(self) -> FollowUpDetector:
+        return FollowUpDetector(self.probes)
 
     def unrelated(self, query: Array) -> float:
         """The query's similarity to a question on another subject."""

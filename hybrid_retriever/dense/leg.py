@@ -9,7 +9,7 @@ from hybrid_retriever.dense.calibration import Calibration, Levels
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.types.evidence import Nearness
+from hybrid_retriever.types.evidence import DenseEvidence
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
 
@@ -56,7 +56,7 @@ def calibrated(
     room = max(1 - levels.chance, 1e-6)
     best = float(scores[0])
     lift = max(best - levels.chance, 0.0) / room
-    nearness = Nearness(
+    nearness = DenseEvidence(
         levels.chance,
         levels.chance + margin * room,
         float(levels.pull @ vector) - levels.usual_pull,
@@ -79,11 +79,11 @@ def calibrated(
         noise=constants.DENSE_NOISE * levels.spread,
         trust=trust,
         strength=math.sqrt(max(lift, 0.01) / constants.FULL_MARGIN),
-        nearness=nearness,
+        dense=nearness,
     )
 
 
 def names_no_subject(query: Variant, calibration: Calibration | None) -> bool:
     if calibration is None or query.vector is None:
         return False
-    return calibration.turns.names_no_subject(query.text, query.vector)
+    return calibration.follow_ups.names_no_subject(query.text, query.vector)

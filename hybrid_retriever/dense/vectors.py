@@ -11,7 +11,7 @@ from typing import Protocol
 import numkong
 import numpy as np
 
-from hybrid_retriever.dense.sketches import FEWEST_DIMENSIONS, Sketches, highest
+from hybrid_retriever.dense.binary_codes import FEWEST_DIMENSIONS, BinaryCodes, highest
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.support.arrays import Array, Growable, best_first, run_starts, unit
 from hybrid_retriever.types.documents import Document, Row
@@ -96,9 +96,9 @@ class Vectors:
         self._ends = Growable(arrays["ends"] if arrays else np.zeros(1, np.int64))
         """Zero, then where each document's run ends."""
         self._largest_scale = float(self._scales.values.max(initial=0))
-        self._sketches = Sketches(arrays) if arrays and "bits" in arrays else None
-        if self._sketches is None:
-            self._sketch()
+        self._binary_codes = BinaryCodes(arrays) if arrays and "bits" in arrays else None
+        if self._binary_codes is None:
+            self._binarize()
 
     def __len__(self) -> int:
         return len(self._ends.values) - 1
@@ -109,8 +109,8 @@ class Vectors:
 
     def to_arrays(self) -> dict[str, Array]:
         parts = {name: part.values for name, part in self._parts.items()}
-        sketches = self._sketches.to_arrays() if self._sketches else {}
-        return {"ends": self._ends.values, **parts, **sketches}
+        binary_codes = self._binary_codes.to_arrays() if self._binary_codes else {}
+        return {"ends": self._ends.values, **parts, **binary_codes}
 
     def extend(self, rows: Sequence[Row]) -> None:
         entries = unit(np.array([row.vectors[0] for row in rows]))
@@ -125,18 +125,18 @@ class Vectors:
             part.extend(more)
         self._largest_scale = max(self._largest_scale, float(scales.max()))
         self._ends.extend(self._ends.values[-1] + np.cumsum(sizes))
-        self._sketch()
+        self._binarize()
 
-    def _sketch(self) -> None:
+    def _binarize(self) -> None:
         """The centre is found again whenever the corpus has doubled."""
         count = len(self._owners.values)
         if count <= SCANNED_WHOLE or self._codes.values.shape[1] < FEWEST_DIMENSIONS:
             return
-        if self._sketches is None or count > 2 * self._sketches.centred_on:
+        if self._binary_codes is None or count > 2 * self._binary_codes.centred_on:
             sample = np.random.default_rng(0).integers(count, size=_BLOCK)
-            self._sketches = Sketches.around(self._entries(sample), count)
-        for start in range(self._sketches.settled, count, _BLOCK):
-            self._sketches.extend(self._entries(np.arange(start, min(start + _BLOCK, count))))
+            self._binary_codes = BinaryCodes.around(self._entries(sample), count)
+        for start in range(self._binary_codes.settled, count, _BLOCK):
+            self._binary_codes.extend(self._entries(np.arange(start, min(start + _BLOCK, count))))
 
     def compacted(self, alive: Array) -> Vectors:
         sizes, staying = np.diff(self._ends.values)[alive], alive.take(self._owners.values)
@@ -187,9 +187,9 @@ class Vectors:
     ) -> tuple[Array, Array] | None:
         """None where the bits cannot single out the best of the `inside` entries in `mask`."""
         size = max(int(_SHORTLISTED * inside), _FEWEST_SHORTLISTED, 10 * depth)
-        if self._sketches is None or _WIDENING * size > inside:
+        if self._binary_codes is None or _WIDENING * size > inside:
             return None
-        agreements = self._sketches.agreements(query)
+        agreements = self._binary_codes.agreements(query)
         if mask is not None:
             agreements *= mask.view(np.uint8)
         while _WIDENING * size <= inside:

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from hybrid_retriever.store.base import Shelf
+from hybrid_retriever.store.base import ArrayCache
 
 _NAME, _REMEMBERED = "file-notes", 10_000
 
@@ -12,11 +12,11 @@ type Notes = dict[str, list[str]]
 """By a file's fingerprint."""
 
 
-def load(shelf: Shelf) -> Notes:
-    arrays = shelf.load(_NAME, "")
+def load(cache: ArrayCache) -> Notes:
+    arrays = cache.load(_NAME, "")
     return dict(json.loads(arrays[_NAME].tobytes())) if arrays else {}
 
 
-def save(shelf: Shelf, notes: Notes) -> None:
+def save(cache: ArrayCache, notes: Notes) -> None:
     latest = json.dumps(list(notes.items())[-_REMEMBERED:])
-    shelf.save(_NAME, "", {_NAME: np.frombuffer(latest.encode(), np.uint8)})
+    cache.save(_NAME, "", {_NAME: np.frombuffer(latest.encode(), np.uint8)})

@@ -75,7 +75,7 @@ class _Sync:
         self.index, self.report = index, FileReport()
         self.recorded = index.store.manifest.paths
         self.known = PathOptions(self.recorded, given)
-        self.notes = notes.load(index.store.shelf)
+        self.notes = notes.load(index.store.cache)
         self.held: dict[str, _Held] = {}
         """By real path. A file leaves it once it has been synced."""
         self.synced: dict[str, bool] = {}
@@ -105,7 +105,7 @@ class _Sync:
                 self._store()
         finally:
             if self.notes != noted:
-                notes.save(self.index.store.shelf, self.notes)
+                notes.save(self.index.store.cache, self.notes)
         self._settle_the_rest()
         return self.report
 

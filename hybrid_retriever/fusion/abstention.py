@@ -14,7 +14,7 @@ def signal_count(ranking: Ranking, scores: Array | None) -> int:
     """How many hits, from the top, lie above the leg's floor."""
     if scores is None or ranking.floor is None:
         return len(ranking)
-    if len(scores) and ranking.floor == 0 and not ranking.nearness and scores.max() < 0:
+    if len(scores) and ranking.floor == 0 and not ranking.dense and scores.max() < 0:
         return len(ranking)  # logits and negated distances have no zero that means anything
     above = (scores > ranking.floor).nonzero()[0]
     return int(above[-1]) + 1 if len(above) else 0
@@ -29,12 +29,12 @@ def silence(
     """
     if not signal_count(ranking, scores):
         return ranking.reason or ("no hit has any signal" if len(ranking) else "it found nothing")
-    is_judged = bool(ranking.wording or ranking.nearness)
+    is_judged = bool(ranking.lexical or ranking.dense)
     if verdict and verdict.refuses and is_judged:
         return ranking.reason or "its best hit is too weak"
     others = [peer for peer in peers if peer is not ranking]
     if ranking.trust < constants.LEAST_TRUST and any(
-        peer.wording and peer.wording.coverage > 1 / 3 for peer in others
+        peer.lexical and peer.lexical.coverage > 1 / 3 for peer in others
     ):
         return "the model cannot tell this corpus's documents apart"
     unproven = not is_judged and not ranking.exact and ranking.background is None
@@ -50,15 +50,15 @@ def leaning(ranking: Ranking, peers: Sequence[Ranking]) -> float:
     Words lead, unless the model has earned more on this corpus, or no document has most of them,
     which marks a paraphrase.
     """
-    if ranking.wording is None or not ranking.wording.matches:
+    if ranking.lexical is None or not ranking.lexical.matches:
         return 1.0
-    missing = constants.PARAPHRASE_LEAN * (1 - ranking.wording.coverage)
+    missing = constants.PARAPHRASE_LEAN * (1 - ranking.lexical.coverage)
     # A name in a short query lowers the coverage, but does not make it a paraphrase.
-    if ranking.mentions and ranking.wording.words <= constants.SHORT_QUERY_WORDS:
+    if ranking.mentions and ranking.lexical.words <= constants.SHORT_QUERY_WORDS:
         missing = 0.0
     leans = [
         constants.EARNED_LEAN * near.earned + missing * model.trust * near.reads
         for model in peers
-        if (near := model.nearness) and near.earned is not None and len(model)
+        if (near := model.dense) and near.earned is not None and len(model)
     ]
     return constants.LEAST_LEAN + max(leans) if leans else 1.0

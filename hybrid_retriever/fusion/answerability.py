@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.model import WEIGHTS, Judges, weighed
-from hybrid_retriever.types.evidence import LEADERS, Nearness, Wording
+from hybrid_retriever.types.evidence import LEADERS, DenseEvidence, LexicalEvidence
 from hybrid_retriever.types.results import Ranking
 
 _MOST_WORDS = 20
@@ -42,17 +42,17 @@ def stands_alone(rankings: Sequence[Ranking]) -> bool:
 def is_settled(peers: Sequence[Ranking]) -> bool:
     """Whether the query is of a kind that is never refused."""
     return any(
-        (peer.wording and peer.wording.settles) or (peer.nearness and peer.nearness.suffices)
+        (peer.lexical and peer.lexical.settles) or (peer.dense and peer.dense.suffices)
         for peer in peers
     )
 
 
 def cases(peers: Sequence[Ranking]) -> list[tuple[Judges, dict[str, float]]]:
     """The query's features, as each pair of a model and a keyword leg sees them."""
-    by_words = [(peer, peer.wording) for peer in peers if peer.wording]
+    by_words = [(peer, peer.lexical) for peer in peers if peer.lexical]
     found: list[tuple[Judges, dict[str, float]]] = []
     for model in peers:
-        if (nearness := model.nearness) and len(model):
+        if (nearness := model.dense) and len(model):
             own = _of_model(model, nearness)
             for words, wording in by_words:
                 both = own | _of_words(wording) | _of_both(model, nearness, words, wording)
@@ -62,14 +62,14 @@ def cases(peers: Sequence[Ranking]) -> list[tuple[Judges, dict[str, float]]]:
     return found or [("words", _of_words(wording)) for _, wording in by_words]
 
 
-def _lift(model: Ranking, nearness: Nearness, rank: int) -> float:
+def _lift(model: Ranking, nearness: DenseEvidence, rank: int) -> float:
     """A similarity as a share of the way from chance to 1."""
     assert model.scores is not None
     similarity = float(model.scores[min(rank, len(model) - 1)])
     return (similarity - nearness.chance) / max(1 - nearness.chance, 1e-6)
 
 
-def _of_model(model: Ranking, nearness: Nearness) -> dict[str, float]:
+def _of_model(model: Ranking, nearness: DenseEvidence) -> dict[str, float]:
     room, best = max(1 - nearness.chance, 1e-6), _lift(model, nearness, 0)
     last = _lift(model, nearness, constants.DEPTH - 1)
     return {
@@ -83,7 +83,7 @@ def _of_model(model: Ranking, nearness: Nearness) -> dict[str, float]:
     }
 
 
-def _of_words(wording: Wording) -> dict[str, float]:
+def _of_words(wording: LexicalEvidence) -> dict[str, float]:
     # Half of a query is much less than half a match.
     covered, length = wording.coverage**2, math.log(min(max(wording.words, 1), _MOST_WORDS))
     return {
@@ -96,7 +96,7 @@ def _of_words(wording: Wording) -> dict[str, float]:
 
 
 def _of_both(
-    model: Ranking, nearness: Nearness, words: Ranking, wording: Wording
+    model: Ranking, nearness: DenseEvidence, words: Ranking, wording: LexicalEvidence
 ) -> dict[str, float]:
     leaders = words.ids[:LEADERS] if wording.leaders is None else wording.leaders
     ids = model.ids[: constants.DEPTH]

@@ -67,11 +67,11 @@ JUDGING_TRUST = 0.5
 """A model that is trusted less than this is judged by weights that were fitted on weak ones."""
 CLEAR_ODDS = 3.0
 """A turn with these log odds of an answer has a subject of its own, whatever it looks like."""
-TURN_SHARPNESS = 1.5
+FOLLOW_UP_SHARPNESS = 1.5
 """How fast a probe's say on a turn falls with its distance."""
-TURN_LIKENESS = 0.3
+FOLLOW_UP_THRESHOLD = 0.3
 """From 0 to 1, how like the subjectless probes a turn has to be to count as one,"""
-TURN_DOUBT = 0.11
+FOLLOW_UP_WORD_PENALTY = 0.11
 """and how much more for each word of it that may be a subject."""
 
 # Fusion.

@@ -12,15 +12,15 @@ from typing import NamedTuple
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.text import identifiers
 from hybrid_retriever.text.analyzer import Analyzer
-from hybrid_retriever.text.likeness import Kin, Likeness
+from hybrid_retriever.text.lookalikes import Relation, Relatives
 from hybrid_retriever.text.terms import STOP
 from hybrid_retriever.types.mentions import Identifier, Mention
 from hybrid_retriever.types.results import Hit, Ranking
 
 type Texts = Callable[[Sequence[str]], Mapping[str, str]]
 """From ids to the documents' texts, with the fields that are searched."""
-_SAME_SERIES = (Likeness.RENUMBERED, Likeness.RELABELLED)
-_LOOK_ALIKES = (Likeness.NEAR, *_SAME_SERIES)
+_SAME_SERIES = (Relation.RENUMBERED, Relation.RELABELLED)
+_LOOK_ALIKES = (Relation.NEAR, *_SAME_SERIES)
 _SERIAL = re.compile(r"\d\D*\d\D*\d")
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 _OPENING_CHARACTERS = 60
@@ -65,7 +65,7 @@ def precedence(
     first: dict[str, float] = {}
     for mention in chosen:
         for id_ in mention.holders:
-            first[id_] = round(first.get(id_, 0.0) + mention.rarity, 6)
+            first[id_] = round(first.get(id_, 0.0) + mention.idf, 6)
     return Precedence(first, [])
 
 
@@ -90,8 +90,8 @@ def _rivals(
             if id_ not in m.holders and (not rank or m.identifier.kind == "code")
         }
         if lacking and (text := texts(best).get(id_)):
-            for own, like in Kin(lacking).among(identifiers.held(text).values()).items():
-                if like in _LOOK_ALIKES or (like == Likeness.VARIANT and own.kind == "code"):
+            for own, like in Relatives(lacking).among(identifiers.held(text).values()).items():
+                if like in _LOOK_ALIKES or (like == Relation.VARIANT and own.kind == "code"):
                     yield lacking[own], id_
 
 
@@ -115,14 +115,14 @@ class AbsentCodes:
     def __init__(self, query: str, mentions: Sequence[Mention], legs: Sequence[Ranking]) -> None:
         absent = [m for m in mentions if not m.holders and m.identifier.kind == "code"]
         self.codes = [mention.identifier for mention in absent]
-        self._kin, self._query = Kin(self.codes), query
+        self._kin, self._query = Relatives(self.codes), query
         share, self._is_short = _share_of_codes(absent), is_short(query, mentions)
         self._are_the_subject = self._is_short and share >= constants.CODE_SHARE
         serial = all(_SERIAL.search(code.term) for code in self.codes)
         self._say_nothing = serial and share > 0.999
         self._doubts_models = serial and self._are_the_subject
         # A code's tokens bring a query a little nearer to any text, so a model needs twice as much.
-        models = ((leg.name, leg.nearness) for leg in legs if leg.nearness)
+        models = ((leg.name, leg.dense) for leg in legs if leg.dense)
         self._enough = {name: 2 * near.convincing - near.chance for name, near in models}
         self._misled: bool | None = None
 
@@ -154,7 +154,7 @@ class AbsentCodes:
             return any((vote.score or 0) >= self._enough.get(leg, math.inf) for leg, vote in votes)
         return True
 
-    def _rests_on(self, kin: Mapping[Identifier, Likeness], text: str) -> bool:
+    def _rests_on(self, kin: Mapping[Identifier, Relation], text: str) -> bool:
         """Beside a description, a slightly different SKU, version or year may be what is wanted."""
         if self._are_the_subject:
             return True
@@ -163,7 +163,7 @@ class AbsentCodes:
         ):
             return False
         # A page that opens with the look-alike is about that one.
-        opening = Kin(serials).among(identifiers.held(text[:_OPENING_CHARACTERS]).values())
+        opening = Relatives(serials).among(identifiers.held(text[:_OPENING_CHARACTERS]).values())
         if self._is_short and any(like in _SAME_SERIES for like in opening.values()):
             return True
         shared = set(Analyzer()(self._query)).intersection(Analyzer()(text))

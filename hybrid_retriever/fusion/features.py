@@ -54,16 +54,16 @@ def of_codes(ids: Sequence[str], mentions: Sequence[Mention]) -> dict[str, Array
     codes = [m for m in mentions if m.holders and m.identifier.kind == "code"]
     if not codes:
         return {}
-    held = [max([code.rarity for code in codes if id_ in code.holders], default=0) for id_ in ids]
-    return {"holds a code of the query": np.array(held) / max(code.rarity for code in codes)}
+    held = [max([code.idf for code in codes if id_ in code.holders], default=0) for id_ in ids]
+    return {"holds a code of the query": np.array(held) / max(code.idf for code in codes)}
 
 
 def of_meaning(ids: Sequence[str], model: Ranking) -> dict[str, Array]:
     """A document that the model did not list is taken to be as similar as its last."""
-    assert model.scores is not None and model.nearness
+    assert model.scores is not None and model.dense
     places = dict(zip(model.ids, range(len(model)), strict=True))
     similarities = np.asarray(model.scores).take([places.get(id_, -1) for id_ in ids])
-    room = max(1 - model.nearness.chance, 1e-6)
+    room = max(1 - model.dense.chance, 1e-6)
     return {"similarity": (similarities - model.scores[0]) / room}
 
 

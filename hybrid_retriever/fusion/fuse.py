@@ -50,7 +50,7 @@ def fuse(
     names = [ranking.name for ranking in rankings]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Each ranking needs a name of its own; {repeated[0]!r} is repeated.")
-    tally = Tally(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
+    tally = FusedVotes(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
     best = islice(tally.standings(Precedence({}, [])), None if k is None else check_count(k))
     hits = tuple(Hit(own.id, "", {}, own.score, own.votes, own.exact) for own in best)
     return Result("", hits, tally.abstained, tuple(tally.notes))
@@ -95,7 +95,7 @@ def _check(ranking: Ranking) -> None:
             )
 
 
-class Standing(NamedTuple):
+class ScoredId(NamedTuple):
     """A hit before its document is read."""
 
     id: str
@@ -113,7 +113,7 @@ class _Ballot(NamedTuple):
     weight: float
 
 
-class Tally:
+class FusedVotes:
     """The count of one query's votes. Standings are made on demand, since few are ever read."""
 
     def __init__(
@@ -172,8 +172,8 @@ class Tally:
         places = dict(zip(ids, range(count), strict=True))
         self._ballots[ranking.name] = _Ballot(places, scores, votes, weight)
         if self._fusion.exact_first and not ranking.variant:
-            for id_, rarity in ranking.exact.items():
-                self._exact[id_] = max(self._exact.get(id_, 0.0), round(rarity, 6))
+            for id_, idf in ranking.exact.items():
+                self._exact[id_] = max(self._exact.get(id_, 0.0), round(idf, 6))
 
     def phrasings(self) -> list[list[tuple[Ranking, float]]]:
         """For each way of asking the query that got votes, its legs and their shares of the say."""
@@ -181,7 +181,7 @@ class Tally:
         total = sum([max([self._weights[r.name] for r in own]) for own in voting])
         return [[(r, self._weights[r.name] / total) for r in own] for own in voting]
 
-    def standings(self, precedence: Precedence) -> Iterator[Standing]:
+    def standings(self, precedence: Precedence) -> Iterator[ScoredId]:
         """By the votes alone, after the rules. A score is then a vote, scaled to lie under 1."""
         order, totals, exact = self.order, self.totals, self._exact | precedence.first
         weight = sum(ballot.weight for ballot in self._ballots.values())
@@ -199,7 +199,7 @@ class Tally:
             if id_ in exact:  # above every hit without the identifier, and above one half
                 score = 1 - (1 - score) * min(1 - best, 0.5)
             ceiling = max(min(ceiling, score), LEAST_SCORE)
-            yield Standing(id_, ceiling, self.votes(id_), exact.get(id_, 0.0))
+            yield ScoredId(id_, ceiling, self.votes(id_), exact.get(id_, 0.0))
 
     def votes(self, id_: str) -> dict[str, Vote]:
         votes = {}

@@ -9,14 +9,14 @@ import numpy as np
 
 from hybrid_retriever.dense import calibration
 from hybrid_retriever.dense.calibration import Calibration, sample_of
-from hybrid_retriever.dense.prober import Prober
+from hybrid_retriever.dense.probe_vectors import ProbeVectors
 from hybrid_retriever.models import catalogue, identity
 from hybrid_retriever.models.embedders import Model, Preparer
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.support.errands import Allowance, Errand
+from hybrid_retriever.support.background import BackgroundTask, CallBudget
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import MismatchError, ServerError
@@ -42,8 +42,8 @@ class IndexModel:
         )
         self.calibration: Calibration | None = None
         """The last that was completed."""
-        self._errand = Errand()
-        self._prober: Prober | None = None
+        self._task = BackgroundTask()
+        self._probe_vectors: ProbeVectors | None = None
         self._bind()
 
     @property
@@ -194,7 +194,7 @@ class IndexModel:
     def calibrate(self) -> Calibration | None:
         """The calibration, made now if it is missing or the corpus has drifted."""
         if self.embedder is not None:
-            self._errand.finish(self._measure)
+            self._task.finish(self._measure)
         return self.calibration
 
     def keep_calibrated(self) -> None:
@@ -205,30 +205,32 @@ class IndexModel:
             with suppress(ServerError):  # the legs meet that error too, and may go on with one
                 self.calibrate()
         else:
-            self._errand.push(self._measure)
+            self._task.push(self._measure)
 
     def _is_calibrated(self) -> bool:
         size, age = self._store.extent
         return not size or bool(self.calibration and self.calibration.suits(size, age))
 
-    def _measure(self, allowance: Allowance) -> None:
+    def _measure(self, budget: CallBudget) -> None:
         store, made_by = self._store, str(self._store.manifest.model)
         stamp = f"{made_by} {calibration.STAMP}"
-        if self.calibration is None and (stored := store.shelf.load("calibration", stamp)):
+        if self.calibration is None and (stored := store.cache.load("calibration", stamp)):
             found = Calibration.from_arrays(stored)
             self.calibration = found if store.read(None, found.is_of) else None
         if self._model is None or self._is_calibrated():
             return
-        prober = self._prober or Prober(self._model, store.shelf.load("probes", made_by))
-        self._prober, embed = prober, partial(prober.vectors, allowance=allowance)
+        prober = self._probe_vectors or ProbeVectors(
+            self._model, store.cache.load("probes", made_by)
+        )
+        self._probe_vectors, embed = prober, partial(prober.vectors, budget=budget)
         try:
             made = calibration.measure(partial(store.read, None), embed, store.extent[1])
         finally:
             if prober.has_news:
-                store.shelf.save("probes", made_by, prober.to_arrays())
+                store.cache.save("probes", made_by, prober.to_arrays())
         if made:
             self.calibration = made
-            store.shelf.save("calibration", stamp, made.to_arrays())
+            store.cache.save("calibration", stamp, made.to_arrays())
 
 
 def _apart(rows: Sequence[Row]) -> tuple[list[Document], Array]:

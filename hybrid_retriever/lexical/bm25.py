@@ -13,7 +13,7 @@ from rank_bm25 import BM25
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical.postings import LEAD_MARK, ROW_BITS, Gathered, Postings, follower_mark
-from hybrid_retriever.lexical.query import Scoring, idf
+from hybrid_retriever.lexical.query import Scoring, idfs
 from hybrid_retriever.support.arrays import Array, Growable, hash_texts
 from hybrid_retriever.support.checks import check_number
 from hybrid_retriever.text.analyzer import Tokenizer
@@ -99,7 +99,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         """One score for each row, for a query given as terms."""
         counts, rows = Counter(query), self.rows()
         found = self.gather(list(counts), rows)
-        scoring = Scoring(list(counts.values()), idf(found.frequencies, rows.size))
+        scoring = Scoring(list(counts.values()), idfs(found.frequencies, rows.size))
         return self.score(list(counts), found, {}, scoring, rows)
 
     def get_batch_scores(self, query: Sequence[str], doc_ids: Sequence[int]) -> list[float]:
@@ -139,14 +139,12 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         gains = self._saturate(found.counts, lengths, rows.average_length)
         if scoring.lead_weight:
             gains += (found.marks >= LEAD_MARK) * scoring.lead_weight
-        gains *= found.spread(
-            list(map(operator.mul, scoring.rarities, scoring.weights, strict=True))
-        )
+        gains *= found.spread(list(map(operator.mul, scoring.idfs, scoring.weights, strict=True)))
         if followers:
             places = _adjacent(followers, found)
             firsts = found.keys.take(places) >> ROW_BITS
             # A pair is one more term, seen once, with an IDF of its own.
-            pairs = [scoring.pair_weight * r for r in idf(np.bincount(firsts).tolist(), rows.size)]
+            pairs = [scoring.pair_weight * r for r in idfs(np.bincount(firsts).tolist(), rows.size)]
             once = self._saturate(1.0, lengths.take(places), rows.average_length)
             once *= np.array(pairs).take(firsts)
             gains[places] += once

@@ -16,20 +16,20 @@ type Holding = Sequence[Collection[int]]
 EXAMINED = 20
 
 
-def rarity(frequency: int, documents: int) -> float:
+def idf(frequency: int, documents: int) -> float:
     """The IDF: log(1 + (N - df + 0.5) / (df + 0.5)), which is positive for every term."""
     return math.log((documents + 1) / (frequency + 0.5))
 
 
-def idf(frequencies: Iterable[int], documents: int) -> list[float]:
-    return [rarity(frequency, documents) for frequency in frequencies]
+def idfs(frequencies: Iterable[int], documents: int) -> list[float]:
+    return [idf(frequency, documents) for frequency in frequencies]
 
 
 class Scoring(NamedTuple):
     """A weight and an IDF for each term that was looked up, and the weights of the bonuses."""
 
     weights: Sequence[float]
-    rarities: Sequence[float]
+    idfs: Sequence[float]
     lead_weight: float = 0.0
     pair_weight: float = 0.0
 

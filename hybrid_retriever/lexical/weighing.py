@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.query import Holding, Scoring, TermIndex, rarity
+from hybrid_retriever.lexical.query import Holding, Scoring, TermIndex, idf
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word
 from hybrid_retriever.text.terms import STOP, prefix_term
@@ -33,14 +33,14 @@ class WeighedQuery:
         counts = self._lookup.frequencies
         size = max(index.size, *counts, 1)  # other clients may have written meanwhile
         self.frequency: dict[Term, int] = {}
-        self._rarity: dict[Term, float] = {}
+        self._idf: dict[Term, float] = {}
         for term in self._weights:
             if len(term) == 1:
                 count = counts[place[term[0]]]
             else:
                 count = min(sum([counts[at] for at in self._places(term)]), size)
-            self.frequency[term], self._rarity[term] = count, rarity(count or 1, size)
-        self.rarest = rarity(1, size)
+            self.frequency[term], self._idf[term] = count, idf(count or 1, size)
+        self.max_idf = idf(1, size)
         self.known = [any(map(self.frequency.get, word.terms)) for word in query.words]
         self.masses = list(map(self._mass, query.words, self.known, strict=True))
         self.mass = sum(self.masses)
@@ -53,33 +53,33 @@ class WeighedQuery:
         if word.role in ("minor", "stop") or (word.role == "symbol" and not known):
             return 0.0
         if not known and len(word.typed) > 1 and is_unspaced(word.typed):
-            return constants.UNKNOWN_GRAM * self.rarest
+            return constants.UNKNOWN_GRAM * self.max_idf
         if len(word.terms) == 1:
-            return self._rarity[word.terms[0]]
+            return self._idf[word.terms[0]]
         if any(map(self.frequency.get, word.whole)):
             return self._of_spellings(word.whole)
         if word.identifiers:
-            return self.rarest
-        return max(map(self._of_spellings, word.parts), default=self.rarest)
+            return self.max_idf
+        return max(map(self._of_spellings, word.parts), default=self.max_idf)
 
     def _of_spellings(self, spellings: Iterable[Term]) -> float:
-        return min(self._rarity[term] for term in spellings)
+        return min(self._idf[term] for term in spellings)
 
     def search(self, depth: int) -> None:
         """Sets `matches`, and `best_mass`: the most of the query that any of them holds."""
         for key in self._held_keys:
             if key.kind in _REWORDINGS:
                 self._weights[key.term] = self._joined_weight(key)
-        weights, rarities = [0.0] * len(self._forms), [0.0] * len(self._forms)
+        weights, idfs = [0.0] * len(self._forms), [0.0] * len(self._forms)
         for term, weight in self._weights.items():
             for form in term:
                 at = self._place[form]
                 if weight >= weights[at]:
-                    weights[at], rarities[at] = weight, self._rarity[term]
-        scoring = Scoring(weights, rarities)
+                    weights[at], idfs[at] = weight, self._idf[term]
+        scoring = Scoring(weights, idfs)
         if self.query.languages:
             pairs = constants.PAIR_WEIGHT if self.mass else constants.STOP_PAIR_WEIGHT
-            scoring = Scoring(weights, rarities, constants.LEAD_WEIGHT, pairs)
+            scoring = Scoring(weights, idfs, constants.LEAD_WEIGHT, pairs)
         self.matches = self._lookup.best(scoring, depth, self._holdings())
         self._held = self._held_masses()
         self.best_mass = min(float(self._held.max()), self.mass) if len(self._held) else 0.0
@@ -91,7 +91,7 @@ class WeighedQuery:
         shares, total = [0.0] * len(self._forms), 0.0
         for term, weight in self._weights.items():
             if self.frequency[term] and term[0][0] != STOP:
-                total += (share := min(weight, 1.0) * self._rarity[term])
+                total += (share := min(weight, 1.0) * self._idf[term])
                 for form in term:
                     shares[self._place[form]] = share
         for key in (key for key in self._held_keys if key.kind == "shortened"):
@@ -104,7 +104,7 @@ class WeighedQuery:
         """As much as the words that it joins, if it is the only way to find one of them."""
         known = all(self.known[at] for at in key.covers)
         mass = sum(self.masses[at] for at in key.covers)
-        return (constants.JOINED_WEIGHT if known else 1.0) * mass / self._rarity[key.term]
+        return (constants.JOINED_WEIGHT if known else 1.0) * mass / self._idf[key.term]
 
     def _holdings(self) -> list[Holding]:
         """Holders of what the query names are listed whatever they score."""
@@ -135,9 +135,9 @@ class WeighedQuery:
 
     def _grants(self, word: Word, whole: list[Term], mass: float) -> list[float]:
         """How much of a word's mass each term stands for."""
-        grants, rarities = [0.0] * len(self._forms), list(map(self._of_spellings, word.parts))
-        scale = mass / max(sum(rarities), mass)
-        for spellings, part in zip(word.parts, rarities, strict=True):
+        grants, idfs = [0.0] * len(self._forms), list(map(self._of_spellings, word.parts))
+        scale = mass / max(sum(idfs), mass)
+        for spellings, part in zip(word.parts, idfs, strict=True):
             for form in chain.from_iterable(spellings):
                 grants[self._place[form]] += part * scale
         for form in chain.from_iterable(whole):
@@ -190,7 +190,7 @@ class WeighedQuery:
             identifier,
             frozenset(covers),
             mass / self.mass if self.mass else 1.0,
-            sum(self._rarity[term] for term in terms) or self.rarest,
+            sum(self._idf[term] for term in terms) or self.max_idf,
             frozenset(ids[at] for at in holders),
         )
 

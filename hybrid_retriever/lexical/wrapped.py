@@ -47,7 +47,7 @@ class WrappedBM25(PostingsBM25):
         theirs = Scoring(scoring.weights, [self.original.idf.get(term) or 0.0 for term in terms])
         scores = super().score(terms, found, {}, theirs, Rows(rows.mask, rows.size, self.avgdl))
         if isinstance(self.original, BM25Plus):  # it pays every document, matching or not
-            scores += self.original.delta * np.dot(theirs.rarities, theirs.weights)
+            scores += self.original.delta * np.dot(theirs.idfs, theirs.weights)
         return scores
 
     def orderable(self, scores: Array, found: Gathered) -> Array:

@@ -19,7 +19,7 @@ from hybrid_retriever.fusion.answerability import stands_alone
 from hybrid_retriever.search import history, selection
 from hybrid_retriever.search.ensemble.answers import Answer, StoredMatches
 from hybrid_retriever.search.ensemble.pool import Pool
-from hybrid_retriever.search.passages import Heard, PassageFinder
+from hybrid_retriever.search.passages import PassageFinder, WindowScores
 from hybrid_retriever.search.request import DefaultK, Request
 from hybrid_retriever.search.selection import Documents
 from hybrid_retriever.stages.base import descending
@@ -37,7 +37,7 @@ _EMBEDDED_TOGETHER = 256
 _log = logging.getLogger("hybrid_retriever.search")
 
 
-class Poll(NamedTuple):
+class LegResults(NamedTuple):
     """What the legs said, and the settings under which it is to be counted."""
 
     rankings: list[Ranking]
@@ -63,7 +63,9 @@ class Source(Protocol):
     def read[T](self, where: Filter | None, work: Callable[[Any], T]) -> T:
         """Calls `work` with the `Documents` inside the filter."""
 
-    def poll(self, documents: Any, variants: Sequence[Variant], request: Request) -> Poll: ...
+    def retrieve(
+        self, documents: Any, variants: Sequence[Variant], request: Request
+    ) -> LegResults: ...
 
 
 def run(
@@ -119,20 +121,20 @@ def answer(source: Source, query: str, vectors: Array | None, request: Request) 
     corpus = _Corpus(source, request, None)
 
     def work(documents: Documents) -> Answer:
-        poll = source.poll(documents, variants, request)
-        ids = {id_: None for ranking in poll.rankings for id_ in ranking.ids}
+        results = source.retrieve(documents, variants, request)
+        ids = {id_: None for ranking in results.rankings for id_ in ranking.ids}
         if not request.abstain and len(ids) < request.k:
             ids |= dict.fromkeys(documents.ids(request.k))
         found = documents.fetch(list(ids))
         return Answer(
-            [_detached(ranking, poll.rankings) for ranking in poll.rankings],
-            poll.weights,
+            [_detached(ranking, results.rankings) for ranking in results.rankings],
+            results.weights,
             {id_: found[id_] for id_ in ids if id_ in found and found[id_].passes(request.where)},
             vectors=corpus.units,
             space=source,
-            subjectless=poll.subjectless,
-            notes=poll.notes,
-            missing=poll.missing,
+            subjectless=results.subjectless,
+            notes=results.notes,
+            missing=results.missing,
         )
 
     if not variants:
@@ -142,11 +144,11 @@ def answer(source: Source, query: str, vectors: Array | None, request: Request) 
 
 def _detached(ranking: Ranking, peers: Sequence[Ranking]) -> Ranking:
     """With the word matches of the legs' best hits worked out now, while the index is held."""
-    if not (wording := ranking.wording) or not wording.matches:
+    if not (wording := ranking.lexical) or not wording.matches:
         return ranking
     ids = list({id_: None for peer in peers for id_ in peer.ids[: 2 * constants.CANDIDATES]})
     known = StoredMatches({id_: at for at, id_ in enumerate(ids)}, wording.matches(ids))
-    return replace(ranking, wording=wording._replace(matches=known))
+    return replace(ranking, lexical=wording._replace(matches=known))
 
 
 def _asked(
@@ -187,25 +189,25 @@ def _search(
     source: Source, variants: list[Variant], asked: Request, documents: Documents
 ) -> tuple[Result, int]:
     """The fused hits, and how many are wanted in the end."""
-    poll, query = source.poll(documents, variants, asked), variants[0].text
-    subject, notes = query, poll.notes
-    missing = () if poll.subjectless or asked.discreet else poll.missing
-    if is_subjectless := poll.subjectless:
+    results, query = source.retrieve(documents, variants, asked), variants[0].text
+    subject, notes = query, results.notes
+    missing = () if results.subjectless or asked.discreet else results.missing
+    if is_subjectless := results.subjectless:
         notes += ("the query names no subject of its own, so nothing is refused",)
-        if variants[-1].is_history and not stands_alone(poll.rankings):
+        if variants[-1].is_history and not stands_alone(results.rankings):
             subject, alone = variants[-1].text, replace(variants[-1], weight=1.0)
-            poll = source.poll(documents, [alone], asked)
-    request = replace(poll.request, abstain=False) if is_subjectless else poll.request
-    result = selection.select(subject, poll.rankings, poll.weights, request, documents)
+            results = source.retrieve(documents, [alone], asked)
+    request = replace(results.request, abstain=False) if is_subjectless else results.request
+    result = selection.select(subject, results.rankings, results.weights, request, documents)
     if not request.abstain and len(result) < request.wanted:
         result = selection.padded(result, request, documents)
-    hits = _with_passages(result.hits, Variant(subject, vector=poll.vector), documents)
+    hits = _with_passages(result.hits, Variant(subject, vector=results.vector), documents)
     return Result(query, hits, result.abstained, (*result.notes, *notes), missing), request.k
 
 
 def missing_from(rankings: Sequence[Ranking]) -> tuple[str, ...]:
     """The subjects that an index's own keyword leg found in no document."""
-    return next((r.wording.missing for r in rankings if r.wording and not r.variant), ())
+    return next((r.lexical.missing for r in rankings if r.lexical and not r.variant), ())
 
 
 def _with_passages(hits: tuple[Hit, ...], query: Variant, documents: Documents) -> tuple[Hit, ...]:
@@ -214,7 +216,10 @@ def _with_passages(hits: tuple[Hit, ...], query: Variant, documents: Documents) 
     heard = {}
     if query.vector is not None:
         stored = documents.windows(long).items()
-        heard = {i: Heard(spans, np.einsum("ij,j->i", v, query.vector)) for i, (spans, v) in stored}
+        heard = {
+            i: WindowScores(spans, np.einsum("ij,j->i", v, query.vector))
+            for i, (spans, v) in stored
+        }
     return tuple(
         replace(hit, find_passage=PassageFinder(query.text, heard.get(hit.id)))
         if hit.id in long

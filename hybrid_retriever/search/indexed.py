@@ -14,7 +14,7 @@ from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.models import catalogue
 from hybrid_retriever.models.embedders import Preparer
-from hybrid_retriever.search.driver import Poll, for_variant, missing_from
+from hybrid_retriever.search.driver import LegResults, for_variant, missing_from
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.store.logged import LoggedStore
@@ -72,7 +72,9 @@ class IndexSource:
         own = unit(self._model.checked(vector[None]))[0]
         return Variant(variant.text, variant.weight, own, variant.vetted, variant.is_history)
 
-    def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> Poll:
+    def retrieve(
+        self, documents: View, variants: Sequence[Variant], request: Request
+    ) -> LegResults:
         weight_of, own = self._weights(request), variants[0]
         calibration = self._model.calibration if weight_of.get(DenseLeg.NAME) else None
         lexical = LexicalLeg(lambda: documents.terms, documents.indexer.analyzer)
@@ -103,7 +105,7 @@ class IndexSource:
         notes = (UNCALIBRATED,) * bool(waiting and weight_of.get(DenseLeg.NAME) and documents.size)
         notes += self._unread_language(own.text, rankings)
         subjectless = names_no_subject(own, calibration)
-        return Poll(
+        return LegResults(
             rankings, weights, request, subjectless, notes, own.vector, missing_from(rankings)
         )
 
@@ -111,7 +113,7 @@ class IndexSource:
         model = self._store.manifest.model
         if not (model and model.name in (catalogue.ENGLISH, catalogue.MINILM)):
             return ()
-        if not any(r.wording and r.wording.foreign for r in rankings):
+        if not any(r.lexical and r.lexical.foreign for r in rankings):
             return ()
         if (language := languages.name_of(query)) is None:
             return ()
@@ -139,7 +141,7 @@ class IndexSource:
 
 def _spelt_out(query: str, answers: Mapping[str, Ranking], documents: View) -> str | None:
     """The query with an unknown acronym as the best hits spell it out, if they do."""
-    wording = answers[LexicalLeg.NAME].wording
+    wording = answers[LexicalLeg.NAME].lexical
     if not wording or wording.words > constants.SHORT_QUERY_WORDS:
         return None
     if not (unknown := list(filter(acronyms.may_be_one, wording.unknown))):

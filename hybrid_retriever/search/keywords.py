@@ -15,7 +15,7 @@ from hybrid_retriever.search import driver
 from hybrid_retriever.search.request import DEFAULT_K, Request
 from hybrid_retriever.store.base import View
 from hybrid_retriever.store.manifest import Choices
-from hybrid_retriever.store.mirror import Mirror
+from hybrid_retriever.store.snapshot import Snapshot
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Growable
 from hybrid_retriever.types.documents import Document
@@ -61,13 +61,13 @@ class KeywordSearch:
                     f"The BM25 object holds {scorer.corpus_size} documents, and {len(documents)} "
                     "were given. Give the ones it was built from, in the same order."
                 )
-        self._mirror = Mirror(indexer, scorer)
-        self._mirror.enrol(list(self.documents.values()))
-        self._mirror.ties = Growable(np.arange(len(documents)))
+        self._snapshot = Snapshot(indexer, scorer)
+        self._snapshot.enrol(list(self.documents.values()))
+        self._snapshot.ties = Growable(np.arange(len(documents)))
 
     @property
     def bm25(self) -> PostingsBM25:
-        return self._mirror.bm25
+        return self._snapshot.bm25
 
     def request(self, k: int = DEFAULT_K, where: Where | None = None, **options: Any) -> Request:
         return Request(mode="lexical").but(k, where, **options)
@@ -85,13 +85,15 @@ class KeywordSearch:
         return queries
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
-        return work(self._mirror.view(where, self._fetch))
+        return work(self._snapshot.view(where, self._fetch))
 
-    def poll(self, documents: View, variants: Sequence[Variant], request: Request) -> driver.Poll:
+    def retrieve(
+        self, documents: View, variants: Sequence[Variant], request: Request
+    ) -> driver.LegResults:
         leg, query = LexicalLeg(lambda: documents.terms, self.analyzer), variants[0].text
         rankings = [driver.for_variant(leg.rank(v, request.depth), query, v) for v in variants]
         weights = [variant.weight for variant in variants]
-        return driver.Poll(rankings, weights, request, missing=driver.missing_from(rankings))
+        return driver.LegResults(rankings, weights, request, missing=driver.missing_from(rankings))
 
     def _fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         found = (self.documents[id_] for id_ in ids)

@@ -20,7 +20,7 @@ from hybrid_retriever.types.results import Hit, Result
 _EXCERPT = (300, 600)
 
 
-class Heard(NamedTuple):
+class WindowScores(NamedTuple):
     """A document's stored windows, and how similar each is to the query."""
 
     windows: Array
@@ -32,7 +32,7 @@ class PassageFinder:
     """Each leg chooses among the windows with its share of the hit's vote."""
 
     query: str
-    heard: Heard | None = None
+    heard: WindowScores | None = None
 
     def __call__(self, hit: Hit) -> Span:
         text, heard = hit.text, self.heard
@@ -54,8 +54,8 @@ class PassageFinder:
         asked = parsed.forms | {form for key in parsed.keys for form in key.term}
         held = [asked.intersection(analyzer(window)) for window in windows]
         counts = Counter(term for terms in held for term in terms)
-        rarity = {term: math.log1p(len(windows) / count) for term, count in counts.items()}
-        return np.array([sum(rarity[term] for term in sorted(terms)) for terms in held])
+        idf = {term: math.log1p(len(windows) / count) for term, count in counts.items()}
+        return np.array([sum(idf[term] for term in sorted(terms)) for terms in held])
 
 
 def excerpts(result: Result, model: Model | None) -> list[Span]:
@@ -69,7 +69,7 @@ def excerpts(result: Result, model: Model | None) -> list[Span]:
     best = {}
     for hit, own in choices:
         heard, similarities = np.split(similarities, [len(own)])
-        best[hit.id] = PassageFinder(result.query, Heard(np.array(own), heard))(hit)
+        best[hit.id] = PassageFinder(result.query, WindowScores(np.array(own), heard))(hit)
     return [best.get(hit.id, own[0]) for hit, own in zip(result, spans, strict=True)]
 
 

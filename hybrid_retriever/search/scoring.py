@@ -14,7 +14,7 @@ from hybrid_retriever.fusion import constants, features
 from hybrid_retriever.fusion.answerability import Verdict, is_settled
 from hybrid_retriever.fusion.exactness import Precedence, Texts
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE, Sources
-from hybrid_retriever.fusion.fuse import LEAST_SCORE, Standing, Tally
+from hybrid_retriever.fusion.fuse import LEAST_SCORE, FusedVotes, ScoredId
 from hybrid_retriever.fusion.model import WEIGHTS, chance, weighed
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import exclusions, references
@@ -36,7 +36,7 @@ class Corpus(Protocol):
 class Candidates:
     """The best fused hits, with their features and merits. Later hits keep the fused order."""
 
-    def __init__(self, query: str, tally: Tally, corpus: Corpus, texts: Texts) -> None:
+    def __init__(self, query: str, tally: FusedVotes, corpus: Corpus, texts: Texts) -> None:
         self._tally, self._corpus, self._texts = tally, corpus, texts
         self.ids = tally.order[: constants.CANDIDATES]
         self._best_vote = tally.totals[self.ids[0]] or 1.0
@@ -64,9 +64,9 @@ class Candidates:
     def _add_evidence(self, legs: Sequence[tuple[Ranking, float]]) -> None:
         """A leg's features count as much as its votes do."""
         by_words = [
-            (r, r.wording.matches, say) for r, say in legs if r.wording and r.wording.matches
+            (r, r.lexical.matches, say) for r, say in legs if r.lexical and r.lexical.matches
         ]
-        by_meaning = [(r, say) for r, say in legs if r.nearness and len(r)]
+        by_meaning = [(r, say) for r, say in legs if r.dense and len(r)]
         if by_words and by_meaning:
             self.is_hybrid = True
             (words, matches, say), (model, models_say) = by_words[0], by_meaning[0]
@@ -141,7 +141,7 @@ class Candidates:
             "never refused": float(is_settled(self._tally.own)),
         }
 
-    def standings(self, verdict: Verdict) -> Iterator[Standing]:
+    def standings(self, verdict: Verdict) -> Iterator[ScoredId]:
         """Best first. A hit's parts sum to the log odds of its score."""
         weights, total, first = WEIGHTS["score"][verdict.judges], self.log_total(), self._first
         slope, names = weights[SLOPE], list(self.features)
@@ -164,7 +164,7 @@ class Candidates:
                     parts["exact match" if id_ in first or id_ in rows else VOTE] = rest
                 ceiling = max(min(ceiling, chance(odds)), LEAST_SCORE)
                 votes = self._tally.votes(id_)
-                yield Standing(id_, ceiling, votes, first.get(id_, 0.0), tuple(notes), parts)
+                yield ScoredId(id_, ceiling, votes, first.get(id_, 0.0), tuple(notes), parts)
 
 
 def _softplus(value: float) -> float:

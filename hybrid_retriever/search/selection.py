@@ -10,7 +10,7 @@ from typing import Protocol
 from hybrid_retriever.dense.leg import DenseLeg
 from hybrid_retriever.fusion import EvidenceRRF, constants
 from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, precedence
-from hybrid_retriever.fusion.fuse import Standing, Tally
+from hybrid_retriever.fusion.fuse import FusedVotes, ScoredId
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.search.scoring import Candidates, Corpus
 from hybrid_retriever.stages.base import descending, weighted
@@ -38,7 +38,7 @@ def select(
     request: Request,
     documents: Documents,
 ) -> Result:
-    tally = Tally(rankings, request.fusion, weights, request.abstain)
+    tally = FusedVotes(rankings, request.fusion, weights, request.abstain)
     read, mentions = Reader(request, documents), tally.mentions * request.fusion.exact_first
     if isinstance(request.fusion, EvidenceRRF) and tally.verdict and tally.order:
         standings = candidates_of(query, tally, request, read).standings(tally.verdict)
@@ -62,11 +62,11 @@ def select(
     return Result(query, chosen, abstained, tuple(notes))
 
 
-def candidates_of(query: str, tally: Tally, request: Request, read: Reader) -> Candidates:
+def candidates_of(query: str, tally: FusedVotes, request: Request, read: Reader) -> Candidates:
     """The best fused hits, after their references and the rules have moved them."""
     candidates = Candidates(query, tally, read.documents, read.texts)
     # A document that holds the whole query leaves nothing for a second one to add.
-    covered = max((r.wording.coverage for r in tally.own if r.wording), default=0.0)
+    covered = max((r.lexical.coverage for r in tally.own if r.lexical), default=0.0)
     if candidates.is_hybrid and covered < constants.ONE_HOP_COVERAGE and not request.discreet:
         read(candidates.ordered()[: request.wanted])  # one request in place of two
         candidates.follow_references(query)
@@ -79,7 +79,7 @@ def candidates_of(query: str, tally: Tally, request: Request, read: Reader) -> C
 def padded(result: Result, request: Request, documents: Documents) -> Result:
     """With documents that no leg voted for, up to the number wanted."""
     taken, spare = {hit.id for hit in result}, documents.ids(2 * request.wanted)
-    padding = Reader(request, documents).filled(Standing(i, 0, {}) for i in spare if i not in taken)
+    padding = Reader(request, documents).filled(ScoredId(i, 0, {}) for i in spare if i not in taken)
     wanted = max(request.wanted, len(result))
     return replace(result, hits=tuple(descending([*result, *padding][:wanted])))
 
@@ -124,7 +124,7 @@ class Reader:
         """With the fields that are searched."""
         return {id_: self.documents.indexer.text_of(found) for id_, found in self(ids).items()}
 
-    def filled(self, standings: Iterator[Standing]) -> Iterator[Hit]:
+    def filled(self, standings: Iterator[ScoredId]) -> Iterator[Hit]:
         size = self._request.wanted
         while batch := list(islice(standings, size)):
             found = self([standing.id for standing in batch])

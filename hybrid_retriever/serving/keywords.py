@@ -26,15 +26,15 @@ class LiveKeywords(KeywordSearch):
         """Adds chunks, or replaces those that have their ids."""
         for batch in batched(chunks, _BATCH):
             rows = [Row(chunk, _NO_VECTOR) for chunk in batch]
-            analysed = self._mirror.analysed(rows)
+            analysed = self._snapshot.analysed(rows)
             with self._lock.held:
-                self._mirror.put(rows, analysed)
+                self._snapshot.put(rows, analysed)
                 self.documents.update((chunk.id, chunk) for chunk in batch)
 
     def remove(self, ids: Iterable[str]) -> None:
         """Removes chunks that are here."""
         with self._lock.held:
-            self._mirror.remove([self.documents.pop(id_).id for id_ in ids])
+            self._snapshot.remove([self.documents.pop(id_).id for id_ in ids])
 
     def get(self, where: Filter | None, limit: int | None = None) -> list[Document]:
         """The chunks that pass the filter, in the order in which they were put."""

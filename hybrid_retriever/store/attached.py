@@ -12,8 +12,8 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.store.base import View, changed, check_erased, check_open, check_within
 from hybrid_retriever.store.chroma import MANIFEST, ChromaRows, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
-from hybrid_retriever.store.mirror import Mirror
 from hybrid_retriever.store.rows import RESERVED
+from hybrid_retriever.store.snapshot import Snapshot
 from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import BATCH, unit
 from hybrid_retriever.support.erasing import erase
@@ -37,25 +37,25 @@ class AttachedStore:
         self, chroma: ChromaRows, choices: Choices, refresh_seconds: float, model: str | None
     ) -> None:
         self._chroma, self._refresh_seconds = chroma, refresh_seconds
-        self.collection, self.shelf = chroma.collection, Visits(chroma)
+        self.collection, self.cache = chroma.collection, Visits(chroma)
         self.name = str(chroma.collection.id)
         self._choices, self._lock, self._closed = choices, ReadWriteLock(), False
         stored = manifest_in(chroma.notes())
         self.manifest, self._keeps_manifest = choices.apply(stored), stored is not None
-        self._mirror = Mirror(choices.indexer(self.manifest))
+        self._snapshot = Snapshot(choices.indexer(self.manifest))
         self._seen: tuple[object, int] = (None, -1)
         self._scanned, self._age, self._torn = time.monotonic(), 0, True
         self._suspects: set[str] = set()
         """Ids that may differ between the mirror and the collection."""
         self.read(None, lambda view: None)
-        self._age = self.shelf.age(self._mirror)
+        self._age = self.cache.age(self._snapshot)
         self._unnoted = model if self.manifest.model is None else None
-        if self._unnoted and (known := self.shelf.model(self._unnoted, self._mirror)):
+        if self._unnoted and (known := self.cache.model(self._unnoted, self._snapshot)):
             self.manifest, self._unnoted = replace(self.manifest, model=known), None
 
     @property
     def extent(self) -> tuple[int, int]:
-        return len(self._mirror), self._age
+        return len(self._snapshot), self._age
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         check_open(self._closed)
@@ -66,14 +66,14 @@ class AttachedStore:
                 self._lock.own()
                 self._catch_up()
                 self._lock.share()
-            return work(self._mirror.view(where, self._fetch))
+            return work(self._snapshot.view(where, self._fetch))
         finally:
             self._lock.leave()
 
     def _fetch(self, ids: Sequence[str]) -> dict[str, Document]:
-        found, mirror = self._chroma.get(ids), self._mirror
+        found, snapshot = self._chroma.get(ids), self._snapshot
         self._suspects.update(
-            i for i in ids if mirror.digest(i) != (i in found and found[i].digest)
+            i for i in ids if snapshot.digest(i) != (i in found and found[i].digest)
         )
         return found
 
@@ -84,10 +84,10 @@ class AttachedStore:
         notes, count = self._chroma.notes(), self._chroma.count()
         scanning = self._torn or self._scan_is_due() or notes.get(_LAST_WRITE) != self._seen[0]
         if self._torn:
-            self._mirror = Mirror(self._choices.indexer(self.manifest))
+            self._snapshot = Snapshot(self._choices.indexer(self.manifest))
         if scanning or count != self._seen[1]:
             ids = self._chroma.ids()
-            self._suspects |= set(ids) ^ self._mirror.row_of.keys()
+            self._suspects |= set(ids) ^ self._snapshot.row_of.keys()
             self._sync([*ids, *self._suspects.difference(ids)] if scanning else self._suspects)
         else:
             self._sync(self._suspects)
@@ -101,12 +101,12 @@ class AttachedStore:
         """Read these ids again, and take what differs. If that is cut short, all is read anew."""
         with progress(len(ids), "Reading the collection") as bar:
             for batch in batched(list(ids), BATCH):
-                rows, mirror = self._chroma.page(batch), self._mirror
-                gone = mirror.row_of.keys() & set(batch).difference(r.document.id for r in rows)
+                rows, snapshot = self._chroma.page(batch), self._snapshot
+                gone = snapshot.row_of.keys() & set(batch).difference(r.document.id for r in rows)
                 new = [row for row in rows if not self._is_mirrored(row)]
                 self._torn = True
-                mirror.remove(gone)
-                mirror.put(new, {})
+                snapshot.remove(gone)
+                snapshot.put(new, {})
                 self._age += len(gone) + len(new)
                 self._torn = False
                 bar.update(len(batch))
@@ -114,9 +114,9 @@ class AttachedStore:
 
     def _is_mirrored(self, row: Row) -> bool:
         id_ = row.document.id
-        if self._mirror.digest(id_) != row.document.digest:
+        if self._snapshot.digest(id_) != row.document.digest:
             return False
-        return bool(np.abs(self._mirror.units([id_])[id_] - unit(row.vectors)[0]).max() < 5e-5)
+        return bool(np.abs(self._snapshot.units([id_])[id_] - unit(row.vectors)[0]).max() < 5e-5)
 
     def count(self) -> int:
         return self.read(None, lambda view: view.size)
@@ -145,7 +145,7 @@ class AttachedStore:
     def remove(self, where: Filter) -> int:
         def change() -> list[str]:
             # A document that someone has just moved out of the filter must not be deleted.
-            found = self._fetch(self._mirror.view(where, self._fetch).ids())
+            found = self._fetch(self._snapshot.view(where, self._fetch).ids())
             ids = [id_ for id_, document in found.items() if document.passes(where)]
             self._suspects.update(ids)
             self._chroma.delete(ids)
@@ -158,7 +158,7 @@ class AttachedStore:
         try:
             self._lock.own()
             self._catch_up()
-            before = len(self._mirror)
+            before = len(self._snapshot)
             if ids := change():
                 mark = secrets.token_hex(8)
                 # If another writer slipped in, our mark stays old, and the next query scans.
@@ -166,9 +166,9 @@ class AttachedStore:
                 self._sync(ids)
                 self._suspects.difference_update(ids)
                 if alone:
-                    self._seen = mark, self._seen[1] + len(self._mirror) - before
-            if (model := self.manifest.model) and model.name == self._unnoted and self._mirror:
-                self.shelf.note_model(model, self._mirror)
+                    self._seen = mark, self._seen[1] + len(self._snapshot) - before
+            if (model := self.manifest.model) and model.name == self._unnoted and self._snapshot:
+                self.cache.note_model(model, self._snapshot)
                 self._unnoted = None
             return ids
         finally:
@@ -182,7 +182,7 @@ class AttachedStore:
             if manifest != self.manifest and is_kept:
                 self._chroma.note(MANIFEST, manifest.to_json())
                 self._keeps_manifest = True
-            self._torn = self._choices.indexer(manifest).stamp != self._mirror.indexer.stamp
+            self._torn = self._choices.indexer(manifest).stamp != self._snapshot.indexer.stamp
             self.manifest = manifest
             return []
 
@@ -196,7 +196,7 @@ class AttachedStore:
         """The collection's files are its owner's, so only our own copies are renewed."""
         self._torn = True
         self.read(None, lambda view: None)
-        check_erased(erase(self.shelf.files()))
+        check_erased(erase(self.cache.files()))
 
     def close(self) -> None:
         self._closed = True

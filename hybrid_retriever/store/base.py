@@ -41,7 +41,7 @@ class View(VectorIndex, Protocol):
         """Runs the legs, side by side where that pays. One may be `embedding` the query first."""
 
 
-class Shelf(Protocol):
+class ArrayCache(Protocol):
     """Keeps arrays that are costly to make, though they can be made again."""
 
     def load(self, name: str, stamp: str) -> Mapping[str, Array] | None: ...
@@ -55,7 +55,7 @@ class Store(Protocol):
     """It tells this index from every other."""
 
     @property
-    def shelf(self) -> Shelf: ...
+    def cache(self) -> ArrayCache: ...
     @property
     def collection(self) -> Any: ...
     @property

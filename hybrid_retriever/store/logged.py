@@ -22,8 +22,8 @@ from hybrid_retriever.store.chroma_sync import ChromaSync
 from hybrid_retriever.store.database import Database
 from hybrid_retriever.store.log import Log, State
 from hybrid_retriever.store.manifest import Choices, Manifest
-from hybrid_retriever.store.mirror import LAYOUT, Mirror
 from hybrid_retriever.store.opening import folder_lock, open_log
+from hybrid_retriever.store.snapshot import LAYOUT, Snapshot
 from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import Lock, ReadWriteLock
 from hybrid_retriever.support.progress import progress
@@ -38,7 +38,7 @@ class LoggedStore:
     keeps_windows = True
 
     def __init__(self, folder: Path | None, choices: Choices, image: bytes | None = None) -> None:
-        self.folder, self._choices, self.shelf = folder, choices, Cache(folder)
+        self.folder, self._choices, self.cache = folder, choices, Cache(folder)
         self._lock, self._writer, self._closed = ReadWriteLock(), Lock(), False
         self._state: State | None = None
         """What the mirror has reached. None while it changes, in case that is cut short."""
@@ -53,7 +53,7 @@ class LoggedStore:
         try:
             state = self._log.transaction(self._log.state)
             self.name, self.manifest = state.name, Manifest.from_json(state.manifest)
-            self._mirror = Mirror(choices.indexer(self.manifest))
+            self._snapshot = Snapshot(choices.indexer(self.manifest))
             if choices.apply(self.manifest) != self.manifest:
                 self.amend(choices.apply)
             self.read(None, lambda view: None)
@@ -71,7 +71,7 @@ class LoggedStore:
                 self._catch_up({})
             if may_catch_up:
                 self._lock.share()
-            return [work(self._mirror.view(where, self._log.documents))]
+            return [work(self._snapshot.view(where, self._log.documents))]
 
         try:
             self._lock.share()
@@ -90,48 +90,48 @@ class LoggedStore:
         if before is None or before.manifest != state.manifest:
             self.manifest = Manifest.from_json(state.manifest)
         indexer = self._choices.indexer(self.manifest)
-        if before and indexer.stamp == self._mirror.indexer.stamp and self._is_past(before):
+        if before and indexer.stamp == self._snapshot.indexer.stamp and self._is_past(before):
             since = before.head
         else:
-            self._mirror, self._saved = self._cached_mirror(indexer)
+            self._snapshot, self._saved = self._cached_snapshot(indexer)
             since, analysed = self._saved, {}
-        self._replay(self._mirror, since, analysed)
+        self._replay(self._snapshot, since, analysed)
         self._state = state
-        self._save_mirror(if_changed=0.1)
+        self._save_snapshot(if_changed=0.1)
 
     def _is_past(self, state: State) -> bool:
         return self._log.descends_from(state.head, state.mark)
 
-    def _cached_mirror(self, indexer: Indexer) -> tuple[Mirror, int]:
+    def _cached_snapshot(self, indexer: Indexer) -> tuple[Snapshot, int]:
         """With the head that it has reached. It is empty unless the cache is of our own history."""
-        arrays = self.shelf.load("mirror", _stamp(indexer))
+        arrays = self.cache.load("mirror", _stamp(indexer))
         if arrays and self._log.descends_from(int(arrays["head"]), str(arrays["mark"])):
-            return Mirror.from_arrays(indexer, arrays), int(arrays["head"])
-        return Mirror(indexer), 0
+            return Snapshot.from_arrays(indexer, arrays), int(arrays["head"])
+        return Snapshot(indexer), 0
 
-    def _replay(self, mirror: Mirror, since: int, analysed: Mapping[str, list[str]]) -> None:
+    def _replay(self, snapshot: Snapshot, since: int, analysed: Mapping[str, list[str]]) -> None:
         last = self._log.last_commit()
         with progress(min(last.head - since, last.size), "Reading the index") as bar:
             for rows, gone in self._log.since(since):
-                mirror.remove(gone)
-                mirror.put(rows, analysed)
+                snapshot.remove(gone)
+                snapshot.put(rows, analysed)
                 bar.update(len(rows))
 
-    def _save_mirror(self, if_changed: float) -> None:
+    def _save_snapshot(self, if_changed: float) -> None:
         """Saving costs as much as the corpus, so it waits until a share of that has changed.
 
         Call it inside a transaction, which `compact` waits for before it erases the cache.
         """
-        state, mirror = self._state, self._mirror
-        is_due = state and state.head - self._saved > if_changed * len(mirror)
+        state, snapshot = self._state, self._snapshot
+        is_due = state and state.head - self._saved > if_changed * len(snapshot)
         if state and is_due and self._log.database.path and self._is_past(state):
             commit = {"head": np.array(state.head), "mark": np.array(state.mark)}
-            self.shelf.save("mirror", _stamp(mirror.indexer), mirror.to_arrays() | commit)
+            self.cache.save("mirror", _stamp(snapshot.indexer), snapshot.to_arrays() | commit)
             self._saved = state.head
 
     @property
     def extent(self) -> tuple[int, int]:
-        return len(self._mirror), self._state.head if self._state else 0
+        return len(self._snapshot), self._state.head if self._state else 0
 
     def count(self) -> int:
         return self.read(None, lambda view: view.size)
@@ -145,12 +145,12 @@ class LoggedStore:
         """The log has no limits but the library's."""
 
     def put(self, rows: Sequence[Row], within: Filter | None) -> None:
-        ids, indexer = [row.document.id for row in rows], self._mirror.indexer
+        ids, indexer = [row.document.id for row in rows], self._snapshot.indexer
         # Analysis is the slow part, so searches go on while it runs.
-        analysed = self._mirror.analysed(changed(rows, self.rows(ids)))
+        analysed = self._snapshot.analysed(changed(rows, self.rows(ids)))
 
         def change() -> None:
-            if indexer.stamp != self._mirror.indexer.stamp:
+            if indexer.stamp != self._snapshot.indexer.stamp:
                 analysed.clear()
             stored = self._log.rows(ids)
             check_within((row.document for row in stored), within)
@@ -212,39 +212,39 @@ class LoggedStore:
         with self._writer.held, self._folder_lock():
             if self._chroma:
                 clients.check_process()
-            self._renew_mirror(self._log.forget_history)
+            self._renew_snapshot(self._log.forget_history)
             try:
                 if not self._log.database.path:  # in memory, searches share the one connection
                     self._lock.own()
                 left = self._log.database.vacuum()
             finally:
                 self._lock.leave()
-            left += erase(self.shelf.files())
-            self._save_whole_mirror()
+            left += erase(self.cache.files())
+            self._save_whole_snapshot()
             if chroma := self._chroma:
                 chroma.rebuild()
                 old = [*chroma_files.leftovers(chroma.folder), *format1.leftovers(chroma.folder)]
                 left += erase(old)
         check_erased(left)
 
-    def _renew_mirror(self, change: Callable[[], None] = lambda: None) -> None:
+    def _renew_snapshot(self, change: Callable[[], None] = lambda: None) -> None:
         """Builds it without any trace of dead rows, while searches go on with the old one.
 
         `change` is committed as the new one takes its place, and must alter no document.
         """
         self.read(None, lambda view: None)
-        mirror = Mirror(self._mirror.indexer)
-        self._log.transaction(lambda: self._replay(mirror, 0, {}))
+        snapshot = Snapshot(self._snapshot.indexer)
+        self._log.transaction(lambda: self._replay(snapshot, 0, {}))
         try:
             self._lock.own()
             self._log.transaction(change, writing=True)
-            self._mirror, self._state = mirror, self._log.transaction(self._log.state)
+            self._snapshot, self._state = snapshot, self._log.transaction(self._log.state)
         finally:
             self._lock.leave()
 
-    def _save_whole_mirror(self) -> None:
+    def _save_whole_snapshot(self) -> None:
         self._saved = 0
-        self.read(None, lambda view: self._save_mirror(if_changed=0))
+        self.read(None, lambda view: self._save_snapshot(if_changed=0))
 
     def _commit(self, change: Callable[[], None], analysed: Mapping[str, list[str]] = {}) -> None:
         def checked() -> None:
@@ -270,8 +270,8 @@ class LoggedStore:
                 if self._chroma:
                     self._chroma.catch_up()
                     if self._chroma.is_bloated():
-                        self._renew_mirror()
-                        self._save_whole_mirror()
+                        self._renew_snapshot()
+                        self._save_whole_snapshot()
                         self._chroma.rebuild()
             except (StoreError, OSError) as error:
                 raise StoreError(
@@ -305,11 +305,11 @@ class LoggedStore:
                 if not self._closed:
                     self._closed = True
                     with suppress(StoreError):  # the folder may be gone
-                        self._log.transaction(lambda: self._save_mirror(if_changed=0.01))
+                        self._log.transaction(lambda: self._save_snapshot(if_changed=0.01))
                     if self._chroma:
                         self._chroma.close()
                     self._log.database.close()
-                    self._mirror = Mirror(self._mirror.indexer)
+                    self._snapshot = Snapshot(self._snapshot.indexer)
                     vars(self).pop("_scratch", None)
             finally:
                 self._lock.leave()

@@ -14,7 +14,7 @@ import platformdirs
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.connection import Connection
-from hybrid_retriever.store.mirror import Mirror
+from hybrid_retriever.store.snapshot import Snapshot
 from hybrid_retriever.support.arrays import Array
 
 CACHE_VARIABLE = "HYBRID_RETRIEVER_COLLECTION_CACHE"
@@ -38,9 +38,9 @@ class Visits(Cache):
                 self._home.mkdir(0o700, parents=True, exist_ok=True)
         super().save(name, stamp, arrays)
 
-    def age(self, mirror: Mirror) -> int:
+    def age(self, snapshot: Snapshot) -> int:
         """The count of writes at the last visit, plus the documents that have changed since."""
-        now = np.array([mirror.digest(id_) for id_ in mirror.row_of], np.uint64)
+        now = np.array([snapshot.digest(id_) for id_ in snapshot.row_of], np.uint64)
         last = self.load("contents", "") or {"digests": now[:0], "age": np.array(0)}
         same = int(np.isin(now, last["digests"]).sum())
         changes = max(len(now), len(last["digests"])) - same
@@ -49,18 +49,18 @@ class Visits(Cache):
             self.save("contents", "", {"digests": now, "age": np.array(age)})
         return age
 
-    def note_model(self, model: ModelIdentity, mirror: Mirror) -> None:
+    def note_model(self, model: ModelIdentity, snapshot: Snapshot) -> None:
         """With some vectors that it made, since a collection can be filled anew by another."""
-        units = mirror.units(list(islice(mirror.row_of, _WITNESSES)))
+        units = snapshot.units(list(islice(snapshot.row_of, _WITNESSES)))
         noted = np.frombuffer(json.dumps([asdict(model), list(units)]).encode(), np.uint8)
         self.save("model", model.name, {"noted": noted, "units": np.array(list(units.values()))})
 
-    def model(self, name: str, mirror: Mirror) -> ModelIdentity | None:
+    def model(self, name: str, snapshot: Snapshot) -> ModelIdentity | None:
         """The model of this name that was found to have made the vectors, if they are still its."""
         if not (last := self.load("model", name)):
             return None
         model, ids = json.loads(last["noted"].tobytes())
-        now = mirror.units(ids)
+        now = snapshot.units(ids)
         pairs = [(now[i], then) for i, then in zip(ids, last["units"], strict=True) if i in now]
         same = sum(a.shape == b.shape and np.allclose(a, b, atol=1e-4) for a, b in pairs)
         return ModelIdentity(**model) if 2 * same > len(ids) else None

@@ -57,7 +57,7 @@ def language_term(language: str) -> str:
     return f"{STOP}language {language}"
 
 
-def slips(word: str, language: str) -> list[str]:
+def one_edit_away(word: str, language: str) -> list[str]:
     """The terms of the words that lie one slip of the finger away."""
     own = languages.of_word(word, language)
     if own is None or not 3 <= len(word) <= 24:

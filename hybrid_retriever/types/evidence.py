@@ -19,7 +19,7 @@ class WordMatches(NamedTuple):
     """How many terms it has."""
 
 
-class Wording(NamedTuple):
+class LexicalEvidence(NamedTuple):
     """From a leg that matches words."""
 
     words: int
@@ -42,7 +42,7 @@ class Wording(NamedTuple):
     """For any documents' ids. It is valid while the search lasts."""
 
 
-class Nearness(NamedTuple):
+class DenseEvidence(NamedTuple):
     """From a calibrated model."""
 
     chance: float

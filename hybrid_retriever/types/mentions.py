@@ -23,6 +23,6 @@ class Mention(NamedTuple):
     """Which of the query's words it takes up."""
     share: float
     """Their part of the query, by rarity."""
-    rarity: float
+    idf: float
     holders: frozenset[str]
     """The ranked documents that hold it. For a phrase, those that hold all of its words."""

@@ -7,7 +7,7 @@ from typing import Any, overload
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types import context, explain
 from hybrid_retriever.types.documents import Node
-from hybrid_retriever.types.evidence import Nearness, Wording
+from hybrid_retriever.types.evidence import DenseEvidence, LexicalEvidence
 from hybrid_retriever.types.mentions import Mention
 
 
@@ -38,8 +38,8 @@ class Ranking:
     """The query's identifiers and quoted phrases, with the documents that hold them."""
     variant: str = ""
     """The rewritten query that was asked, if it was not the user's own."""
-    wording: Wording | None = None
-    nearness: Nearness | None = None
+    lexical: LexicalEvidence | None = None
+    dense: DenseEvidence | None = None
     """What our own legs know beside the scores."""
 
     def __post_init__(self) -> None:

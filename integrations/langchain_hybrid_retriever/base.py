@@ -17,7 +17,6 @@ from pydantic import ConfigDict, Field, StrictInt, WrapValidator, model_validato
 from hybrid_retriever import Result
 from hybrid_retriever.adapting import (
     DEFAULT_K,
-    Answer,
     DefaultK,
     Request,
     Source,
@@ -28,6 +27,7 @@ from hybrid_retriever.adapting import (
     refusals,
     subclasses,
 )
+from hybrid_retriever.adapting.ensemble import Answer
 from langchain_hybrid_retriever.documents import from_hit, to_hit
 from langchain_hybrid_retriever.runnables import ChatRetriever
 

@@ -8,7 +8,8 @@ from langchain_core.documents import Document
 from pydantic import Field, model_validator
 
 from hybrid_retriever import HybridIndex, Result
-from hybrid_retriever.adapting import Answer, KeywordSearch, Request, Source, checks
+from hybrid_retriever.adapting import KeywordSearch, Request, Source, checks
+from hybrid_retriever.adapting.ensemble import Answer
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
 

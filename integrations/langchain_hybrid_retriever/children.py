@@ -9,19 +9,14 @@ from langchain_core.documents import Document
 from langchain_core.vectorstores import VectorStoreRetriever
 from rank_bm25 import BM25L, BM25Okapi, BM25Plus
 
-from hybrid_retriever.adapting import (
+from hybrid_retriever.adapting import KeywordSearch, Request, checks, driver, either_way, to_chroma
+from hybrid_retriever.adapting.ensemble import (
     Answer,
-    KeywordSearch,
     Listing,
-    Request,
     StoreChild,
     Witness,
-    checks,
-    companion,
-    driver,
-    either_way,
+    cached_for,
     stock_class,
-    to_chroma,
 )
 from langchain_hybrid_retriever.base import SourceRetriever
 from langchain_hybrid_retriever.documents import ScoredDocument, to_ours
@@ -102,7 +97,7 @@ class _Postings:
 
 def _bm25(child: Any) -> Reader:
     parts = (child.docs, child.preprocess_func, child.vectorizer)
-    postings = companion(child, (len(child.docs), *map(id, parts)), partial(_Postings, *parts), 1)
+    postings = cached_for(child, (len(child.docs), *map(id, parts)), partial(_Postings, *parts), 1)
     return Reader(postings.answer, postings.calibrate)
 
 

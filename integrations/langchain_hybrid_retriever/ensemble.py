@@ -16,17 +16,14 @@ from pydantic import Field, StrictInt
 
 from hybrid_retriever import EvidenceRRF, Result
 from hybrid_retriever.adapting import (
-    Answer,
     DefaultK,
-    EnsembleSearch,
     Request,
     check_weights,
     checks,
-    distinct_names,
     either_way,
-    from_listing,
     off_the_loop,
 )
+from hybrid_retriever.adapting.ensemble import Answer, EnsembleSearch, distinct_names, from_listing
 from langchain_hybrid_retriever import children
 from langchain_hybrid_retriever.base import Configured
 from langchain_hybrid_retriever.documents import from_hit

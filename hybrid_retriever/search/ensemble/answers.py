@@ -12,7 +12,7 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.evidence import Wording, WordMatches
+from hybrid_retriever.types.evidence import LexicalEvidence, WordMatches
 from hybrid_retriever.types.results import Ranking
 
 # How far down a child's list to look for hits that pass a filter which it cannot apply.
@@ -49,7 +49,7 @@ class Answer:
     """Whether the list is long enough, or complete, for its scores to show their spread."""
     subjectless: bool = False
     """Whether the child has found that the query names no subject."""
-    testimony: Callable[[], tuple[Wording, set[str]] | None] | None = None
+    testimony: Callable[[], tuple[LexicalEvidence, set[str]] | None] | None = None
     """For a keyword search that is not ours: what ours sees there, and the texts that lead."""
     notes: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from hybrid_retriever.lexical.query import rarity
+from hybrid_retriever.lexical.query import idf
 from hybrid_retriever.text import identifiers
 from hybrid_retriever.text.fields import searched_text
 from hybrid_retriever.text.languages import detect_language
@@ -40,7 +40,7 @@ def mentions_among(
             identifier,
             frozenset(covers),
             shares.get(identifier, len(counted.intersection(covers)) / max(len(counted), 1)),
-            rarity(len(holders[identifier]), len(texts)),
+            idf(len(holders[identifier]), len(texts)),
             frozenset(holders[identifier]),
         )
         for identifier, covers in places.items()

@@ -138,7 +138,7 @@ def _rekeyed(ranking: Ranking, keys: dict[str, str]) -> Ranking:
         return frozenset(keys[id_] for id_ in ids if id_ in keys)
 
     mentions = [m._replace(holders=keyed(m.holders)) for m in ranking.mentions]
-    if (wording := ranking.wording) and isinstance(stored := wording.matches, StoredMatches):
+    if (wording := ranking.lexical) and isinstance(stored := wording.matches, StoredMatches):
         places = {keys[id_]: at for id_, at in stored.places.items() if id_ in keys}
         wording = wording._replace(matches=replace(stored, places=places))
-    return replace(ranking, ids=list(first), scores=scores, mentions=mentions, wording=wording)
+    return replace(ranking, ids=list(first), scores=scores, mentions=mentions, lexical=wording)

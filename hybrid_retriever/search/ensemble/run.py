@@ -17,7 +17,7 @@ from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
-from hybrid_retriever.types.evidence import Wording
+from hybrid_retriever.types.evidence import LexicalEvidence
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking, Result
 
@@ -71,18 +71,20 @@ class EnsembleSearch:
         """The corpus is known only as far as the children have shown it."""
         return work(self.pool)
 
-    def poll(self, documents: Pool, variants: Sequence[Variant], request: Request) -> driver.Poll:
+    def retrieve(
+        self, documents: Pool, variants: Sequence[Variant], request: Request
+    ) -> driver.LegResults:
         weights, query = check_weights(request.weights, list(self.children)), variants[0].text
         rankings, shares, graded = [], [], True
         asked = [self._ask(variant.text, request, weights) for variant in variants]
         for variant, answers in zip(variants, asked, strict=True):
-            judged = any(r.nearness for answer in answers for r in answer.rankings)
+            judged = any(r.dense for answer in answers for r in answer.rankings)
             pooled = [self.pool.add(at, answer) for at, answer in enumerate(answers)]
             for at, (name, answer) in enumerate(zip(self.children, answers, strict=True)):
                 for ranking, share in zip(pooled[at], answer.weights, strict=True):
                     if answer.testimony:
                         seen = answer.testimony() if judged else None
-                        ranking = replace(ranking, wording=seen and self._pooled(*seen))
+                        ranking = replace(ranking, lexical=seen and self._pooled(*seen))
                     own = f"{name} {ranking.name}" if len(answer.rankings) > 1 else name
                     rankings.append(driver.for_variant(replace(ranking, name=own), query, variant))
                     shares.append(weights[at] * share * variant.weight)
@@ -100,9 +102,9 @@ class EnsembleSearch:
         rankings = self._with_mentions(query, rankings)
         first, *others = (answer.missing for answer in asked[0])
         missing = tuple(subject for subject in first if all(subject in own for own in others))
-        return driver.Poll(rankings, shares, request, subjectless, notes, missing=missing)
+        return driver.LegResults(rankings, shares, request, subjectless, notes, missing=missing)
 
-    def _pooled(self, wording: Wording, leading_texts: set[str]) -> Wording:
+    def _pooled(self, wording: LexicalEvidence, leading_texts: set[str]) -> LexicalEvidence:
         entries = self.pool.entries.values()
         return wording._replace(
             leaders={e.key for e in entries if e.document.text in leading_texts}

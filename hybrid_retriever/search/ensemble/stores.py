@@ -11,7 +11,7 @@ import numpy as np
 
 from hybrid_retriever.dense import calibration, leg, probes
 from hybrid_retriever.dense.calibration import Calibration, Levels
-from hybrid_retriever.dense.prober import Prober
+from hybrid_retriever.dense.probe_vectors import ProbeVectors
 from hybrid_retriever.dense.scales import Scale, scale_of
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.models.catalogue import is_english
@@ -19,8 +19,8 @@ from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.arrays import Array, unit
-from hybrid_retriever.support.companions import companion
-from hybrid_retriever.support.errands import Allowance, Errand
+from hybrid_retriever.support.background import BackgroundTask, CallBudget
+from hybrid_retriever.support.object_cache import cached_for
 from hybrid_retriever.types.legs import Variant
 
 type Sample = Sequence[tuple[str, float]]
@@ -52,7 +52,7 @@ class _Survey:
 
     def __init__(self, questions: _Questions) -> None:
         self._questions, self.model = questions, questions.model
-        self.errand, self._prober = Errand(), Prober(self.model)
+        self.task, self._probe_vectors = BackgroundTask(), ProbeVectors(self.model)
         self.measured: _Measured | None = None
         self._size, self._expiry = 0, 0.0
         self._samples: list[Sample] = []
@@ -63,19 +63,19 @@ class _Survey:
         grown = 0 < 1.1 * self._size < min(listed, constants.DEPTH)
         return grown or time.monotonic() > self._expiry
 
-    def measure(self, probe: Probe, allowance: Allowance) -> None:
+    def measure(self, probe: Probe, budget: CallBudget) -> None:
         if (vectors := self._questions.vectors) is None:
             texts = [*probes.FIXED, *probes.TRANSLATED.values()]
-            vectors = self._questions.vectors = self._prober.vectors(texts, allowance)
+            vectors = self._questions.vectors = self._probe_vectors.vectors(texts, budget)
         for vector in vectors[len(self._samples) : len(probes.OFF_TOPIC)]:
-            allowance.check_waiting()
+            budget.check_waiting()
             self._samples.append(probe(vector.tolist(), _PROBED_DEPTH))
         # A probe's last hit is near enough to being any document.
         drawn = {at: hits[-1] for at, hits in enumerate(self._samples) if hits}
         echo: Sample = []
         if drawn:
-            documents = self._embedded([text for text, _ in drawn.values()], allowance)
-            allowance.check_waiting()
+            documents = self._embedded([text for text, _ in drawn.values()], budget)
+            budget.check_waiting()
             echo = probe(documents[0].tolist(), constants.DEPTH)
         self.measured = self._concluded(vectors, drawn, unit(documents), echo) if echo else None
         self._samples, self._size = [], len(echo)
@@ -95,11 +95,11 @@ class _Survey:
         levels, trusted = Levels.of(fixed, sample, best), constants.FULL_RECOGNITION
         return _Measured(scale, Calibration(fixed, levels, trusted, len(echo), 0, reads))
 
-    def _embedded(self, texts: list[str], allowance: Allowance) -> Array:
+    def _embedded(self, texts: list[str], budget: CallBudget) -> Array:
         known = self._documents = {t: v for t, v in self._documents.items() if t in texts}
         lacking = [text for text in dict.fromkeys(texts) if text not in known]
         for batch in batched(lacking, self.model.batch_size):
-            allowance.spend()
+            budget.spend()
             known.update(zip(batch, self.model.documents(batch), strict=True))
         return np.array([known[text] for text in texts])
 
@@ -122,16 +122,16 @@ class StoreChild:
         return self._kept((self.model_key, self.part), lambda: _Survey(questions))
 
     def _kept[T](self, key: Hashable, make: Callable[[], T]) -> T:
-        return companion(self.store, key, make, _MOST_PARTS)
+        return cached_for(self.store, key, make, _MOST_PARTS)
 
     def calibrate(self) -> None:
         survey = self._survey()
-        survey.errand.finish(partial(survey.measure, self.probe))
+        survey.task.finish(partial(survey.measure, self.probe))
 
     def answer(self, text: str, vector: list[float], search: Search, request: Request) -> Answer:
         survey, listing = self._survey(), deepened(partial(search, vector), request)
         if request.abstain and listing and survey.is_due(len(listing)):
-            survey.errand.push(partial(survey.measure, self.probe))
+            survey.task.push(partial(survey.measure, self.probe))
         if (measured := survey.measured) is None:
             answer = from_listing(_falling(listing), request.where, deep=True)
             return replace(answer, notes=(leg.UNCALIBRATED,) * bool(listing and request.abstain))

@@ -19,10 +19,10 @@ from hybrid_retriever.store.chroma import MANIFEST, manifest_in
 from hybrid_retriever.store.manifest import Choices, Manifest
 from hybrid_retriever.store.rows import to_row
 from hybrid_retriever.store.servers import versions
+from hybrid_retriever.store.servers.cache import ClusterCache
 from hybrid_retriever.store.servers.cluster import Cluster, Json, key_of
 from hybrid_retriever.store.servers.deadlines import TimedRows, start
 from hybrid_retriever.store.servers.globs import GlobResolver
-from hybrid_retriever.store.servers.shelf import ClusterShelf
 from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measure, tokens, within
 from hybrid_retriever.store.servers.view import ServerView
 from hybrid_retriever.store.servers.windows import ServerWindows
@@ -57,7 +57,7 @@ class ServerStore:
         self._cluster = Cluster(client, name or f"hybrid-{collection.id}", seconds)
         self._windows, self._globs = ServerWindows(chroma), GlobResolver(self._cluster)
         self.name, self._visits = str(collection.id), Visits(chroma)
-        self.shelf = ClusterShelf(self._cluster, self._visits)
+        self.cache = ClusterCache(self._cluster, self._visits)
         self._statistics: LRUCache[Filter | None, Statistics] = LRUCache(_REMEMBERED_FILTERS)
         """Those measured since the last look."""
         self._statistics_lock = Lock()

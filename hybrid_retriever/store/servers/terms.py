@@ -16,7 +16,7 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import any_of, is_exact, to_opensearch
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical import proximity
-from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring, idf
+from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring, idfs
 from hybrid_retriever.lexical.vocabulary import is_searched_inside
 from hybrid_retriever.store.servers.cluster import Cluster, Json
 from hybrid_retriever.support.arrays import Array, best_first, hash_text, tiebreak
@@ -201,12 +201,12 @@ class _Lookup:
         self._pairs = {at: _pair(terms[at], terms[after]) for at, after in followers.items()}
         counts = index.counts(self._tokens + [("marks", pair) for pair in self._pairs.values()])
         self.frequencies = counts[: len(terms)]
-        rarities = idf(counts[len(terms) :], max(index.size, *counts))
-        self._pair_rarity = dict(zip(self._pairs, rarities, strict=True))
+        pair_idfs = idfs(counts[len(terms) :], max(index.size, *counts))
+        self._pair_idf = dict(zip(self._pairs, pair_idfs, strict=True))
 
     def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
         present = [at for at, count in enumerate(self.frequencies) if count]
-        present = sorted(present, key=lambda at: -scoring.rarities[at])[:_MOST_TERMS]
+        present = sorted(present, key=lambda at: -scoring.idfs[at])[:_MOST_TERMS]
         hits = self._search(present, scoring, [], depth) if present else {}
         # A list that is not full already has every document with any of the terms.
         for holding in also if len(hits) >= depth else ():
@@ -241,9 +241,9 @@ class _Lookup:
             {
                 "field": self._tokens[at][0],
                 "token": self._tokens[at][1],
-                "weight": scoring.weights[at] * scoring.rarities[at],
+                "weight": scoring.weights[at] * scoring.idfs[at],
                 "pair": self._pairs.get(at, ""),
-                "pair_weight": scoring.pair_weight * self._pair_rarity.get(at, 0.0),
+                "pair_weight": scoring.pair_weight * self._pair_idf.get(at, 0.0),
             }
             for at in present
         ]

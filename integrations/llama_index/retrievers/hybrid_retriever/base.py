@@ -18,7 +18,6 @@ from llama_index.core.tools import RetrieverTool
 
 from hybrid_retriever import Result, Stage
 from hybrid_retriever.adapting import (
-    Answer,
     Array,
     DefaultK,
     Fusion,
@@ -33,6 +32,7 @@ from hybrid_retriever.adapting import (
     refusals,
     subclasses,
 )
+from hybrid_retriever.adapting.ensemble import Answer
 from llama_index.retrievers.hybrid_retriever import explaining, nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle, bundle_of, turns_of

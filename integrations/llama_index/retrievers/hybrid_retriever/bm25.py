@@ -12,7 +12,6 @@ from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
 from hybrid_retriever import HybridIndex, Result
 from hybrid_retriever.adapting import (
-    Answer,
     HasId,
     KeywordSearch,
     Lock,
@@ -24,6 +23,7 @@ from hybrid_retriever.adapting import (
     stop_words,
     to_row,
 )
+from hybrid_retriever.adapting.ensemble import Answer
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore

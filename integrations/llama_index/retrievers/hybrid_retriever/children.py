@@ -14,18 +14,14 @@ from llama_index.core.schema import IndexNode, MetadataMode, NodeWithScore, Quer
 from llama_index.core.vector_stores.types import MetadataFilter, MetadataFilters
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
-from hybrid_retriever.adapting import (
+from hybrid_retriever.adapting import Filter, OneOf, Request, conjuncts, either_way
+from hybrid_retriever.adapting.ensemble import (
     Answer,
-    Filter,
     Listing,
-    OneOf,
-    Request,
     StoreChild,
     Witness,
-    companion,
-    conjuncts,
+    cached_for,
     deepened,
-    either_way,
     from_listing,
     stock_class,
 )
@@ -132,7 +128,7 @@ def _bm25(child: Any) -> Reader:
         shown = compress(corpus, mask or repeat(True))
         return [convert.view(metadata_dict_to_node(row)) for row in shown]
 
-    witness = companion(child, (id(corpus), id(mask)), partial(Witness, documents), 1)
+    witness = cached_for(child, (id(corpus), id(mask)), partial(Witness, documents), 1)
 
     def listing_at(bundle: QueryBundle, depth: int) -> Listing:
         clone = copy.copy(child)

@@ -13,15 +13,8 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
 
 from hybrid_retriever import Expand, Result
-from hybrid_retriever.adapting import (
-    Answer,
-    EnsembleSearch,
-    Request,
-    check_weights,
-    checks,
-    distinct_names,
-    off_the_loop,
-)
+from hybrid_retriever.adapting import Request, check_weights, checks, off_the_loop
+from hybrid_retriever.adapting.ensemble import Answer, EnsembleSearch, distinct_names
 from llama_index.retrievers.hybrid_retriever import children
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, Configured

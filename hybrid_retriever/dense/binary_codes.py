@@ -17,7 +17,7 @@ _CENTRE_IGNORED = 0.75
 _SAMPLED_EVERY = 37
 
 
-class Sketches:
+class BinaryCodes:
     """A bit says on which side of the corpus's centre a vector lies."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
@@ -26,7 +26,7 @@ class Sketches:
         self._words = Growable(arrays["bits"].T, "F")
 
     @classmethod
-    def around(cls, sample: Array, count: int) -> Sketches:
+    def around(cls, sample: Array, count: int) -> BinaryCodes:
         """Empty ones, for a corpus of `count` vectors that are like these."""
         centre, bits = sample.mean(axis=0), np.zeros((sample.shape[1], 0), np.uint64)
         spread, sketched = np.abs(sample - centre).mean(axis=0), np.array([count, 0])

@@ -19,7 +19,7 @@ class _Spent(Exception):
     pass
 
 
-class Allowance:
+class CallBudget:
     """Work calls `spend` before each paid call, and is stopped there when none is left."""
 
     def __init__(self, calls: int | None = None, deadline: float = math.inf) -> None:
@@ -36,10 +36,10 @@ class Allowance:
         self.spent += 1
 
 
-type Work = Callable[[Allowance], object]
+type Work = Callable[[CallBudget], object]
 
 
-class Errand:
+class BackgroundTask:
     """Its work is run again and again from the top, so it has to remember what it has paid for."""
 
     def __init__(self) -> None:
@@ -52,13 +52,13 @@ class Errand:
         self._thread: Thread | None = None
         self._deadline = 0.0
 
-    def __reduce__(self) -> tuple[type[Errand], tuple[()]]:
+    def __reduce__(self) -> tuple[type[BackgroundTask], tuple[()]]:
         return type(self), ()
 
     def finish(self, work: Work) -> None:
         """All of it, here and now. Its errors are raised."""
         with self._working.held:
-            work(Allowance())
+            work(CallBudget())
 
     def push(self, work: Work) -> None:
         """One search's share. If that is slow, it goes on while the search does."""
@@ -76,14 +76,14 @@ class Errand:
         thread.join(max(self._deadline - time.monotonic(), 0))
 
     def _try(self, work: Work) -> None:
-        allowance = Allowance(CALLS_A_SEARCH, self._deadline)
+        budget = CallBudget(CALLS_A_SEARCH, self._deadline)
         try:
             with self._working.held:
-                work(allowance)
+                work(budget)
         except _Spent:
             self._failures = 0
         except Exception as error:
             _log.info("Calibration will go on with a later search: %r", error)
             # A service that keeps refusing is left to the searches themselves for ever longer.
-            self._failures = 0 if allowance.spent > 1 else self._failures + 1
+            self._failures = 0 if budget.spent > 1 else self._failures + 1
             self._rest = min(2**self._failures // 4, _LONGEST_REST)

@@ -18,7 +18,7 @@ _RIDGE = 0.05
 _MOST_CHARACTERS = 100
 
 
-class Turns:
+class FollowUpDetector:
     """`vectors` are those of `probes.FIXED`."""
 
     def __init__(self, vectors: Array) -> None:
@@ -31,15 +31,15 @@ class Turns:
 
     def _closeness(self, vector: Array) -> Array:
         similarities = np.einsum("ij,j->i", self._vectors, vector)
-        return np.asarray(np.exp(constants.TURN_SHARPNESS / self._spread * (similarities - 1)))
+        return np.asarray(np.exp(constants.FOLLOW_UP_SHARPNESS / self._spread * (similarities - 1)))
 
     def names_no_subject(self, text: str, vector: Array) -> bool:
         if len(text) > _MOST_CHARACTERS:
             return False
-        lead = float(self._closeness(vector) @ self._weights) - constants.TURN_LIKENESS
+        lead = float(self._closeness(vector) @ self._weights) - constants.FOLLOW_UP_THRESHOLD
         if lead <= 0 or identifiers.asked(text):
             return False
-        return lead > constants.TURN_DOUBT * _possible_subjects(text)
+        return lead > constants.FOLLOW_UP_WORD_PENALTY * _possible_subjects(text)
 
 
 def _possible_subjects(text: str) -> int:

@@ -30,7 +30,7 @@ LAYOUT = 5
 _PARALLEL_ROWS = 8_000
 
 
-class Mirror:
+class Snapshot:
     """Rows are only appended and marked dead, and compacted once a third of them are dead."""
 
     def __init__(self, indexer: Indexer, bm25: PostingsBM25 | None = None) -> None:
@@ -108,7 +108,7 @@ class Mirror:
             vars(self).pop("row_of", None)
             self.bm25.compact()
 
-    def view(self, where: Filter | None, fetch: Fetch) -> MirrorView:
+    def view(self, where: Filter | None, fetch: Fetch) -> SnapshotView:
         with self._scopes_lock.held:
             scope = self._scopes.get(where)
         if scope is None:
@@ -119,7 +119,7 @@ class Mirror:
             scope = terms, 0 if where is None else int(self.digests.values[terms.rows.mask].sum())
             with self._scopes_lock.held:
                 self._scopes[where] = scope
-        return MirrorView(self, where, *scope, fetch)
+        return SnapshotView(self, where, *scope, fetch)
 
     def to_arrays(self) -> dict[str, Array]:
         return {
@@ -135,25 +135,30 @@ class Mirror:
         }
 
     @classmethod
-    def from_arrays(cls, indexer: Indexer, arrays: Mapping[str, Array]) -> Mirror:
-        mirror, alive = cls(indexer), arrays["alive"]
-        mirror.ids = json.loads(arrays["ids"].tobytes())
-        mirror.digests, mirror.ties = Growable(arrays["digests"]), Growable(arrays["ties"])
-        mirror.sources = Growable(arrays["sources"])
-        mirror.bm25.restore(Postings.from_arrays(arrays), arrays["lengths"], alive)
-        mirror.vectors, mirror.columns = Vectors(arrays), Columns.from_arrays(arrays)
-        return mirror
+    def from_arrays(cls, indexer: Indexer, arrays: Mapping[str, Array]) -> Snapshot:
+        snapshot, alive = cls(indexer), arrays["alive"]
+        snapshot.ids = json.loads(arrays["ids"].tobytes())
+        snapshot.digests, snapshot.ties = Growable(arrays["digests"]), Growable(arrays["ties"])
+        snapshot.sources = Growable(arrays["sources"])
+        snapshot.bm25.restore(Postings.from_arrays(arrays), arrays["lengths"], alive)
+        snapshot.vectors, snapshot.columns = Vectors(arrays), Columns.from_arrays(arrays)
+        return snapshot
 
 
-class MirrorView:
+class SnapshotView:
     """The `View` of a mirror. `fetch` reads documents from its record."""
 
     def __init__(
-        self, mirror: Mirror, where: Filter | None, terms: LocalTerms, version: int, fetch: Fetch
+        self,
+        snapshot: Snapshot,
+        where: Filter | None,
+        terms: LocalTerms,
+        version: int,
+        fetch: Fetch,
     ) -> None:
-        self._mirror, self.where, self.terms, self._fetch = mirror, where, terms, fetch
-        self.indexer, self.size, self.version = mirror.indexer, terms.size, version
-        self.has_windows = mirror.vectors.has_windows
+        self._snapshot, self.where, self.terms, self._fetch = snapshot, where, terms, fetch
+        self.indexer, self.size, self.version = snapshot.indexer, terms.size, version
+        self.has_windows = snapshot.vectors.has_windows
         self.has_words = terms.rows.average_length > 0
 
     def _rows(self, sample: int | None) -> Array:
@@ -169,16 +174,16 @@ class MirrorView:
         return rows[np.argsort(ties[rows])]
 
     def ids(self, sample: int | None = None) -> list[str]:
-        return [self._mirror.ids[row] for row in self._rows(sample).tolist()]
+        return [self._snapshot.ids[row] for row in self._rows(sample).tolist()]
 
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         return self._fetch(ids)
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
-        return self._mirror.units(ids)
+        return self._snapshot.units(ids)
 
     def sources(self, ids: Sequence[str]) -> Sources | None:
-        keys = self._mirror.sources.values.take(self._mirror.rows_of(ids)).tolist()
+        keys = self._snapshot.sources.values.take(self._snapshot.rows_of(ids)).tolist()
         return sources_of(
             keys, self.size, lambda some: self.terms.hash_frequencies(np.array(some, np.uint64))
         )
@@ -187,16 +192,16 @@ class MirrorView:
         return titled(self.terms, names)
 
     def sample(self, size: int) -> Array:
-        return self._mirror.vectors.wholes(self._rows(size).tolist())
+        return self._snapshot.vectors.wholes(self._rows(size).tolist())
 
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
-        vectors, rows = self._mirror.vectors, self._mirror.row_of if self.has_windows else {}
+        vectors, rows = self._snapshot.vectors, self._snapshot.row_of if self.has_windows else {}
         found = {id_: vectors.windows(rows[id_]) for id_ in documents if id_ in rows}
         return {id_: pair for id_, pair in found.items() if len(pair[0]) > 1}
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
         terms = self.terms
-        rows, scores = self._mirror.vectors.nearest(query, terms.rows.mask, depth, terms.ties)
+        rows, scores = self._snapshot.vectors.nearest(query, terms.rows.mask, depth, terms.ties)
         return [terms.ids[row] for row in rows.tolist()], scores
 
     def run(self, legs: Mapping[str, Callable[[], Ranking]], embedding: bool) -> list[Ranking]:

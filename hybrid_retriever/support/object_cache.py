@@ -12,7 +12,7 @@ _kept: dict[int, LRUCache[Hashable, Any]] = {}
 _lock = Lock()
 
 
-def companion[T](owner: object, key: Hashable, make: Callable[[], T], most: int) -> T:
+def cached_for[T](owner: object, key: Hashable, make: Callable[[], T], most: int) -> T:
     """`make` must be quick, and its result must not refer to the owner, of which `most` are kept.
 
     Owners are told apart by identity, as pydantic models cannot be hashed.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hybrid_retriever import Document
-from hybrid_retriever.dense.sketches import Sketches, highest
+from hybrid_retriever.dense.binary_codes import BinaryCodes, highest
 from hybrid_retriever.dense.vectors import SCANNED_WHOLE, Vectors
 from hybrid_retriever.support.arrays import unit
 from hybrid_retriever.types.documents import Row
@@ -52,15 +52,15 @@ def test_vectors_without_structure_widen_the_shortlist():
 def test_bits_are_counted_rightly_however_they_were_added(dimension):
     generator = np.random.default_rng(dimension)
     units, query = generator.normal(size=(700, dimension)), generator.normal(size=dimension)
-    sketches = Sketches.around(np.array([[1.0] * dimension, [-1.0] * dimension]), 0)
+    binary_codes = BinaryCodes.around(np.array([[1.0] * dimension, [-1.0] * dimension]), 0)
     for end in (1, 2, 63, 64, 65, 128, 500, 700):
-        sketches.extend(units[sketches.settled : end])
-        sketches = Sketches(sketches.to_arrays())
+        binary_codes.extend(units[binary_codes.settled : end])
+        binary_codes = BinaryCodes(binary_codes.to_arrays())
     count = {128: 63, 200: 63, 384: 127, 1536: 511}[dimension]
     telling = np.argsort(-np.abs(query))[:count]
     expected = ((units > 0) == (query > 0))[:, telling].sum(axis=1) + 1
-    assert sketches.agreements(query).tolist() == expected.tolist()
-    assert sketches.agreements(units[5])[5] == count + 1
+    assert binary_codes.agreements(query).tolist() == expected.tolist()
+    assert binary_codes.agreements(units[5])[5] == count + 1
 
 
 @pytest.mark.parametrize("period", [1, 36, 37, 74])

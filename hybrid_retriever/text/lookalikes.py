@@ -12,7 +12,7 @@ _DIGITS = re.compile(r"\d+")
 SHORTEST_FRAGMENT = 5
 
 
-class Likeness(IntEnum):
+class Relation(IntEnum):
     """When a text holds several kin of an identifier, the highest of these speaks for it."""
 
     NONE = 0
@@ -37,27 +37,27 @@ def abbreviates(short: str, long: str) -> bool:
     return not cuts_a_number or (len(after) >= 3 and len(short) > SHORTEST_FRAGMENT)
 
 
-def likeness(asked: Identifier, other: Identifier) -> Likeness:
+def relation(asked: Identifier, other: Identifier) -> Relation:
     a, b = asked.term, other.term
     numbers = _DIGITS.findall(a)
     if not numbers:
-        return Likeness.NEAR if _names_are_near(asked, other) else Likeness.NONE
+        return Relation.NEAR if _names_are_near(asked, other) else Relation.NONE
     same_numbers = numbers == _DIGITS.findall(b) and len("".join(numbers)) >= 3
     if same_numbers:
         if not (_label(asked) and _label(other)) and _tail(a) == _tail(b):
-            return Likeness.UNLABELLED
+            return Relation.UNLABELLED
         short, long = sorted((_head(a), _head(b)), key=len)
         if _tail(a) == _tail(b) and short not in long:
-            return Likeness.RELABELLED
+            return Relation.RELABELLED
     short, long = sorted((a, b), key=len)
     if len(short) >= 4 and abbreviates(short, long):
-        return Likeness.VARIANT
+        return Relation.VARIANT
     if _DIGITS.sub("#", a) == _DIGITS.sub("#", b):
         if _label(asked):
-            return Likeness.RENUMBERED
-        return Likeness.NEAR if abs(len(a) - len(b)) <= 1 else Likeness.NONE
+            return Relation.RENUMBERED
+        return Relation.NEAR if abs(len(a) - len(b)) <= 1 else Relation.NONE
     same_series = len(_head(a)) >= 3 and _head(a) == _head(b) and bool(_label(other))
-    return Likeness.NEAR if same_numbers or same_series or _two_apart(a, b) else Likeness.NONE
+    return Relation.NEAR if same_numbers or same_series or _two_apart(a, b) else Relation.NONE
 
 
 def _label(identifier: Identifier) -> str:
@@ -90,7 +90,7 @@ def _names_are_near(asked: Identifier, other: Identifier) -> bool:
     return len(ours) > 2 or (ours[-1] == theirs[-1] and ours[-1].istitle())
 
 
-class Kin:
+class Relatives:
     """Compares some identifiers with those of a text, in time linear in the text."""
 
     def __init__(self, asked: Iterable[Identifier]) -> None:
@@ -99,13 +99,13 @@ class Kin:
             for trait in _traits(identifier.term):
                 self._by_trait[trait].append(identifier)
 
-    def among(self, held: Iterable[Identifier]) -> dict[Identifier, Likeness]:
+    def among(self, held: Iterable[Identifier]) -> dict[Identifier, Relation]:
         """For each of ours that has kin there, the highest likeness."""
-        found: dict[Identifier, Likeness] = {}
+        found: dict[Identifier, Relation] = {}
         for other in held:
             for trait in _traits(other.term):
                 for ours in self._by_trait.get(trait, ())[:_COMPARED_BY_TRAIT]:
-                    if ours.term != other.term and (like := likeness(ours, other)):
+                    if ours.term != other.term and (like := relation(ours, other)):
                         found[ours] = max(like, found.get(ours, like))
         return found
 

@@ -14,7 +14,7 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.errors import ServerError
 
 
-class ClusterShelf:
+class ClusterCache:
     """A client that may not write there keeps its `own` instead.
 
     A note is the stamp, the first part of the arrays, and a mark for each further part. Those are

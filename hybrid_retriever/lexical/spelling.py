@@ -8,7 +8,7 @@ from itertools import compress
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical.query import TermIndex
 from hybrid_retriever.lexical.weighing import WeighedQuery
-from hybrid_retriever.text import acronyms, initials, likeness, terms, words
+from hybrid_retriever.text import acronyms, initials, lookalikes, terms, words
 from hybrid_retriever.text.queries import (
     TYPED_CHARACTERS,
     Key,
@@ -40,14 +40,14 @@ def with_full_codes(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery | No
 
 def _longer_codes(key: Key, index: TermIndex) -> Term:
     code = key.term[0]
-    if len(code) < likeness.SHORTEST_FRAGMENT or not code.isalnum():
+    if len(code) < lookalikes.SHORTEST_FRAGMENT or not code.isalnum():
         return ()
     if key.identifier and code.isdigit() and len(code) in LONG_NUMBER[1:]:
         # A phone number is typed with or without its country's code or a leading zero.
         ending = code[-LONG_NUMBER.start :]
         numbers = (term for term in index.containing(ending) if term.isdigit())
         return _commonest([n for n in numbers if n.endswith(ending) and _dials(code, n)], index)
-    return _commonest([t for t in index.containing(code) if likeness.abbreviates(code, t)], index)
+    return _commonest([t for t in index.containing(code) if lookalikes.abbreviates(code, t)], index)
 
 
 def _dials(first: str, second: str) -> bool:
@@ -96,9 +96,11 @@ def _guess(word: Word, spoken_in: tuple[str, ...], index: TermIndex, glued: bool
     typed = word.typed.casefold()
     if not typed.isalpha() or words.is_unspaced(typed):
         return None
-    slips = list({term for code in {spoken_in[0], "en"} for term in terms.slips(typed, code)})
+    one_edit_away = list(
+        {term for code in {spoken_in[0], "en"} for term in terms.one_edit_away(typed, code)}
+    )
     longer = _longer_words(terms.untagged(word.terms[0][0]), spoken_in[0], index) if glued else ()
-    if meant := (*_commonest(slips, index)[:1], *longer):
+    if meant := (*_commonest(one_edit_away, index)[:1], *longer):
         return Word.of(word.typed, meant, "guess")
     if glued and (halves := _halves(typed, spoken_in, index)):
         return Word(word.typed, halves, tuple((half,) for half in halves), role="guess")

@@ -14,17 +14,11 @@ from hybrid_retriever.indexing.writer import as_documents, vectors_to_store
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.search import driver, refusals, subclasses
 from hybrid_retriever.search.driver import Source
-from hybrid_retriever.search.ensemble.answers import Answer, Listing, deepened, from_listing
-from hybrid_retriever.search.ensemble.run import EnsembleSearch, distinct_names
-from hybrid_retriever.search.ensemble.stock import stock_class
-from hybrid_retriever.search.ensemble.stores import StoreChild
-from hybrid_retriever.search.ensemble.witness import Witness
 from hybrid_retriever.search.keywords import KeywordSearch
 from hybrid_retriever.search.request import DEFAULT_K, DefaultK, Mode, Request, check_k
 from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, from_row, plain, to_row
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.support.companions import companion
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.loops import either_way, off_the_loop
 from hybrid_retriever.text.languages import language_code, stop_words
@@ -38,15 +32,12 @@ __all__ = [
     "NODE_CONTENT",
     "NODE_TYPE",
     "And",
-    "Answer",
     "Array",
     "DefaultK",
-    "EnsembleSearch",
     "Filter",
     "Fusion",
     "HasId",
     "KeywordSearch",
-    "Listing",
     "Lock",
     "Mode",
     "Node",
@@ -56,24 +47,18 @@ __all__ = [
     "Request",
     "Satisfies",
     "Source",
-    "StoreChild",
     "Weights",
     "Where",
-    "Witness",
     "as_documents",
     "as_vectors",
     "check_k",
     "check_weights",
     "checks",
-    "companion",
     "conjuncts",
     "copy_vectors",
     "dates",
-    "deepened",
-    "distinct_names",
     "driver",
     "either_way",
-    "from_listing",
     "from_row",
     "language_code",
     "narrow",
@@ -84,7 +69,6 @@ __all__ = [
     "refusals",
     "require",
     "scalar",
-    "stock_class",
     "stop_words",
     "subclasses",
     "take_index_options",

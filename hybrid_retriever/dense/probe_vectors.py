@@ -8,7 +8,7 @@ import numpy as np
 from hybrid_retriever.dense.probes import OFF_TOPIC
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.support.arrays import Array, hash_text, unit
-from hybrid_retriever.support.errands import Allowance
+from hybrid_retriever.support.background import CallBudget
 
 _TRIAL = OFF_TOPIC[0]
 _AS_A_DOCUMENT = hash_text(f"\0{_TRIAL}")
@@ -16,7 +16,7 @@ _AS_A_DOCUMENT = hash_text(f"\0{_TRIAL}")
 _SAME = 0.998
 
 
-class Prober:
+class ProbeVectors:
     """`kept` is what `to_arrays` gave in an earlier process."""
 
     def __init__(self, model: Model, kept: Mapping[str, Array] | None = None) -> None:
@@ -29,12 +29,12 @@ class Prober:
         keys = np.array(list(self._known), np.uint64)
         return {"keys": keys, "vectors": np.array(list(self._known.values()))}
 
-    def vectors(self, texts: Sequence[str], allowance: Allowance) -> Array:
+    def vectors(self, texts: Sequence[str], budget: CallBudget) -> Array:
         """Unit vectors of these texts as queries. Those of any others are forgotten."""
         if self._lacking(texts):
-            embed, size = self._cheapest(len(texts), allowance)
+            embed, size = self._cheapest(len(texts), budget)
             for batch in batched(self._lacking(texts), size):
-                self._learn(list(map(hash_text, batch)), embed, batch, allowance)
+                self._learn(list(map(hash_text, batch)), embed, batch, budget)
         wanted = {_AS_A_DOCUMENT, *map(hash_text, texts)}
         self._known = {key: vector for key, vector in self._known.items() if key in wanted}
         return np.array([self._known[hash_text(text)] for text in texts])
@@ -43,7 +43,7 @@ class Prober:
         return [text for text in dict.fromkeys(texts) if hash_text(text) not in self._known]
 
     def _cheapest(
-        self, count: int, allowance: Allowance
+        self, count: int, budget: CallBudget
     ) -> tuple[Callable[[Sequence[str]], Array], int]:
         """Most embedders take one query a call but many documents, and embed both alike."""
         model = self._model
@@ -52,7 +52,7 @@ class Prober:
         ways = {hash_text(_TRIAL): model.queries, _AS_A_DOCUMENT: model.documents}
         for key, embed in ways.items():
             if key not in self._known:
-                self._learn([key], embed, [_TRIAL], allowance)
+                self._learn([key], embed, [_TRIAL], budget)
         as_query, as_document = (self._known[key] for key in ways)
         alike = as_query @ as_document > _SAME
         return (model.documents, model.batch_size) if alike else (model.queries, 1)
@@ -62,8 +62,8 @@ class Prober:
         keys: list[int],
         embed: Callable[[Sequence[str]], Array],
         texts: Sequence[str],
-        allowance: Allowance,
+        budget: CallBudget,
     ) -> None:
-        allowance.spend()
+        budget.spend()
         self._known.update(zip(keys, unit(embed(texts)), strict=True))
         self.has_news = True
