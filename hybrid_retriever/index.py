@@ -30,7 +30,7 @@ from hybrid_retriever.store.manifest import FORMAT, Choices
 from hybrid_retriever.store.opening import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import BATCH
-from hybrid_retriever.support.loops import off_the_loop
+from hybrid_retriever.support.background import off_the_loop
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import StoreError
 from hybrid_retriever.types.results import Result

@@ -16,8 +16,8 @@ from llama_index.core.schema import TextNode
 
 import langchain_hybrid_retriever as for_langchain
 from hybrid_retriever import HybridIndex, MismatchError, ModelError, StoreError
-from hybrid_retriever.support import background, loops
-from hybrid_retriever.support.loops import either_way, off_the_loop
+from hybrid_retriever.support import background
+from hybrid_retriever.support.background import either_way, off_the_loop
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 from tests.conftest import QUIET
 from tests.samples import FILLER, MANUALS, WordEmbedder, ids
@@ -273,18 +273,20 @@ async def test_a_thousand_calls_share_a_few_threads(awaited):
         return result[0].text
 
     assert await asyncio.gather(*map(search, TEXTS * 10)) == TEXTS * 10
-    assert max(counts) <= before + loops.MOST_THREADS
+    assert max(counts) <= before + background.MOST_THREADS
 
 
 async def test_nested_calls_do_not_wait_for_their_callers_threads():
-    everyone = threading.Barrier(loops.MOST_THREADS)
+    everyone = threading.Barrier(background.MOST_THREADS)
 
     def outer(number):
         everyone.wait(30)
         return either_way(None, lambda: off_the_loop(abs, -number))()
 
-    calls = (off_the_loop(outer, number) for number in range(loops.MOST_THREADS))
-    assert await asyncio.wait_for(asyncio.gather(*calls), 60) == list(range(loops.MOST_THREADS))
+    calls = (off_the_loop(outer, number) for number in range(background.MOST_THREADS))
+    assert await asyncio.wait_for(asyncio.gather(*calls), 60) == list(
+        range(background.MOST_THREADS)
+    )
 
 
 async def test_cancelling_ends_the_request_and_keeps_what_was_paid_for(awaited):
@@ -334,5 +336,5 @@ async def test_a_slow_calibration_outlasts_the_call_that_began_it(awaited, monke
     monkeypatch.setattr(background, "PATIENCE_SECONDS", 0.01)
     service.delay = 0.05
     await index.asearch("n7")
-    await asyncio.to_thread(index.model._task._thread.join, 30)
+    await asyncio.to_thread(index.model._task._run.result, 30)
     assert service.calls.count("aembed_documents") > 3

@@ -10,7 +10,7 @@ from hybrid_retriever import HybridIndex, check_up
 from hybrid_retriever.models import catalogue, encoder, runtime
 from hybrid_retriever.models.catalogue import ENGLISH, MINILM, MULTILINGUAL, RERANKER
 from hybrid_retriever.models.embedders import Model
-from hybrid_retriever.support import threads
+from hybrid_retriever.support import background
 from tests.samples import FILLER, GERMAN, HELP, PARAPHRASE
 
 TEXTS = [*HELP.values(), *FILLER[::10], *GERMAN, PARAPHRASE, " ".join(HELP.values()) * 9]
@@ -79,7 +79,7 @@ def test_a_containers_cpu_quota_is_respected(tmp_path, monkeypatch, files, limit
     (tmp_path / "cpu").mkdir()
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    assert threads.cores(tmp_path) == (1 if limited else 64)
+    assert background.cores(tmp_path) == (1 if limited else 64)
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hybrid_retriever.support import threads
+from hybrid_retriever.support import background
 from tests.conftest import PRELUDE
 from tests.samples import HELP, OFF_TOPIC, PARAPHRASE
 
 
 def test_no_more_run_at_once_than_there_are_cores(monkeypatch):
-    monkeypatch.setattr(threads._cores, "count", 2)
-    monkeypatch.setattr(threads, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(background._threads, "cores", 2)
+    monkeypatch.setattr(background, "_CORE_WAIT_SECONDS", 60)
     running, seen, pair = set(), [], threading.Barrier(2, timeout=30)
 
     def work():
@@ -26,24 +26,24 @@ def test_no_more_run_at_once_than_there_are_cores(monkeypatch):
         running.remove(threading.get_ident())
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(threads.on_a_core, [work] * 40))
+        list(pool.map(background.on_a_core, [work] * 40))
     assert seen == [2] * 40
 
 
 def test_slow_or_failed_work_holds_nobody_up_for_long(monkeypatch):
-    monkeypatch.setattr(threads._cores, "count", 1)
+    monkeypatch.setattr(background._threads, "cores", 1)
     together = threading.Barrier(3, timeout=30)
     with ThreadPoolExecutor(3) as pool:
-        assert sorted(pool.map(threads.on_a_core, [together.wait] * 3)) == [0, 1, 2]
+        assert sorted(pool.map(background.on_a_core, [together.wait] * 3)) == [0, 1, 2]
     with pytest.raises(ZeroDivisionError):
-        threads.on_a_core(lambda: 1 / 0)
-    assert not threads._cores.line
+        background.on_a_core(lambda: 1 / 0)
+    assert not background._threads.queue
 
 
 def test_two_jobs_run_at_once_and_both_end_before_an_error_is_raised(monkeypatch):
-    monkeypatch.setattr(threads._cores, "count", 2)
+    monkeypatch.setattr(background._threads, "cores", 2)
     pair, ended = threading.Barrier(2, timeout=30), []
-    assert sorted(threads.side_by_side(pair.wait, pair.wait)) == [0, 1]
+    assert sorted(background.side_by_side(pair.wait, pair.wait)) == [0, 1]
 
     def failing():
         pair.wait()
@@ -56,17 +56,17 @@ def test_two_jobs_run_at_once_and_both_end_before_an_error_is_raised(monkeypatch
 
     for count, jobs in enumerate([(failing, slow), (slow, failing)], 1):
         with pytest.raises(KeyError):
-            threads.side_by_side(*jobs)
+            background.side_by_side(*jobs)
         assert len(ended) == count
 
 
 def test_a_job_that_the_spare_thread_has_not_begun_is_done_once_by_its_caller(monkeypatch):
-    monkeypatch.setattr(threads._cores, "count", 2)
+    monkeypatch.setattr(background._threads, "cores", 2)
     freed, drained, doers = threading.Event(), threading.Event(), []
-    threads._cores.offer(lambda: freed.wait(30))
-    threads.side_by_side(lambda: doers.append(threading.get_ident()), int)
+    background._threads.offer(lambda: freed.wait(30))
+    background.side_by_side(lambda: doers.append(threading.get_ident()), int)
     freed.set()
-    threads._cores.offer(drained.set)
+    background._threads.offer(drained.set)
     assert drained.wait(30) and doers == [threading.get_ident()]
 
 

@@ -19,8 +19,8 @@ from hybrid_retriever.search.request import DEFAULT_K, DefaultK, Mode, Request, 
 from hybrid_retriever.store.rows import NODE_CONTENT, NODE_TYPE, from_row, plain, to_row
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.background import either_way, off_the_loop
 from hybrid_retriever.support.locks import Lock
-from hybrid_retriever.support.loops import either_way, off_the_loop
 from hybrid_retriever.text.languages import language_code, stop_words
 from hybrid_retriever.types import places
 from hybrid_retriever.types.documents import Node

@@ -14,8 +14,8 @@ import numpy as np
 
 from hybrid_retriever.models import catalogue, encoder
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.background import either_way
 from hybrid_retriever.support.locks import Lock
-from hybrid_retriever.support.loops import either_way
 from hybrid_retriever.types.errors import ModelError, require
 
 # Models that were trained with prefixes but do not declare them: name, query, passage.

@@ -17,8 +17,8 @@ import platformdirs
 from hybrid_retriever.models import runtime
 from hybrid_retriever.models.catalogue import MODELS
 from hybrid_retriever.support.arrays import Array, unit
+from hybrid_retriever.support.background import cores, is_alone, on_all_cores
 from hybrid_retriever.support.locks import Lock, watch_forks
-from hybrid_retriever.support.threads import cores, is_alone, on_all_cores
 
 # Raise it when a graph or a table changes: built models are then built again.
 _BUILD = 1

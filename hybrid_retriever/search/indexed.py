@@ -19,7 +19,7 @@ from hybrid_retriever.search.request import Request
 from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.store.logged import LoggedStore
 from hybrid_retriever.support.arrays import Array, unit
-from hybrid_retriever.support.threads import is_alone, on_a_core
+from hybrid_retriever.support.background import is_alone, on_a_core
 from hybrid_retriever.text import acronyms, languages
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking

@@ -17,8 +17,8 @@ from hybrid_retriever.lexical.local import LocalTerms
 from hybrid_retriever.lexical.postings import Postings
 from hybrid_retriever.lexical.titles import titled
 from hybrid_retriever.support.arrays import TIES, Array, Growable, hash_text, tiebreak
+from hybrid_retriever.support.background import side_by_side
 from hybrid_retriever.support.locks import Lock
-from hybrid_retriever.support.threads import side_by_side
 from hybrid_retriever.text.fields import Indexer, source_term
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.results import Ranking

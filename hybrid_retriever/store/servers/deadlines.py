@@ -1,26 +1,11 @@
 """Time-outs around calls that have none of their own."""
 
-import threading
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from collections.abc import Mapping
 from typing import Any
 
 from hybrid_retriever.store.chroma import ChromaRows
+from hybrid_retriever.support.background import start
 from hybrid_retriever.types.errors import ServerError, StoreError
-
-
-def start[T](work: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, so that a server that never answers cannot keep the process alive."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 class TimedRows(ChromaRows):

@@ -21,13 +21,14 @@ from hybrid_retriever.store.rows import to_row
 from hybrid_retriever.store.servers import versions
 from hybrid_retriever.store.servers.cache import ClusterCache
 from hybrid_retriever.store.servers.cluster import Cluster, Json, key_of
-from hybrid_retriever.store.servers.deadlines import TimedRows, start
+from hybrid_retriever.store.servers.deadlines import TimedRows
 from hybrid_retriever.store.servers.globs import GlobResolver
 from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measure, tokens, within
 from hybrid_retriever.store.servers.view import ServerView
 from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import BATCH, tiebreak
+from hybrid_retriever.support.background import start
 from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.support.progress import progress

@@ -17,7 +17,6 @@ from hybrid_retriever.store import rows
 from hybrid_retriever.store.chroma import ChromaRows
 from hybrid_retriever.store.servers import neighbours
 from hybrid_retriever.store.servers.cluster import Cluster, key_of
-from hybrid_retriever.store.servers.deadlines import start
 from hybrid_retriever.store.servers.globs import GlobResolver
 from hybrid_retriever.store.servers.terms import (
     DEEPEST,
@@ -29,6 +28,7 @@ from hybrid_retriever.store.servers.terms import (
 )
 from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.support.arrays import BATCH, Array, hash_text, unit
+from hybrid_retriever.support.background import start
 from hybrid_retriever.text.fields import Indexer, source_term
 from hybrid_retriever.text.windows import LONG
 from hybrid_retriever.types.documents import Document
