@@ -265,10 +265,10 @@ class HybridIndex:
         The index remembers all but `prune` for each path, and an empty value clears one. A splitter
         has to be passed again each time.
         """
-        from hybrid_retriever.files.options import Given
+        from hybrid_retriever.files.options import CallOptions
         from hybrid_retriever.files.sync import add_files
 
-        given = Given.checked(include, exclude, metadata, chunk_size, splitter)
+        given = CallOptions.checked(include, exclude, metadata, chunk_size, splitter)
         return add_files(self, paths, given, prune)
 
     def delete(self, ids: Iterable[str] | None = None, where: Where | None = None) -> int:

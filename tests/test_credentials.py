@@ -8,8 +8,11 @@ import textwrap
 import docx
 import pytest
 
-from hybrid_retriever import Document, HybridIndex
-from hybrid_retriever.files import scanning
+from hybrid_retriever import Document, FileReport, HybridIndex
+from hybrid_retriever.files import ingestion
+from hybrid_retriever.files.loading import CredentialsError
+from hybrid_retriever.files.options import Options
+from hybrid_retriever.files.walking import Entry
 from tests import documents
 from tests.samples import WordEmbedder
 
@@ -45,7 +48,8 @@ def test_a_file_of_credentials_is_read_only_if_named(index, tmp_path, name, cont
     (file := tmp_path / name).write_bytes(content if type(content) is bytes else content.encode())
     reason = index.add_files(tmp_path).skipped[file]
     assert ("credentials" in reason or "private key" in reason) and not len(index)
-    assert not list(scanning.scan(file))
+    with pytest.raises(CredentialsError):  # as the MCP server reads it
+        ingestion.ingest(Entry(file, str(file), Options(), is_named=True), FileReport())
     assert index.add_files(file).files == 1 and not leaks(index.get())
     report = index.add_files(tmp_path)
     assert (len(index), report.exposed, "compact()" in str(report)) == (0, [file], True)

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from hybrid_retriever.files.options import Given, PathOptions
+from hybrid_retriever.files.options import CallOptions, PathOptions
 from hybrid_retriever.files.walking import walk
 
 pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="it needs git")
@@ -45,7 +45,7 @@ def check(root, rules):
     for folder in (root, inner):
         expected = {path for path in seen if path.is_relative_to(folder)}
         if expected or folder == root:  # an ignored folder that is named is read
-            entries = walk([folder], PathOptions({}, Given()), lambda *_: None)
+            entries = walk([folder], PathOptions({}, CallOptions()), lambda *_: None)
             assert {entry.path for entry in entries} == expected, rules
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.files import walking
-from hybrid_retriever.files.options import Given, PathOptions
+from hybrid_retriever.files.options import CallOptions, PathOptions
 from hybrid_retriever.filters import parse
 from hybrid_retriever.serving import priority
 from hybrid_retriever.serving.stored import StoredIndex
@@ -139,6 +139,6 @@ def test_the_files_with_a_querys_rare_words_are_read_first():
         "d": "none",
     }.items():
         Path(f"docs/{name}.txt").write_text(text)
-    entries = walking.walk([Path("docs")], PathOptions({}, Given()), pytest.fail)
+    entries = walking.walk([Path("docs")], PathOptions({}, CallOptions()), pytest.fail)
     likely = priority.likely(entries, "the retries")
     assert [entry.path.stem for entry in likely] == ["c", "a", "b"]

@@ -8,9 +8,8 @@ from datetime import date
 import pytest
 from langchain_text_splitters import RecursiveCharacterTextSplitter
 
-from hybrid_retriever import FileReport, HybridIndex
-from hybrid_retriever.files import loading, scanning, sync
-from hybrid_retriever.files.options import Given
+from hybrid_retriever import HybridIndex
+from hybrid_retriever.files import loading, sync
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.models import catalogue
 from tests.samples import FILLER, GERMAN, WordEmbedder
@@ -233,11 +232,3 @@ def test_the_model_is_chosen_from_the_whole_walk(tmp_path, monkeypatch):
         (tmp_path / f"{at:02}.txt").write_text(text)
     with HybridIndex() as index, pytest.raises(LookupError, match=catalogue.MULTILINGUAL):
         index.add_files(tmp_path)
-
-
-def test_a_scan_gives_what_an_index_would_hold(index, docs):
-    options = {"exclude": "*.txt", "metadata": {"acl": "hr"}}
-    index.add_files(docs, **options)
-    scanned = scanning.scan(docs, Given.checked(**options), report := FileReport())
-    assert [chunk for file in scanned for chunk in file] == index.get()
-    assert str(report).startswith("skipped 1 path: matched by exclude\n3 files")

@@ -11,7 +11,7 @@ import pytest
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.cli.main import main
-from hybrid_retriever.files.options import Given
+from hybrid_retriever.files.options import CallOptions
 from hybrid_retriever.serving.syncing import follow
 from hybrid_retriever.serving.watching import Watcher
 from tests.waiting import until
@@ -27,7 +27,7 @@ def docs(tmp_path, monkeypatch):
 
 
 def started(*roots):
-    watcher = Watcher(list(map(Path, roots)), Given())
+    watcher = Watcher(list(map(Path, roots)), CallOptions())
     watcher.is_stale()
     watcher.scan()
     return closing(watcher)

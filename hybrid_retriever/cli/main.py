@@ -219,7 +219,7 @@ def _search(options: argparse.Namespace) -> None:
 def _serve(options: argparse.Namespace) -> None:
     require("mcp", "mcp")
     from hybrid_retriever.cli import serve
-    from hybrid_retriever.files.options import Given
+    from hybrid_retriever.files.options import CallOptions
 
     # A client starts the command with no shell, which would have expanded a ~.
     options.paths = paths = [path.expanduser() for path in options.paths]
@@ -230,7 +230,9 @@ def _serve(options: argparse.Namespace) -> None:
         serve.serve_index(index, stored, scope)
     # A scope decides which texts are embedded. Without one, `search` shares the entry.
     subject = (_subject(options), options.where, options.metadata) if scope else _subject(options)
-    serve.serve_files(index, paths, Given.checked(**given), scope, not options.no_cache and subject)
+    serve.serve_files(
+        index, paths, CallOptions.checked(**given), scope, not options.no_cache and subject
+    )
 
 
 def _subject(options: argparse.Namespace) -> object:
@@ -250,9 +252,9 @@ def _name_absent_keys(index: HybridIndex, where: Filter | None) -> None:
 
 def _index(options: argparse.Namespace) -> None:
     from hybrid_retriever.files import walking  # it loads the readers, unlike a search
-    from hybrid_retriever.files.options import Given
+    from hybrid_retriever.files.options import CallOptions
 
-    Given.checked(**(given := _file_options(options)))  # before a folder is made
+    CallOptions.checked(**(given := _file_options(options)))  # before a folder is made
     if options.watch:
         require("watchfiles", "mcp")
     missing = [path for path in options.paths if not path.exists()]

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.cli.vector_cache import VectorCache
 from hybrid_retriever.files import walking
-from hybrid_retriever.files.options import Given
+from hybrid_retriever.files.options import CallOptions
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.serving.corpus import log
 from hybrid_retriever.serving.embedding import EmbeddingQueue
@@ -41,7 +41,11 @@ def serve_index(index: HybridIndex, folder: Path, scope: Filter | None) -> NoRet
 
 
 def serve_files(
-    index: HybridIndex, paths: Sequence[Path], given: Given, scope: Filter | None, subject: object
+    index: HybridIndex,
+    paths: Sequence[Path],
+    given: CallOptions,
+    scope: Filter | None,
+    subject: object,
 ) -> NoReturn:
     """Serves files through an empty index in memory. `subject` names their cache entry, if any."""
     roots = walking.checked(paths)

@@ -69,15 +69,15 @@ def _grades(judged: str | Mapping[str, float] | Iterable[str]) -> dict[str, int]
 
 
 def _read_judgements(path: Path, keys: Container[str] | None) -> dict[str, dict[str, int]]:
-    from hybrid_retriever.files import labels  # importing the package must load no reader
+    from hybrid_retriever.evaluation import label_files  # importing the package must load no reader
 
-    return labels.judgements(path, keys)
+    return label_files.judgements(path, keys)
 
 
 def _records(path: Path) -> Iterable[dict[str, Any]]:
-    from hybrid_retriever.files import labels
+    from hybrid_retriever.evaluation import label_files
 
-    return labels.beir_records(path)
+    return label_files.beir_records(path)
 
 
 def read_beir_labels(folder: Path, split: str = "test") -> Labels:

@@ -1,4 +1,4 @@
-"""What a reader yields: parts of a file, each a run of blocks that know their place."""
+"""The format-neutral output of a reader: parts of a file, each a sequence of text blocks."""
 
 import re
 import textwrap
@@ -16,32 +16,30 @@ type Place = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """A paragraph, a heading, a table's row, a statement or the like.
-
-    It is cut only if it fills a chunk.
-    """
+    """A paragraph, heading, table row or statement. It is cut only if it exceeds a chunk."""
 
     text: str
     place: Place
-    """Where it starts: `line`, and the page, slide or cell that the line is counted in."""
+    """Where the block starts: its `line`, and the page, slide or cell that the line is in."""
     heading: tuple[int, str] | None = None
-    """The level and title of the section that it opens."""
+    """For a heading, the level and title of the section that it opens."""
     scope: tuple[str, ...] = ()
-    """The class and function that it lies in."""
+    """In source code, the names of the enclosing class and function."""
     header: str = ""
-    """What a chunk that starts in this block must start with, such as a table's first row."""
+    """The line to repeat first if a chunk starts in this block, such as a table's header row."""
     gap: str = "\n\n"
-    """What separates it from the block before."""
+    """The white space between the previous block and this one."""
     depth: int = 0
-    """A block and the deeper ones after it share a chunk if they fit in one."""
+    """The nesting level. A block shares a chunk with the deeper ones after it, if they fit."""
     leads: bool = False
-    """Whether it must not end a chunk, as a term must not be cut from its definition."""
+    """Whether the block must stay with the next one, as a term stays with its definition."""
     flat: bool = False
-    """Whether all of it has the one place, as a record's field has."""
+    """Whether every line of the block is cited by the same place, as a record's field is."""
     markdown: bool = False
+    """Whether the text is Markdown, so that a long block is cut at Markdown's boundaries."""
 
     def place_at(self, offset: int) -> Place:
-        """The place of one of its characters."""
+        """Returns the place of the character at `offset` in the text."""
         lines = 0 if self.flat else self.text.count("\n", 0, offset)
         return {**self.place, "line": self.place["line"] + lines}
 
@@ -55,18 +53,18 @@ class Part:
 
 
 def heading(title: str, level: int, place: Place, text: str | None = None) -> Block:
-    """`text` is the heading as the file spells it."""
+    """Makes a heading block. `text` is the heading with its markup, if it has any."""
     title = " ".join(title.split())
     return Block(title if text is None else text, place, (level, shorten(title)), leads=True)
 
 
 def paragraph(text: str, place: Place, **options: Any) -> Block:
-    """Prose. If it ends in a colon, it leads into what follows."""
+    """Makes a block of prose. One that ends in a colon stays with the next block."""
     return Block(text, place, leads=text.rstrip().endswith((":", "：")), **options)
 
 
 def paragraphs(text: str, line: int = 1) -> Iterator[Block]:
-    """The paragraphs of plain text that starts on `line`."""
+    """Splits plain text into paragraph blocks. `line` is the number of its first line."""
     done = 0
     for match in _PARAGRAPH.finditer(text):
         gap, body = text[done : match.start()], match[0].rstrip()
@@ -79,7 +77,7 @@ def paragraphs(text: str, line: int = 1) -> Iterator[Block]:
 
 
 def table(rows: Sequence[tuple[str, Place]]) -> Iterator[Block]:
-    """The first row is the header."""
+    """Makes a block for each row. The first row is the header, which later chunks repeat."""
     for header, place in rows[:1]:
         yield Block(header, place, depth=1, leads=len(rows) > 1)
         repeated = shorten(header, _LONGEST_HEADER)
@@ -88,12 +86,12 @@ def table(rows: Sequence[tuple[str, Place]]) -> Iterator[Block]:
 
 
 def table_row(cells: Iterable[str]) -> str:
-    """A row as Markdown spells it."""
+    """Formats cells as a row of a Markdown table."""
     return "| " + " | ".join(" ".join(cell.split()) for cell in cells) + " |"
 
 
 def numbered(blocks: Iterable[Block], within: Place) -> Iterator[Block]:
-    """For a file with no lines of its own, where each paragraph and row counts as one."""
+    """Gives consecutive line numbers to the blocks of a format that has no lines of its own."""
     line = 1
     for block in blocks:
         if block.text.strip():
@@ -102,7 +100,7 @@ def numbered(blocks: Iterable[Block], within: Place) -> Iterator[Block]:
 
 
 def shorten(text: str, size: int = _LONGEST_HEADING) -> str:
-    """Cut between words if it is longer than `size`, and marked as cut."""
+    """Cuts a text that is longer than `size` between words, and ends it with an ellipsis."""
     if len(text) <= size:
         return text
     return "".join(textwrap.wrap(text[: size + 1], size - 2)[:1]) + " …"

@@ -1,4 +1,4 @@
-"""Packs blocks into chunks that know their headings and their place. It knows no format."""
+"""Packs blocks into chunks, each with its headings and place. It knows no file format."""
 
 import math
 import re
@@ -16,13 +16,15 @@ from hybrid_retriever.types.places import HEADINGS
 # About 256 tokens, which the built-in models read whole.
 CHUNK_SIZE = 1000
 SMALLEST_CHUNK_SIZE = 50
-# As shares of a chunk: a definition too small to stand alone, and a scrap such as a closing brace.
-_TINY, _SCRAP = 1 / 4, 1 / 10
-# The share that a piece of a long paragraph aims at. The rest is room to reach a sentence's end.
+# A definition up to _TINY of a chunk may share one with its neighbours. A fragment up to _FRAGMENT,
+# such as a closing brace, joins the definition beside it.
+_TINY, _FRAGMENT = 1 / 4, 1 / 10
+# A piece of a long paragraph aims at this share of a chunk, which leaves room to reach the end of a
+# sentence.
 _PIECE = 3 / 4
 _SENTENCE_END = re.compile(r"[.!?]\s+|[。！？]|\n")
 
-type Trail = tuple[str, ...]
+type Headings = tuple[str, ...]
 
 
 class Chunk(NamedTuple):
@@ -32,58 +34,61 @@ class Chunk(NamedTuple):
     metadata: dict[str, Any]
 
 
-def chunk(text: str, headings: Trail, place: Place) -> Chunk:
-    """A chunk outside any section has no key for headings."""
+def chunk(text: str, headings: Headings, place: Place) -> Chunk:
+    """Makes a chunk. One that lies under no heading gets no `headings` key."""
     return Chunk(text, {**({HEADINGS: list(headings)} if headings else {}), **place})
 
 
 def pack(blocks: Iterable[Block], size: int) -> Iterator[Chunk]:
-    """No chunk is longer than `size`, or spans two sections or two pages."""
-    for trail, section in sections(blocks):
+    """Packs blocks into chunks of up to `size` characters. None spans two sections or pages."""
+    for headings, section in sections(blocks):
         scopes = (list(run) for _, run in groupby(section, lambda block: block.scope))
-        for run in _neighbours((list(_filled(scope, size)) for scope in scopes), size):
+        for run in _merge_small_scopes((list(_fill(scope, size)) for scope in scopes), size):
             text = run[0].text + "".join(block.gap + block.text for block in run[1:])
-            yield chunk(text, trail + shared_scope(run), run[0].place)
+            yield chunk(text, headings + shared_scope(run), run[0].place)
 
 
-def sections(blocks: Iterable[Block]) -> Iterator[tuple[Trail, list[Block]]]:
-    """The blocks with text under each heading and on each page, with the headings above them."""
-    trail: list[tuple[int, str]] = []
+def sections(blocks: Iterable[Block]) -> Iterator[tuple[Headings, list[Block]]]:
+    """Groups the non-blank blocks by section and page, each group with the headings above it."""
+    headings: list[tuple[int, str]] = []
     section: list[Block] = []
     for block in blocks:
-        if section and _ends(section[-1], block):
-            yield tuple(title for _, title in trail if title), section
+        if section and _starts_section(section[-1], block):
+            yield tuple(title for _, title in headings if title), section
             section = []
         if block.heading:
-            trail = [*(above for above in trail if above[0] < block.heading[0]), block.heading]
+            headings = [
+                *(above for above in headings if above[0] < block.heading[0]),
+                block.heading,
+            ]
         if block.text.strip():
             # JSON and PDF can spell lone surrogates, which cannot be stored.
             text = block.text.encode(errors="replace").decode()
             section.append(block if text == block.text else replace(block, text=text))
-    yield tuple(title for _, title in trail if title), section
+    yield tuple(title for _, title in headings if title), section
 
 
-def _ends(last: Block, block: Block) -> bool:
+def _starts_section(last: Block, block: Block) -> bool:
     if last.place.get("page") != block.place.get("page"):
         return True
-    # A heading with nothing under it but another goes with that one.
+    # A heading that is followed at once by a subheading shares that subheading's section.
     return bool(block.heading and not (last.heading and last.heading[0] < block.heading[0]))
 
 
-def shared_scope(blocks: Iterable[Block]) -> Trail:
-    """The one function in these blocks with its class, or else what their functions share."""
+def shared_scope(blocks: Iterable[Block]) -> Headings:
+    """Returns the scope of the one function in these blocks, or the scope that all share."""
     scopes = sorted({block.scope for block in blocks})
     innermost = [scope for scope, after in pairwise(scopes) if not _encloses(scope, after)]
     levels = zip(*innermost, scopes[-1], strict=False)
     return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
-def _encloses(outer: Trail, inner: Trail) -> bool:
+def _encloses(outer: Headings, inner: Headings) -> bool:
     return inner[: len(outer)] == outer
 
 
-def _neighbours(scopes: Iterable[list[Block]], size: int) -> Iterator[list[Block]]:
-    """Tiny definitions share a chunk, and a scrap joins a definition that lies in its scope."""
+def _merge_small_scopes(scopes: Iterable[list[Block]], size: int) -> Iterator[list[Block]]:
+    """Groups small definitions, and joins a fragment to the definition that it belongs to."""
     run: list[Block] = []
     length, all_tiny = 0, False
     for pieces in scopes:
@@ -91,8 +96,8 @@ def _neighbours(scopes: Iterable[list[Block]], size: int) -> Iterator[list[Block
             tiny = len(pieces) == 1 and len(block.text) <= _TINY * size
             joins = run and (
                 (tiny and all_tiny)
-                or (length <= _SCRAP * size and _encloses(run[-1].scope, block.scope))
-                or (len(block.text) <= _SCRAP * size and _encloses(block.scope, run[-1].scope))
+                or (length <= _FRAGMENT * size and _encloses(run[-1].scope, block.scope))
+                or (len(block.text) <= _FRAGMENT * size and _encloses(block.scope, run[-1].scope))
             )
             if joins and block is pieces[0] and length + len(block.gap + block.text) <= size:
                 run.append(block)
@@ -105,9 +110,9 @@ def _neighbours(scopes: Iterable[list[Block]], size: int) -> Iterator[list[Block
         yield run
 
 
-def _filled(blocks: Sequence[Block], size: int) -> Iterator[Block]:
-    """Fills each chunk, but starts a new one for a group that would then stay whole."""
-    pieces = [piece for block in _with_leads(blocks, size) for piece in _pieces(block, size)]
+def _fill(blocks: Sequence[Block], size: int) -> Iterator[Block]:
+    """Merges blocks up to `size`, but starts a new chunk if that keeps a nested group whole."""
+    pieces = [piece for block in _attach_leads(blocks, size) for piece in _split_block(block, size)]
     filling: Block | None = None
     for block, group in zip(pieces, _group_sizes(pieces), strict=True):
         header = _header(block, size)
@@ -123,7 +128,7 @@ def _filled(blocks: Sequence[Block], size: int) -> Iterator[Block]:
 
 
 def _group_sizes(blocks: Sequence[Block]) -> list[int]:
-    """The length of each block together with the deeper ones after it."""
+    """Returns the length of each block together with the deeper blocks that follow it."""
     starts = [0, *accumulate(len(block.gap) + len(block.text) for block in blocks)]
     ends, unclosed = [len(blocks)] * len(blocks), list[int]()
     for at, block in enumerate(blocks):
@@ -134,24 +139,27 @@ def _group_sizes(blocks: Sequence[Block]) -> list[int]:
 
 
 def _header(block: Block, size: int) -> str:
-    """The line to put first if the block starts a chunk."""
+    """Returns the line to repeat before the block if the block starts a chunk."""
     if not block.header or block.text.startswith(block.header):
         return ""
     return shorten(block.header, size * 2 // 5) + "\n"
 
 
-def _with_leads(blocks: Sequence[Block], size: int) -> Iterator[Block]:
-    """Joins headings, terms and lead-ins to the start of what follows, so none ends a chunk."""
+def _attach_leads(blocks: Sequence[Block], size: int) -> Iterator[Block]:
+    """Joins headings, terms and lead-ins to the next block, so that none ends a chunk."""
     lead: Block | None = None
     for block in blocks:
         rest: list[Block] = []
-        if lead and _taken(lead, block, size) + len(block.text) > size:
-            *before, lead = _last_sentence(lead, size)
+        if lead and _lead_length(lead, block, size) + len(block.text) > size:
+            *before, lead = _split_last_sentence(lead, size)
             yield from before
-        if lead and (taken := _taken(lead, block, size)) + min(len(block.text), size // 4) > size:
+        if (
+            lead
+            and (taken := _lead_length(lead, block, size)) + min(len(block.text), size // 4) > size
+        ):
             yield lead
         elif lead:
-            first, *rest = _pieces(block, size, taken)
+            first, *rest = _split_block(block, size, taken)
             text = lead.text + block.gap + first.text
             block = replace(lead, text=text, leads=block.leads)
         done = [block, *rest]
@@ -161,12 +169,12 @@ def _with_leads(blocks: Sequence[Block], size: int) -> Iterator[Block]:
         yield lead
 
 
-def _taken(lead: Block, block: Block, size: int) -> int:
+def _lead_length(lead: Block, block: Block, size: int) -> int:
     return len(_header(lead, size)) + len(lead.text) + len(block.gap)
 
 
-def _last_sentence(lead: Block, size: int) -> list[Block]:
-    """Only the end of a long lead-in has to stay with what follows."""
+def _split_last_sentence(lead: Block, size: int) -> list[Block]:
+    """Splits a long lead-in, since only its last sentence has to stay with the next block."""
     ends = [match.end() for match in _SENTENCE_END.finditer(lead.text.rstrip()[:-1])]
     if len(lead.text) <= size // 2 or not ends or not (before := lead.text[: ends[-1]].rstrip()):
         return [lead]
@@ -175,14 +183,15 @@ def _last_sentence(lead: Block, size: int) -> list[Block]:
     return [replace(lead, text=before), replace(lead, text=last, place=place, gap=gap, depth=depth)]
 
 
-def _pieces(block: Block, size: int, taken: int = 0) -> Iterator[Block]:
-    """Each fits a chunk, after its header or `taken` characters, and keeps its indentation."""
+def _split_block(block: Block, size: int, taken: int = 0) -> Iterator[Block]:
+    """Cuts a block into pieces that fit a chunk after a header or `taken` characters."""
     header = min(len(block.header), size * 2 // 5) + bool(block.header)
     whole, room = block.text, size - max(taken, header)
     if len(whole) <= room:
         pieces: Iterable[tuple[int, str]] = [(0, whole)]
     else:
-        # Even pieces, as full ones would leave a last one too short to be understood.
+        # The pieces are of even size, since full ones could leave a last one that is too short to
+        # be understood.
         even = len(whole) // math.ceil(len(whole) / (_PIECE * room))
         kind = MarkdownSplitter if block.markdown else TextSplitter
         pieces = split(kind((even, room), trim=False), whole)

@@ -1,4 +1,4 @@
-"""Tells files of keys and passwords, by name and by content. They must not reach a prompt."""
+"""Recognises files of keys and passwords by name and content, to keep them out of prompts."""
 
 import re
 
@@ -29,7 +29,7 @@ _KEY_FILE = re.compile(
     r"(?s)\W*+(?:PuTTY-User-Key-File-\d|(?:#[^\n]*\n)*+AGE-SECRET-KEY-1"
     r"|(?=Bag Attributes|BEGIN )(?=.*PRIVATE KEY).*END [A-Z ]{1,40}\W*+\Z)"
 )
-# Each is the marks that a tool's own file has, all of them.
+# A file is of one of these formats if it matches all of the format's patterns.
 _FORMATS = {
     "Terraform state": (r'\A\W*"version"', r'"terraform_version"\s*:', r'"(?:lineage|serial)"\s*:'),
     "a service account's key": (r"\A[^\w\[]*\{", r'"private_key"\s*:\s*"-+BEGIN', '"client_email"'),
@@ -54,13 +54,13 @@ _PLACEHOLDER = re.compile(
 
 
 def by_name(name: str) -> str | None:
-    """Why a file of this name is taken to hold credentials, if it is."""
+    """Returns why a file of this name is taken to hold credentials, or None."""
     return "its name is that of a private key or credentials" if _NAME.fullmatch(name) else None
 
 
 def by_content(file: File) -> str | None:
-    """Why this file is taken to be one of credentials, and not a page that speaks of them."""
-    # Every mark is ASCII, and without its zero bytes so is ASCII in UTF-16.
+    """Returns why the content is taken to be credentials, or None for a page about them."""
+    # All our patterns are ASCII, and dropping the zero bytes turns UTF-16 into ASCII too.
     text = file.data[:_HEAD].replace(b"\0", b"").decode("ascii", "replace")
     if _KEY_FILE.match(text):
         return "it is a private key"
@@ -75,7 +75,7 @@ def by_content(file: File) -> str | None:
 
 
 def _is_settings(text: str) -> bool:
-    """A long JSON or YAML file is more likely data, or a schema with examples."""
+    """Whether the text is a small settings file. A long one is more likely data or a schema."""
     lines = [line.strip("\ufffd \t") for line in text.splitlines()] if len(text) <= _SMALL else []
     lines = [line for line in lines if line and not line.startswith(("#", ";"))]
     settings = sum(bool(_SETTING.match(line)) for line in lines)
@@ -83,7 +83,7 @@ def _is_settings(text: str) -> bool:
 
 
 def _is_secret(setting: re.Match[str]) -> bool:
-    """A plain word, as in `password: required`, is a label or a default."""
+    """Whether the value looks real. A plain word, as in `password: required`, does not."""
     value = setting[1] or setting[2]
     is_random = re.search(r"\d", value) or len(re.findall(r"[a-z][A-Z]", value)) > 3
     return bool(is_random) and not _PLACEHOLDER.search(value)

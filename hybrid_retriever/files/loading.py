@@ -1,4 +1,4 @@
-"""A file's bytes, within the limits of size, and its text."""
+"""Reads a file's bytes within the size limits, and decodes them as text."""
 
 import codecs
 import gzip
@@ -22,7 +22,7 @@ _DECLARES_ENCODING = re.compile(
 
 
 class UnwantedError(ValueError):
-    """A file is left out for what it is. After any other error, it keeps the chunks that it had."""
+    """The file should not be indexed, so its chunks are dropped. Other errors keep them."""
 
 
 class CredentialsError(UnwantedError):
@@ -30,7 +30,7 @@ class CredentialsError(UnwantedError):
 
 
 def is_failure(reason: str | Exception) -> bool:
-    """Whether a path was skipped because it cannot be read now, and so keeps its chunks."""
+    """Whether a reason to skip a path means that it cannot be read now, and keeps its chunks."""
     return isinstance(reason, Exception) and not isinstance(reason, UnwantedError)
 
 
@@ -39,13 +39,14 @@ class File:
     """A file's bytes, after any gzip is unpacked."""
 
     kind: str
+    """The suffix in lower case, such as ".pdf", which chooses the reader."""
     data: bytes
     name: str = ""
     notes: list[str] = field(default_factory=list)
     """What a reader had to assume or leave out, for the user to check."""
 
     def text(self) -> str:
-        """Decoded by its byte-order mark, its declaration or its look. Lines end in line feeds."""
+        """Decodes the bytes by their byte-order mark, declaration or a guess, with LF line ends."""
         import chardet
 
         # Rare encodings would spoil a guess, so only a page that declares one can get it.
@@ -61,18 +62,18 @@ class File:
         return io.StringIO(text.replace("\0", " "), newline=None).read()
 
     def archive(self) -> io.BytesIO:
-        """The bytes of an office file or a book, once it is known what they unpack to."""
+        """Returns the bytes as a stream, after checking that a zip is whole and not too large."""
         if zipfile.is_zipfile(stream := io.BytesIO(self.data)):
             with zipfile.ZipFile(stream) as archive:
                 if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                     raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB")
-                if damaged := archive.testzip():  # so also if it understates a size
+                if damaged := archive.testzip():  # this also catches an understated size
                     raise ValueError(f"{damaged} in it is damaged")
         return io.BytesIO(self.data)
 
 
 def xml_member(archive: zipfile.ZipFile, name: str) -> Any:
-    """The root of an XML file in an archive. No entity is expanded or fetched."""
+    """Parses an XML file in an archive, without expanding or fetching any entity."""
     from lxml import etree
 
     parser = etree.XMLParser(resolve_entities=False, no_network=True, huge_tree=True)
@@ -80,7 +81,7 @@ def xml_member(archive: zipfile.ZipFile, name: str) -> Any:
 
 
 def load(path: Path) -> File:
-    """Raises ValueError if it is too large."""
+    """Reads a file, and unpacks it if it is gzipped. Raises ValueError if it is too large."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"larger than {MAX_FILE_BYTES >> 20} MB")
     if len(data := _start(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
@@ -89,7 +90,7 @@ def load(path: Path) -> File:
 
 
 def is_binary(path: Path) -> bool:
-    """By git's rule, a zero byte near the start, unless a mark there says that it is UTF-16."""
+    """Whether a file has a zero byte near its start, which is git's test, and is not UTF-16."""
     start = _start(path, _SNIFFED_BYTES)
     return b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
@@ -104,7 +105,7 @@ def _start(path: Path, size: int) -> bytes:
 
 @contextmanager
 def parsing(what: str) -> Iterator[None]:
-    """A library that is given a damaged file can raise almost anything."""
+    """Turns whatever a parsing library raises for a damaged file into a ValueError."""
     try:
         yield
     except ImportError:

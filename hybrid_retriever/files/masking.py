@@ -1,4 +1,4 @@
-"""Masks private keys in what a reader yields, before it is cut, so that the format plays no part.
+"""Masks private keys in a reader's blocks, before chunking, so that it works for every format.
 
 A key may lie in one block, or have a paragraph, a row or a string literal for each of its lines.
 """
@@ -11,41 +11,42 @@ from hybrid_retriever.files.blocks import Block, Part
 
 MASK = "[masked]"
 _LABEL = r"\s+(?:[A-Z0-9]+\s+){0,3}PRIVATE\s+KEY(?:\s+BLOCK)?"
-# The last is the start of any PEM file that was encoded once more, as Kubernetes does.
+# The last alternative is the start of a PEM file that was base64-encoded again, as in Kubernetes.
 _BEGIN = re.compile(rf"BEGIN{_LABEL}|Private-Lines:|AGE-SECRET-KEY-(?=1)|L(?=S0tLS1CRUdJTi)")
 _TOKEN = re.compile(rf"(?P<end>END{_LABEL})|\\+[nr]|(?P<word>(?:[A-Za-z0-9+/]|\\/)+=*)")
 _ENDS_LINE = re.compile(r"(?m)[ \t]*(?:$|[\\\"'`<–—-]|[A-Za-z0-9+/]{16})")
-_LONG = 16
-# So many letters of other words end a key that has no last line. A page's footer has fewer.
-_PATIENCE = 200
+_LONG_WORD = 16
+# A key with no END line is over after this many letters of ordinary words. A page footer in the
+# middle of a key has fewer.
+_LOOKAHEAD = 200
 
 
 class Masker:
-    """For one file, whose texts it must be given in order."""
+    """Masks the keys of one file. It must be given the file's texts in order."""
 
     def __init__(self) -> None:
         self.found = False
         """Whether the file held a key."""
         self._masked: set[str] = set()
-        self._patience = 0
+        self._letters_left = 0
         self._in_body = self._after_line = False
 
     def part(self, part: Part) -> Part:
-        """The part with no key in its text, its headings or its metadata."""
+        """Returns the part with every key masked in its text, headings and metadata."""
         return Part(list(map(self._block, part.blocks)), self._value(dict(part.metadata)))
 
     def text(self, text: str) -> str:
-        """The marks around a key stay, and so do its line breaks."""
+        """Returns the text with each line of a key masked. BEGIN and END lines stay."""
         pieces, done, at = [], 0, 0
-        while match := (_TOKEN if self._patience > 0 else _BEGIN).search(text, at):
+        while match := (_TOKEN if self._letters_left > 0 else _BEGIN).search(text, at):
             at = match.end()
             if begin := _BEGIN.match(text, match.start()):
-                at, self._patience = begin.end(), _PATIENCE
+                at, self._letters_left = begin.end(), _LOOKAHEAD
                 self._in_body = self._after_line = False
             elif match["end"]:
-                # With nothing between the marks, the reader has left the key out as packed data.
-                self.found |= self._patience == _PATIENCE
-                self._patience = 0
+                # If nothing lies between BEGIN and END, the reader removed the key as base64.
+                self.found |= self._letters_left == _LOOKAHEAD
+                self._letters_left = 0
             elif (match["word"] or "").strip("+/") and self._is_key(match):
                 self._masked.add(match[0])
                 pieces += [text[done : match.start()], MASK]
@@ -54,14 +55,16 @@ class Masker:
 
     def _is_key(self, match: re.Match[str]) -> bool:
         word = match[0]
-        if len(word) >= _LONG and (self._in_body or 5 * sum(map(str.isupper, word)) > len(word)):
+        if len(word) >= _LONG_WORD and (
+            self._in_body or 5 * sum(map(str.isupper, word)) > len(word)
+        ):
             self.found = self._in_body = self._after_line = True
-            self._patience = _PATIENCE
+            self._letters_left = _LOOKAHEAD
             return True
         # A key's last line is short, and so is the rest of a line that a narrow page has wrapped.
         is_rest = self._after_line and _ENDS_LINE.match(match.string, match.end())
         self._after_line &= match.string.startswith(":", match.end())  # a column's name
-        self._patience -= len(word)
+        self._letters_left -= len(word)
         return bool(is_rest) or (self._in_body and word.endswith("="))
 
     def _block(self, block: Block) -> Block:
@@ -72,7 +75,7 @@ class Masker:
         return replace(block, text=text, heading=heading, header=self._value(block.header))
 
     def _value(self, value: Any) -> Any:
-        """It may hold a whole key, or repeat a line that was masked in the text."""
+        """Masks a heading or metadata value, which may hold a key or repeat a line of one."""
         if isinstance(value, dict):
             return {self._value(key): self._value(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -88,5 +91,5 @@ class Masker:
 
 
 def holds_key(text: str) -> bool:
-    """Whether there is anything to mask in it."""
+    """Whether the text contains a private key."""
     return Masker().text(text) != text

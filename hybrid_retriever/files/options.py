@@ -1,4 +1,4 @@
-"""The options of `add_files`: those of one call, those on record, and those in force at a path."""
+"""The options of `add_files`: as given in a call, as stored, and as they apply to one path."""
 
 import json
 import os
@@ -9,8 +9,8 @@ from typing import Any
 
 from hybrid_retriever.files import readers, splitters
 from hybrid_retriever.files.chunking import CHUNK_SIZE
-from hybrid_retriever.files.patterns import Patterns
-from hybrid_retriever.files.records import OUR_KEYS
+from hybrid_retriever.files.gitignore import Patterns
+from hybrid_retriever.files.keys import RESERVED
 from hybrid_retriever.files.splitters import Splitter
 from hybrid_retriever.filters import globs
 from hybrid_retriever.indexing import writer
@@ -18,16 +18,16 @@ from hybrid_retriever.support import checks
 from hybrid_retriever.types import values
 from hybrid_retriever.types.documents import Document
 
-type Record = dict[str, dict[str, Any]]
-"""`Manifest.paths`: a real path -> its options, and under "names" the paths it was added by."""
+type StoredOptions = dict[str, dict[str, Any]]
+"""The type of `Manifest.paths`: each real path's options, and its "names" as they were given."""
 
 
 @dataclass(frozen=True)
-class Given:
-    """One call's options, checked."""
+class CallOptions:
+    """The checked options of one call to `add_files`."""
 
     stored: dict[str, Any] = field(default_factory=dict)
-    """As the record keeps them. An empty value clears the option."""
+    """The options in their stored form. An empty value clears the option."""
     splitter: Splitter | None = None
 
     @classmethod
@@ -38,8 +38,8 @@ class Given:
         metadata: Mapping[str, Any] | None = None,
         chunk_size: int | None = None,
         splitter: Any = None,
-    ) -> Given:
-        """Takes what `HybridIndex.add_files` takes."""
+    ) -> CallOptions:
+        """Checks and converts the arguments of `HybridIndex.add_files`."""
         stored: dict[str, Any] = {}
         for name, patterns in (("include", include), ("exclude", exclude)):
             if patterns is not None:
@@ -66,7 +66,7 @@ def _patterns(given: str | Iterable[str], what: str) -> list[str]:
 def _metadata(given: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f'metadata must be a dict such as {{"team": "hr"}}, not {given!r:.80}.')
-    if ours := OUR_KEYS.intersection(given):
+    if ours := RESERVED.intersection(given):
         raise ValueError(f"add_files sets the metadata {min(ours)!r} itself. Use another key.")
     [probe] = writer.as_stored([Document("metadata=", "", dict(given))])
     return dict(json.loads(values.dumps(probe.metadata)))
@@ -74,23 +74,23 @@ def _metadata(given: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Options:
-    """Those in force at one path."""
+    """The options that apply to one path, including those inherited from folders above it."""
 
     root: str | None = None
-    """The outermost added path that it lies in, or is."""
+    """The outermost added path that contains this one, or is this one."""
     include: Patterns | None = None
     exclude: Patterns | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     chunk_size: int = CHUNK_SIZE
     splitter: Splitter | None = None
     lacks_splitter: bool = False
-    """Whether it was cut by a splitter that this call was not given."""
+    """Whether the path was cut by a splitter that this call was not given."""
 
 
 class PathOptions:
-    """An index's record of paths, as one call changes it. Without an index it starts empty."""
+    """An index's stored options for each path, as one call changes them."""
 
-    def __init__(self, record: Record, given: Given) -> None:
+    def __init__(self, record: StoredOptions, given: CallOptions) -> None:
         self.record, self._given = dict(record), given
         self._named: dict[str, list[str]] = {}
         for real, entry in record.items():
@@ -98,14 +98,14 @@ class PathOptions:
                 self._named.setdefault(name, []).append(real)
 
     def at(self, real: str) -> Options:
-        """The deepest path that has an option decides it, and of metadata each key."""
+        """Returns the options for a path. The deepest path that sets an option or key wins."""
         options = Options()
-        for path in reversed(list(lineage(real))):
+        for path in reversed(list(self_and_parents(real))):
             options = self.below(options, path)
         return options
 
     def below(self, options: Options, real: str) -> Options:
-        """Those at a path, given those of its folder."""
+        """Returns the options for a path, given those of its folder."""
         if (entry := self.record.get(real)) is None:
             return options
         own: dict[str, Any] = {
@@ -124,39 +124,42 @@ class PathOptions:
         )
 
     def add(self, path: Path, is_folder: bool) -> None:
-        """Puts the call's options on record for a path that it names."""
+        """Stores the call's options for a path that the call names."""
         real, name = real_path(path), _absolute(path)
         before = self.at(real)
         if before.lacks_splitter and "splitter" not in self._given.stored:
             return
         entry = self.record.get(real, {}) | self._given.stored
         unused = set() if is_folder else {"include", "exclude"}
-        # A splitter that is only passed again stays that of the folder above, to change with it.
+        # A splitter that repeats the parent folder's is not stored, so it changes with that one.
         above = self.at(os.path.dirname(real))
         if above.splitter and not above.lacks_splitter and "splitter" in self._given.stored:
             unused.add("splitter")
         entry = {key: value for key, value in entry.items() if value and key not in unused}
-        # A long list of plain files would swell the record, and has nothing to put in it.
+        # A plain file without options is not stored, or a long list would swell the manifest.
         if entry or is_folder or (name != real and (path.is_symlink() or not before.root)):
             self.record[real] = entry | {"names": sorted({*entry.get("names", ()), name})}
         else:
             self.record.pop(real, None)
 
-    def former(self, path: Path) -> list[str]:
-        """Where a path led when it was added, if a link on the way has since been repointed."""
+    def former_targets(self, path: Path) -> list[str]:
+        """Returns where a path led when it was added, if a link in it has been repointed."""
         name = _absolute(path)
         return [old + name[len(link) :] for link, old, _ in self._repointed(name)]
 
-    def follow(self, path: Path) -> list[str]:
-        """Gives a link's new target the options of the old. Returns those of `former` that no
-        other added path leads to.
+    def follow_links(self, path: Path) -> list[str]:
+        """Moves the options of a repointed link's old target to its new one.
+
+        Returns the former targets that no other added path leads to.
         """
         name, left = _absolute(path), []
         for link, old, new in self._repointed(name):
-            inside = {real: entry for real, entry in self.record.items() if old in lineage(real)}
+            inside = {
+                real: entry for real, entry in self.record.items() if old in self_and_parents(real)
+            }
             for real, entry in inside.items():
                 moved = new + real[len(old) :]
-                names = [other for other in entry["names"] if link in lineage(other)]
+                names = [other for other in entry["names"] if link in self_and_parents(other)]
                 known = self.record.get(moved, {"names": []})
                 self.record[moved] = entry | known | {"names": sorted({*known["names"], *names})}
             others = [other for other in self.record[old]["names"] if other != link]
@@ -166,39 +169,39 @@ class PathOptions:
             if not (is_wanted or self.at(os.path.dirname(old)).root):
                 left.append(old + name[len(link) :])
                 for real in inside if link == name else ():
-                    if new not in lineage(real):
+                    if new not in self_and_parents(real):
                         del self.record[real]
         return left
 
     def _repointed(self, name: str) -> list[tuple[str, str, str]]:
-        """Each added path on the way to this one, with its old and its new target."""
+        """Lists each added link on the way to this path, with its old and its new target."""
         return [
             (link, old, new)
-            for link in lineage(name)
+            for link in self_and_parents(name)
             for old in self._named.get(link, ())
             if old in self.record and (new := real_path(link)) != old
         ]
 
 
-def lineage(path: str) -> Iterator[str]:
-    """The path, then each folder above it."""
+def self_and_parents(path: str) -> Iterator[str]:
+    """Yields the path, then each folder above it."""
     yield path
     while (parent := os.path.dirname(path)) != path:
         yield (path := parent)
 
 
 def real_path(path: str | Path) -> str:
-    """What a file is known by: its absolute path, with links resolved."""
+    """Returns the absolute path with links resolved, which identifies a file."""
     return storable(os.path.realpath(path))
 
 
 def storable(path: str | Path) -> str:
-    """A name need not be valid Unicode, though what is stored must be."""
+    """Returns the path as valid Unicode, which a file's name need not be but stored text must."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _absolute(path: Path) -> str:
-    """With its links unresolved. After a link, `..` cannot simply be folded away."""
+    """Returns the absolute path with links unresolved. A `..` after a link is not folded away."""
     folded = os.path.abspath(path)
     is_same = ".." not in path.parts or real_path(folded) == real_path(path)
     return storable(folded if is_same else path.absolute())

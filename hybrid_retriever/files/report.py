@@ -1,4 +1,4 @@
-"""What `HybridIndex.add_files` did."""
+"""The report that `HybridIndex.add_files` returns."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ EXCLUDED, NOT_INCLUDED = "matched by exclude", "not matched by include"
 
 @dataclass(repr=False)
 class FileReport:
-    """What `HybridIndex.add_files` did. Printed, it is its `messages` and its `summary`."""
+    """What a call to `HybridIndex.add_files` did. Printing it shows `messages` and `summary`."""
 
     files: int = 0
     """How many of the files under the given paths are in the index now."""
@@ -28,9 +28,9 @@ class FileReport:
     binaries: list[Path] = field(default_factory=list)
     """The images and other binaries that were passed over."""
     notes: dict[Path, list[str]] = field(default_factory=dict)
-    """What was in doubt in files that were read, such as a date that could be read in two ways."""
+    """For each file, what had to be guessed or left out, such as the order of day and month."""
     exposed: list[Path] = field(default_factory=list)
-    """The files whose keys or credentials were in the index until now. See `advice`."""
+    """The files whose keys or credentials were in the index until this call. See `advice`."""
 
     @property
     def advice(self) -> str | None:
@@ -58,7 +58,7 @@ class FileReport:
 
     @property
     def summary(self) -> str:
-        """The counts, on one line."""
+        """The counts of files and chunks, on one line."""
         return f"{self.files} files, {self.chunks} chunks: {self.new} new, {self.removed} removed."
 
     def __repr__(self) -> str:

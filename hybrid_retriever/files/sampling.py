@@ -29,5 +29,7 @@ def sample(entries: Sequence[Entry]) -> list[str]:
 def _size(entry: Entry) -> int:
     with suppress(OSError, ValueError):
         size = entry.path.stat().st_size
-        return 0 if size > loading.MAX_FILE_BYTES or readers.is_passed_over(entry.path) else size
+        return (
+            0 if size > loading.MAX_FILE_BYTES or readers.is_binary_or_image(entry.path) else size
+        )
     return 0

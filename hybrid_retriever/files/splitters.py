@@ -1,4 +1,4 @@
-"""Cuts blocks with a user's own splitter, and finds where each of its pieces came from."""
+"""Cuts blocks with a user's own splitter, and finds the place of each piece in the file."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -10,16 +10,17 @@ from hybrid_retriever.files.chunking import Chunk, chunk, sections, shared_scope
 from hybrid_retriever.support.arrays import hash_text
 
 type Splitter = Callable[[str], list[str]]
-"""From a text to its pieces, in order. They may overlap, and be trimmed."""
+"""A function from a text to its pieces, in order. Pieces may overlap, and be trimmed."""
 
-# How far ahead a piece is looked for. Without a limit, pieces that are nowhere take quadratic time.
+# A piece is looked for this many characters ahead. Without a limit, pieces that are not in the text
+# would take quadratic time.
 _REACH = 100_000
 # A piece that was changed is looked for by this many of its first characters.
 _OPENING = 40
 
 
 def as_splitter(splitter: Any) -> Splitter | None:
-    """Takes a LangChain or LlamaIndex splitter, a function, or None for our own chunker."""
+    """Returns the function behind a LangChain or LlamaIndex splitter. None stays None."""
     if splitter is None:
         return None
     # LlamaIndex's splitters can be called too, but on nodes.
@@ -33,7 +34,7 @@ def as_splitter(splitter: Any) -> Splitter | None:
 
 
 def identity(splitter: Any) -> str:
-    """Tells splitters apart from run to run, by their names and their plain settings."""
+    """Returns a string that identifies a splitter across runs, by its name and settings."""
     owner = getattr(splitter, "__self__", splitter)
     settings = list(getattr(owner, "__dict__", {}).items())
     if code := getattr(splitter, "__code__", None):
@@ -44,7 +45,7 @@ def identity(splitter: Any) -> str:
 
 
 def split(blocks: Iterable[Block], splitter: Splitter) -> Iterator[Chunk]:
-    """The splitter sees all of the text. A piece that is not found in it gets no place."""
+    """Runs the splitter on the blocks' whole text. A piece that it rewrote gets no place."""
     found = [(trail, block) for trail, section in sections(blocks) for block in section]
     if not found:
         return
@@ -84,9 +85,9 @@ def _pieces(splitter: Splitter, text: str) -> Iterator[str]:
 
 
 def _locate(text: str, piece: str, start: int, end: int) -> tuple[int, int] | None:
-    """The piece's span, given that of the piece before.
+    """Finds a piece's span in the text, given the previous piece's `start` and `end`.
 
-    Text can repeat, so the match that overlaps the piece before the least comes first.
+    Text can repeat, so the match that overlaps the previous piece the least is preferred.
     """
     for wanted in (piece, piece[:_OPENING]):
         at = text.rfind(wanted, max(start, end - len(piece) + 1), end + len(wanted))

@@ -1,8 +1,8 @@
-"""A chunk's `file_stamp`: what it was made from, and which of its metadata we wrote.
+"""A chunk's `file_stamp`: which version of the file it is from, and which metadata we wrote.
 
-It reads `fingerprint/count/marks`. With the count of chunks, a file that was stored in part is read
-again. There is a mark for each key and value that came from the file or from `metadata=`, so that
-whatever else a chunk has is known to be the user's.
+A stamp reads `fingerprint/count/marks`. The count of chunks reveals a file that was stored only in
+part. A mark is a short hash of a key and value that came from the file or from `metadata=`, so any
+other metadata on the chunk is known to be the user's.
 """
 
 import json
@@ -13,38 +13,41 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from hybrid_retriever.files import masking
-from hybrid_retriever.files.records import OUR_KEYS, PATH, STAMP
+from hybrid_retriever.files.keys import PATH, RESERVED
 from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.places import keys_for
+from hybrid_retriever.types.places import STAMP, keys_for
 from hybrid_retriever.types.values import Encoder
 
 CREDENTIALS = "!"
-"""It is in the fingerprint of a file of credentials, which a walk must not take as unchanged."""
+"""Marks the fingerprint of a credentials file, so that a walk never finds it unchanged."""
 _MARK_LENGTH = 6
 
 
 def stamp(fingerprint: str, count: int, metadata: Mapping[str, Any]) -> str:
-    """The stamp of a chunk that we give this metadata."""
-    marks = (_mark(key, value) for key, value in metadata.items() if key not in OUR_KEYS)
+    """Returns the stamp for one of a file's `count` chunks, on which we write `metadata`."""
+    marks = (_mark(key, value) for key, value in metadata.items() if key not in RESERVED)
     return f"{fingerprint}/{count}/{''.join(marks)}"
 
 
 def version(chunk: Document) -> str:
-    """The part of its stamp that all of a file's chunks share."""
+    """Returns the part of a chunk's stamp that all chunks of its file share."""
     return str(chunk.metadata.get(STAMP)).rpartition("/")[0]
 
 
 def relabelled(chunk: Document, metadata: Mapping[str, Any]) -> Document:
-    """With this `metadata=`, and a stamp that no file matches."""
-    theirs = added(chunk, ())
+    """Returns the chunk with a new `metadata=`, and a stamp that forces its file to be reread."""
+    theirs = user_metadata(chunk, ())
     written = {key: value for key, value in chunk.metadata.items() if key not in theirs}
     new = stamp(CREDENTIALS * (CREDENTIALS in version(chunk)), 0, written | dict(metadata))
     return Document(chunk.id, chunk.text, {**chunk.metadata, **metadata, STAMP: new})
 
 
-def added(chunk: Document, read_keys: Iterable[str]) -> dict[str, Any]:
-    """The metadata that the user put on a chunk. `read_keys` are those that its file has now."""
-    rest = {key: value for key, value in chunk.metadata.items() if key not in OUR_KEYS}
+def user_metadata(chunk: Document, read_keys: Iterable[str]) -> dict[str, Any]:
+    """Returns the metadata that the user put on a chunk.
+
+    An old stamp has no marks, so for it `read_keys`, the keys that the file has now, count as ours.
+    """
+    rest = {key: value for key, value in chunk.metadata.items() if key not in RESERVED}
     if (marks := _marks(chunk)) is None:
         ours = {*read_keys, *keys_for(chunk.metadata[PATH]), "title"}
         return {key: value for key, value in rest.items() if key not in ours}
@@ -52,7 +55,7 @@ def added(chunk: Document, read_keys: Iterable[str]) -> dict[str, Any]:
 
 
 def was_given(chunk: Document, key: str, value: Any) -> bool:
-    """Whether we wrote this value, whatever the user has since put in its place."""
+    """Whether we wrote this value on the chunk, even if the user has since replaced it."""
     return _mark(key, value) in (_marks(chunk) or ())
 
 
@@ -61,8 +64,8 @@ def lacks_marks(stamp: object) -> bool:
     return str(stamp).count("/") != 2
 
 
-def hold_key(chunks: Sequence[Document]) -> bool:
-    """Whether they were stored before keys were masked, and hold one."""
+def hold_unmasked_key(chunks: Sequence[Document]) -> bool:
+    """Whether these chunks hold a private key, having been stored before keys were masked."""
     old = [chunk for chunk in chunks if _marks(chunk) is None]
     texts, fields = (f"{c.text}\n" for c in old), (f"{c.metadata}\n" for c in old)
     return masking.holds_key("".join([*texts, *fields]))

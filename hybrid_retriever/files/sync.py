@@ -13,17 +13,23 @@ import numpy as np
 
 from hybrid_retriever.files import (
     credentials,
+    ingestion,
     loading,
     notes,
     readers,
     sampling,
-    scanning,
     stamps,
     walking,
 )
+from hybrid_retriever.files.keys import PATH, SOURCE
 from hybrid_retriever.files.loading import CredentialsError
-from hybrid_retriever.files.options import Given, PathOptions, Record, lineage, real_path
-from hybrid_retriever.files.records import PATH, SOURCE
+from hybrid_retriever.files.options import (
+    CallOptions,
+    PathOptions,
+    StoredOptions,
+    real_path,
+    self_and_parents,
+)
 from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.walking import Entry, Paths
 from hybrid_retriever.filters.tree import Satisfies
@@ -61,7 +67,7 @@ class _Held:
     ids: list[str] = field(default_factory=list)
 
 
-def add_files(index: Index, paths: Paths, given: Given, prune: bool) -> FileReport:
+def add_files(index: Index, paths: Paths, given: CallOptions, prune: bool) -> FileReport:
     """Chunks of files elsewhere, and documents added in other ways, are left alone."""
     if not isinstance(prune, bool):
         raise TypeError(f"prune must be True or False, not {prune!r:.80}.")
@@ -71,7 +77,7 @@ def add_files(index: Index, paths: Paths, given: Given, prune: bool) -> FileRepo
 
 
 class _Sync:
-    def __init__(self, index: Index, given: Given) -> None:
+    def __init__(self, index: Index, given: CallOptions) -> None:
         self.index, self.report = index, FileReport()
         self.recorded = index.store.manifest.paths
         self.known = PathOptions(self.recorded, given)
@@ -87,7 +93,7 @@ class _Sync:
         self.stale: list[str] = []
 
     def run(self, roots: Sequence[Path], prune: bool) -> FileReport:
-        places = {root: [real_path(root), *self.known.former(root)] for root in roots}
+        places = {root: [real_path(root), *self.known.former_targets(root)] for root in roots}
         self._look_up({place for listed in places.values() for place in listed})
         present = self._present(places, prune)
         self._record()
@@ -123,7 +129,11 @@ class _Sync:
         """The roots to walk. A missing or empty folder may be a disk that is not mounted."""
         states = {root: root_state(root) for root in places}
         is_doubtful = any(states.values())
-        filled = {above for real in self.held for above in lineage(real)} if is_doubtful else set()
+        filled = (
+            {above for real in self.held for above in self_and_parents(real)}
+            if is_doubtful
+            else set()
+        )
         for root, (real, *former) in places.items():
             state, has_chunks = states[root], not filled.isdisjoint([real, *former])
             if state == "missing" and not has_chunks and not (prune and real in self.recorded):
@@ -135,7 +145,7 @@ class _Sync:
                 states[root] = "missing"
                 continue
             self.synced[real] = True
-            self.synced |= dict.fromkeys(self.known.follow(root), True)
+            self.synced |= dict.fromkeys(self.known.follow_links(root), True)
             if former:
                 self.moved[real] = former[0]
         present = [root for root, state in states.items() if state != "missing"]
@@ -147,7 +157,7 @@ class _Sync:
     def _record(self) -> None:
         """Before any chunk is stored, so that the options outlast an interruption."""
         before, after = self.recorded, self.known.record
-        changed: Record = {
+        changed: StoredOptions = {
             real: entry for real, entry in after.items() if before.get(real) != entry
         }
         gone = before.keys() - after.keys()
@@ -160,7 +170,7 @@ class _Sync:
             self.index.store.amend(change)
 
     def _skip(self, path: Path, reason: str | Exception) -> None:
-        scanning.skip(self.report, path, reason)
+        ingestion.report_skipped(self.report, path, reason)
         if isinstance(reason, CredentialsError):
             self.credentials.add(real_path(path))
         elif loading.is_failure(reason):
@@ -169,7 +179,7 @@ class _Sync:
     def _visit(self, entry: Entry) -> None:
         held = self.held.get(entry.real) or _Held(None)
         try:
-            if readers.is_passed_over(entry.path):
+            if readers.is_binary_or_image(entry.path):
                 self.report.binaries.append(entry.path)
                 return
             fingerprint, documents = self._read(entry, held)
@@ -181,7 +191,7 @@ class _Sync:
         else:
             self._replace(entry, held, documents)
         chunks = len(documents or held.ids)
-        scanning.count(self.report, entry.path, chunks, self.notes.get(fingerprint, ()))
+        ingestion.report_read(self.report, entry.path, chunks, self.notes.get(fingerprint, ()))
         self.held.pop(entry.real, None)
 
     def _read(self, entry: Entry, held: _Held) -> tuple[str, list[Document] | None]:
@@ -191,26 +201,26 @@ class _Sync:
             return held.version == f"{fingerprint}/{len(held.ids)}"
 
         file = loading.load(entry.path)
-        fingerprint = scanning.fingerprint(entry, file)
+        fingerprint = ingestion.fingerprint(entry, file)
         if is_held(fingerprint) and not entry.options.splitter:
             return fingerprint, None
-        fingerprint += stamps.CREDENTIALS * scanning.screen(entry, file)
-        chunks = scanning.read(entry, file)
+        fingerprint += stamps.CREDENTIALS * ingestion.check_credentials(entry, file)
+        chunks = ingestion.read(entry, file)
         if entry.options.splitter:  # only its pieces tell whether it still cuts as it did
             fingerprint += f"{hash_text(ascii(chunks)):x}"
         if file.notes:
             self.notes[fingerprint] = file.notes
         if is_held(fingerprint):
             return fingerprint, None
-        documents = scanning.documents(entry, chunks, fingerprint)
-        self.index.store.check(Row(d, _NO_VECTORS, scanning.embedded_text(d)) for d in documents)
+        documents = ingestion.documents(entry, chunks, fingerprint)
+        self.index.store.check(Row(d, _NO_VECTORS, ingestion.embedded_text(d)) for d in documents)
         return fingerprint, documents
 
     def _replace(self, entry: Entry, held: _Held, documents: list[Document]) -> None:
         ids, earlier = {document.id for document in documents}, held.ids or self._before_move(entry)
         if old := self.index.get(earlier) if earlier else []:
             documents = _with_added_metadata(documents, old, entry.options.metadata)
-            if held.ids and stamps.hold_key(old):
+            if held.ids and stamps.hold_unmasked_key(old):
                 self.report.exposed.append(entry.path)
         self.waiting += documents
         self.stale += [id_ for id_ in held.ids if id_ not in ids]
@@ -218,7 +228,7 @@ class _Sync:
 
     def _before_move(self, entry: Entry) -> list[str]:
         """The ids of the file that had this place before a link was repointed."""
-        for above in lineage(entry.real) if self.moved else ():
+        for above in self_and_parents(entry.real) if self.moved else ():
             if above in self.moved:
                 held = self.held.get(self.moved[above] + entry.real[len(above) :])
                 return held.ids if held else []
@@ -227,7 +237,7 @@ class _Sync:
     def _store(self) -> None:
         """Adding comes first, so that an interruption loses nothing."""
         if self.waiting:
-            texts = list(map(scanning.embedded_text, self.waiting))
+            texts = list(map(ingestion.embedded_text, self.waiting))
             self.index.add_documents(self.waiting, embedded_texts=texts)
         if self.stale:
             self.report.removed += self.index.delete(self.stale)
@@ -242,13 +252,13 @@ class _Sync:
                     self._settle(real, chunks)
         self._store()
         if self.report.exposed:
-            scanning.log.warning(self.report.advice)
+            ingestion.log.warning(self.report.advice)
 
     def _settle(self, real: str, chunks: list[Document]) -> None:
-        is_gone = next((self.synced[p] for p in lineage(real) if p in self.synced), False)
+        is_gone = next((self.synced[p] for p in self_and_parents(real) if p in self.synced), False)
         is_secret = real in self.credentials or credentials.by_name(os.path.basename(real))
         if (is_gone and is_secret) or (
-            (is_gone or real in self.synced) and stamps.hold_key(chunks)
+            (is_gone or real in self.synced) and stamps.hold_unmasked_key(chunks)
         ):
             self.report.exposed.append(Path(chunks[0].metadata.get(SOURCE, real)))
         elif not is_gone:
@@ -289,7 +299,7 @@ def _with_added_metadata(
     added = {
         chunk.id: {
             key: value
-            for key, value in stamps.added(chunk, keys).items()
+            for key, value in stamps.user_metadata(chunk, keys).items()
             if key not in given or stamps.was_given(chunk, key, given[key])
         }
         for chunk in old
@@ -300,4 +310,4 @@ def _with_added_metadata(
 
 
 def _is_under(roots: frozenset[str], path: object, _: object = None) -> bool:
-    return isinstance(path, str) and not roots.isdisjoint(lineage(path))
+    return isinstance(path, str) and not roots.isdisjoint(self_and_parents(path))

@@ -1,4 +1,4 @@
-"""Finds the files under some paths, as git would see them."""
+"""Finds the files under some paths, leaving out hidden, ignored and excluded ones."""
 
 import os
 import stat
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hybrid_retriever.files import credentials
+from hybrid_retriever.files.gitignore import Patterns
 from hybrid_retriever.files.loading import CredentialsError
 from hybrid_retriever.files.options import Options, PathOptions, real_path, storable
-from hybrid_retriever.files.patterns import Patterns
 from hybrid_retriever.files.report import EXCLUDED, NOT_INCLUDED
 from hybrid_retriever.store.opening import is_index
 from hybrid_retriever.support import checks
@@ -27,21 +27,23 @@ class Entry(NamedTuple):
     """A file that the walk found."""
 
     path: Path
-    """As it was reached."""
+    """The path by which the walk reached the file."""
     real: str
+    """The absolute path with links resolved, which identifies the file."""
     options: Options
     is_named: bool = False
+    """Whether the user named the file itself, and not only a folder above it."""
 
     @property
     def relative(self) -> str:
-        """Its path below the added folder, with `/`, or its name if it lies in none."""
+        """The path below the added folder, with `/`, or the file's name if it lies in none."""
         if (root := self.options.root) is None or root == self.real:
             return storable(self.path.name)
         return self.real[len(root) :].replace(os.sep, "/").lstrip("/")
 
 
 def checked(paths: Paths) -> list[Path]:
-    """Refuses what is no path, and an index's own folder."""
+    """Returns the paths as a list. Raises for a value that is no path, or an index folder."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else checks.check_list(paths, "paths")
     for path in listed:
         if not isinstance(path, str | os.PathLike) or path == "":
@@ -53,12 +55,15 @@ def checked(paths: Paths) -> list[Path]:
 
 
 def no_such(path: Path) -> FileNotFoundError:
-    """The error for a path that is not there."""
+    """Returns the error for a path that does not exist."""
     return FileNotFoundError(f"{path}: no such file or folder")
 
 
 def walk(roots: Sequence[Path], known: PathOptions, skip: Skip) -> list[Entry]:
-    """Each file once. One that is named outright is read even if it is hidden or ignored."""
+    """Lists each file under the roots once, and calls `skip` for each path that is left out.
+
+    A file that is itself a root is listed even if it is hidden or ignored.
+    """
     entries: dict[str, Entry] = {}
     skipped: dict[Path, str | Exception] = {}
     for root in roots:
@@ -126,13 +131,13 @@ def _reason_to_skip(
         return "a link, which may lead out of the folder"
     if _is_ignored(real, is_folder := item.is_dir(), rules):
         return "listed in .gitignore"
-    if options.exclude and options.exclude.cover(real, is_folder):
+    if options.exclude and options.exclude.match_path_or_parent(real, is_folder):
         return EXCLUDED
     if options.lacks_splitter:
         return ValueError(_NO_SPLITTER)
     if is_folder:
         return "an index folder" if is_index(Path(item.path)) else None
-    if options.include and not options.include.cover(real, False):
+    if options.include and not options.include.match_path_or_parent(real, False):
         return NOT_INCLUDED
     if reason := credentials.by_name(item.name):
         return CredentialsError(reason)
@@ -150,18 +155,18 @@ def _own_rules(folder: Path, real: str) -> list[Patterns]:
 
 
 def _inherited_rules(folder: Path) -> list[Patterns]:
-    """Those of the folders above, up to the root of the repository, if there is one."""
+    """Reads the .gitignore files above a folder, up to the root of its git repository."""
     above = [folder, *folder.parents]
     top = next((at for at, path in enumerate(above) if (path / ".git").exists()), 0)
     rules = [rule for path in above[1 : top + 1] for rule in _own_rules(path, storable(path))]
-    # Whoever names an ignored folder wants what is in it.
+    # A user who names an ignored folder wants its files, so the rules above it are dropped.
     is_ignored = any(_is_ignored(storable(path), True, rules) for path in above[:top])
     return [] if is_ignored else rules
 
 
 def _is_ignored(real: str, is_folder: bool, rules: Sequence[Patterns]) -> bool:
-    """The deepest .gitignore comes first, and has the last word."""
+    """`rules` lists the deepest .gitignore first, since git lets that one decide."""
     for patterns in rules:
-        if (verdict := patterns.verdict(real, is_folder)) is not None:
-            return verdict
+        if (is_listed := patterns.match_path(real, is_folder)) is not None:
+            return is_listed
     return False

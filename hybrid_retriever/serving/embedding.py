@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
-from hybrid_retriever.files.scanning import embedded_text
+from hybrid_retriever.files.ingestion import embedded_text
 from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.serving import corpus
 from hybrid_retriever.types.documents import Document

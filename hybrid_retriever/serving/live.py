@@ -6,7 +6,7 @@ from collections import OrderedDict, deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from hybrid_retriever.files import scanning
+from hybrid_retriever.files import ingestion
 from hybrid_retriever.files.loading import is_failure
 from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.walking import Entry
@@ -104,7 +104,7 @@ class LiveFiles:
         for path, reason in changes.skipped.items():
             if isinstance(reason, Exception) and path not in self._told:
                 self._told.add(path)
-                scanning.skip(self._report, path, reason)
+                ingestion.report_skipped(self._report, path, reason)
         for real in changes.gone:
             self._unread.pop(real, None)
             self._replace(real, [])
@@ -127,9 +127,9 @@ class LiveFiles:
     def _read(self, entry: Entry) -> None:
         chunks = []
         try:
-            chunks = scanning.scan_file(entry, self._report)
+            chunks = ingestion.ingest(entry, self._report)
         except Exception as error:  # a reader's library or a splitter can raise anything
-            scanning.skip(self._report, entry.path, error)
+            ingestion.report_skipped(self._report, entry.path, error)
             if is_failure(error):
                 return
         self._replace(entry.real, [chunk for chunk in chunks if chunk.passes(self._scope)])

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hybrid_retriever.files import credentials, stamps
-from hybrid_retriever.files.records import PATH, STAMP
+from hybrid_retriever.files.keys import PATH
 from hybrid_retriever.filters import Filter, narrow
 from hybrid_retriever.filters.tree import Not, Or, Satisfies
 from hybrid_retriever.index import HybridIndex
@@ -15,6 +15,7 @@ from hybrid_retriever.serving import corpus
 from hybrid_retriever.serving.corpus import Answer
 from hybrid_retriever.stages import Stage
 from hybrid_retriever.types.documents import Document
+from hybrid_retriever.types.places import STAMP
 
 _NO_MODEL = "This index has no embedding model, so it matches keywords only."
 
@@ -68,7 +69,7 @@ def _without_credentials(index: HybridIndex) -> Filter:
     old: defaultdict[str, list[Document]] = defaultdict(list)
     for chunk in index.get(where=Satisfies(STAMP, lambda stamp, _: stamps.lacks_marks(stamp))):
         old[str(chunk.metadata.get(PATH))].append(chunk)
-    with_keys = {path for path, chunks in old.items() if stamps.hold_key(chunks)}
+    with_keys = {path for path, chunks in old.items() if stamps.hold_unmasked_key(chunks)}
 
     def is_secret(path: object, _: object) -> bool:
         return str(path) in with_keys or bool(credentials.by_name(os.path.basename(str(path))))

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever.files.options import Given
+from hybrid_retriever.files.options import CallOptions
 from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.serving.watching import POLL_SECONDS, Watcher
@@ -19,7 +19,9 @@ def follow(
 
     `options` are those of `add_files`. `prune` is for the first sync alone.
     """
-    with closing(Watcher(roots, Given.checked(**options), index.store.manifest.paths)) as watcher:
+    with closing(
+        Watcher(roots, CallOptions.checked(**options), index.store.manifest.paths)
+    ) as watcher:
         watcher.is_stale()  # it starts the watch, so that nothing is missed during the first sync
         watcher.scan()
         yield index.add_files(roots, prune=prune, **options)

@@ -8,7 +8,14 @@ from pathlib import Path
 
 from hybrid_retriever.files import walking
 from hybrid_retriever.files.loading import is_failure
-from hybrid_retriever.files.options import Given, PathOptions, Record, lineage, real_path, storable
+from hybrid_retriever.files.options import (
+    CallOptions,
+    PathOptions,
+    StoredOptions,
+    real_path,
+    self_and_parents,
+    storable,
+)
 from hybrid_retriever.files.sync import root_state
 from hybrid_retriever.files.walking import Entry
 from hybrid_retriever.types.errors import require
@@ -61,7 +68,9 @@ class _Place:
 class Watcher:
     """Call `scan` first, and again whenever `is_stale`. `record` is an index's record of paths."""
 
-    def __init__(self, roots: Sequence[Path], given: Given, record: Record | None = None) -> None:
+    def __init__(
+        self, roots: Sequence[Path], given: CallOptions, record: StoredOptions | None = None
+    ) -> None:
         self._watchfiles = require("watchfiles", "mcp")
         self._roots, self._given, self._record = roots, given, record or {}
         self._events: Generator[set[tuple[int, str]]] | None = None
@@ -113,7 +122,7 @@ class Watcher:
                 "raise it or set WATCHFILES_FORCE_POLLING=1."
             ) from error
         for change, path in events:
-            if self._ignored.isdisjoint(lineage(os.path.dirname(real := storable(path)))):
+            if self._ignored.isdisjoint(self_and_parents(os.path.dirname(real := storable(path)))):
                 self._touched.add(real)
                 if change == self._watchfiles.Change.deleted:
                     self._deleted.add(real)
@@ -137,7 +146,7 @@ class Watcher:
         unreached = {self._filled[root].real for root in changes.vanished}
         unreached |= {real_path(path) for path, why in changes.skipped.items() if is_failure(why)}
         for real in self._versions.keys() - versions.keys():
-            if unreached.isdisjoint(lineage(real)):
+            if unreached.isdisjoint(self_and_parents(real)):
                 changes.gone.append(real)
             else:
                 versions[real] = ()
@@ -161,12 +170,16 @@ class Watcher:
     def _saw_deletions(self, before: _Place, now: _Place) -> bool:
         if not before.is_folder:
             return os.path.isdir(os.path.dirname(before.real)) and before.device == now.device
-        inside = (real for real in self._deleted if before.real in lineage(os.path.dirname(real)))
+        inside = (
+            real for real in self._deleted if before.real in self_and_parents(os.path.dirname(real))
+        )
         return before == now or (before.device == now.device and any(inside))
 
     def _ignore(self, skipped: dict[Path, str | Exception]) -> None:
         """Events inside such folders as .git and build/ need no walk."""
-        needed = {above for place in self._filled.values() for above in lineage(place.real)}
+        needed = {
+            above for place in self._filled.values() for above in self_and_parents(place.real)
+        }
         unread = (path for path, why in skipped.items() if not is_failure(why))
         self._ignored = {real_path(p) for p in unread if p.is_dir(follow_symlinks=False)} - needed
 

@@ -1,4 +1,4 @@
-"""Takes from a PDF each page's lines and annotations, and the bookmarks."""
+"""Extracts each page's lines, annotations and bookmarks from a PDF, with PDFium."""
 
 import ctypes
 import re
@@ -12,11 +12,11 @@ from pypdfium2 import raw
 
 from hybrid_retriever.support.locks import Lock
 
-# Where two cells of a table may have run together: beside a digit, or before a capital.
+# Matches where two table cells may have run together: beside a digit, or before a capital.
 _JOINT = re.compile(
     r"(?<=\d)(?=[^\W_])|(?<=[^\W_]|[%)])(?=[\d$€£])|(?<=[a-zß-ÿа-я%)])(?=[A-ZÀ-ÞА-Я])"
 )
-# As a share of the line's height. Letters of one word lie closer.
+# A gap of this share of the line's height separates words. The letters of a word lie closer.
 _SMALLEST_GAP = 0.06
 _NO_COMMENT = (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP)
 _PASSWORD_FIELD = 1 << 13
@@ -26,20 +26,24 @@ type Bookmark = tuple[int, str]
 
 
 class Line(NamedTuple):
+    """A line of text on a page."""
+
     text: str
     height: float
-    """Where it lies, from 0 at the foot of the page to 1 at its top."""
+    """The line's position, from 0 at the bottom of the page to 1 at its top."""
 
 
 class Page(NamedTuple):
+    """The content of one page."""
+
     lines: list[Line]
     annotations: list[str]
-    """Filled-in fields and comments."""
+    """The page's filled-in form fields and comments."""
     bookmarks: list[Bookmark]
 
 
 def extract(data: bytes) -> list[Page]:
-    """No script in the file is run."""
+    """Returns the content of each page. No script in the file is run."""
     with _lock.held, closing(pypdfium2.PdfDocument(data)) as document:
         if document.get_formtype() == raw.FORMTYPE_ACRO_FORM:
             document.init_forms()
@@ -72,7 +76,7 @@ def _lines(page: Any) -> Iterator[Line]:
 
 
 def _units(text: str) -> int:
-    """PDFium counts in UTF-16."""
+    """Returns the text's length in UTF-16 code units, which is how PDFium counts."""
     return len(text.encode("utf-16-le", "surrogatepass")) // 2
 
 
@@ -104,7 +108,7 @@ def _annotations(page: Any, form: Any) -> Iterator[str]:
 
 
 def _field(widget: Any, form: Any) -> Iterator[str]:
-    """A field's name and value can lie in its parents, which only the form knows."""
+    """Yields a form field's name and value. They may be inherited, which only `form` knows."""
     if not form:
         name, value = _entry(widget, b"TU") or _entry(widget, b"T"), _entry(widget, b"V")
     elif raw.FPDFAnnot_GetFormFieldFlags(form, widget) & _PASSWORD_FIELD:
@@ -122,7 +126,7 @@ def _entry(annotation: Any, key: bytes) -> str:
 
 
 def _string(function: Any, *arguments: Any) -> str:
-    """The first call gives the size, and the second the text."""
+    """Calls a PDFium string getter twice: first for the size, then for the text."""
     buffer = ctypes.create_string_buffer(size := function(*arguments, None, 0))
     function(*arguments, ctypes.cast(buffer, ctypes.POINTER(raw.FPDF_WCHAR)), size)
     return "\n".join(buffer.raw[:-2].decode("utf-16-le", "replace").splitlines()).strip()

@@ -6,42 +6,41 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hybrid_retriever.files import cells, tables
 from hybrid_retriever.files.blocks import Block, Part, Place
+from hybrid_retriever.files.keys import RESERVED
 from hybrid_retriever.files.loading import File
-from hybrid_retriever.files.packed import without_packed_data
-from hybrid_retriever.types.places import HEADINGS, RELATIVE_PATH
+from hybrid_retriever.files.readers import cells, tables
+from hybrid_retriever.files.readers.embedded_data import strip_base64
+from hybrid_retriever.types.places import HEADINGS
 
-SOURCE, PATH, STAMP = "source", "path", "file_stamp"
-OUR_KEYS = frozenset({SOURCE, PATH, RELATIVE_PATH, STAMP, HEADINGS, "line"})
 _TEXT_KEYS = ("text", "content", "contents", "page_content", "body")
 _LONGEST_VALUE, _SAMPLED_VALUES = 200, 20
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _decoder = json.JSONDecoder()
 
 
-def own(fields: Mapping[str, Any], *taken: str) -> dict[str, Any]:
-    """A file's own metadata. A key that we set, such as `source`, becomes `own_source`."""
-    return {f"own_{k}" if k in OUR_KEYS or k in taken else k: v for k, v in fields.items()}
+def as_metadata(fields: Mapping[str, Any], *taken: str) -> dict[str, Any]:
+    """Returns a file's fields as metadata. A reserved key such as `source` becomes `own_source`."""
+    return {f"own_{k}" if k in RESERVED or k in taken else k: v for k, v in fields.items()}
 
 
-def labelled(fields: Mapping[str, Any], place: Place, above: str = "") -> Iterator[Block]:
-    """A `name: value` line for each field. Each part of a long value keeps the name."""
+def field_blocks(fields: Mapping[str, Any], place: Place, above: str = "") -> Iterator[Block]:
+    """Yields a `name: value` block for each field. Each piece of a long value repeats the name."""
     for key, value in fields.items():
         name = f"{above}{key}"
         if isinstance(value, dict):
-            yield from labelled(value, place, f"{name}.")
+            yield from field_blocks(value, place, f"{name}.")
         elif isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
             for item in value:
-                yield from labelled({key: item}, place, above)
+                yield from field_blocks({key: item}, place, above)
         elif value not in ("", None, []):
             text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-            text = without_packed_data(text)
+            text = strip_base64(text)
             yield Block(f"{name}: {text}", place, header=f"{name[-100:]}:", gap="\n", flat=True)
 
 
 def rows(file: File) -> Iterator[Part]:
-    """A row's text has each cell as it is shown, and its metadata has the cell's value."""
+    """Yields a part for each table row, with cells as displayed in text and typed in metadata."""
     for table in tables.tables(file):
         names = _distinct(table.header)
         values = [_column(table, at, name, file.notes) for at, name in enumerate(names)]
@@ -54,7 +53,7 @@ def rows(file: File) -> Iterator[Part]:
             filled = [(names[at], str(c), values[at]) for at, c in enumerate(row) if c]
             short = {name: read.get(c, c) for name, c, read in filled if len(c) <= _LONGEST_VALUE}
             shown = {names[at]: getattr(cell, "shown", cell) for at, cell in enumerate(row)}
-            yield Part(labelled(shown, place), own(short, *place))
+            yield Part(field_blocks(shown, place), as_metadata(short, *place))
 
 
 def _distinct(header: list[str]) -> list[str]:
@@ -79,9 +78,10 @@ def _column(table: tables.Table, at: int, name: str, notes: list[str]) -> dict[s
 
 
 def json_values(text: str) -> Iterator[tuple[int, Any]]:
-    """Each value with its line. A list's items, and so the lines of JSON Lines, count as values.
+    """Yields each record of JSON or JSON Lines, with its line number.
 
-    Of an object that is all of the text, each list of objects is given as its items, then the rest.
+    The items of a list of objects are records. If the whole text is one object, the items of its
+    lists of objects come first, and then the rest of it as one record.
     """
     line, done = 1, 0
     try:
@@ -112,7 +112,7 @@ def _located(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _members(text: str, at: int, end: int) -> Iterator[tuple[int, int, Any]]:
-    """The values in a stretch of JSON, each with its start and end."""
+    """Yields the start, end and value of each JSON value between two offsets."""
     while (gap := _BETWEEN_VALUES.match(text, at)) and gap.end() < end:
         value, at = _decoder.raw_decode(text, gap.end())
         yield gap.end(), at, value
@@ -123,7 +123,7 @@ def _is_records(value: Any) -> bool:
 
 
 def _text_key(record: dict[str, Any]) -> str | None:
-    """The first that holds text, or else one that is empty."""
+    """Returns the record's text field, preferring one that is not empty, or None."""
     keys = [k for k in record if k.strip().lower() in _TEXT_KEYS]
     fitting = [k for k in keys if isinstance(record[k], str | None)]
     return min(fitting, key=lambda k: not record[k], default=None)
@@ -137,19 +137,19 @@ def _look_comparable(name: str, texts: list[str]) -> bool:
 
 
 def json_lines(file: File) -> Iterator[Part]:
-    """A record for each line. One broken line makes the file unreadable."""
+    """Yields a part for each line of JSON Lines. One broken line makes the file unreadable."""
     return _json_records(list(json_values(file.text())), file.notes)
 
 
 def json_file(file: File) -> Iterator[Part]:
-    """A record for each object in a list. A file that is not valid JSON is read as text."""
+    """Yields a part for each object in a list. A file that is not valid JSON is read as text."""
     text = file.text()
     try:
         values = list(json_values(text))
     except ValueError as error:  # settings often have comments
         file.notes.append(f"it was read as text, since {error}")
-        return iter([Part([Block(without_packed_data(text), {"line": 1})])])
-    # A lone object is no record: beside a key called "text", its other keys matter as much.
+        return iter([Part([Block(strip_base64(text), {"line": 1})])])
+    # A lone object is indexed whole, since its other keys matter as much as one called "text".
     lone = len(values) == 1 and text.lstrip().startswith("{")
     return _json_records(values, file.notes, every_field=lone)
 
@@ -164,14 +164,14 @@ def _json_records(
         if key := None if every_field else _text_key(record):
             title = next((record[k] for k in record if k.lower() == "title"), None)
             text = f"{title or ''}\n{record.pop(key) or ''}".strip()
-            blocks = [Block(without_packed_data(text), place, flat=True)]
+            blocks = [Block(strip_base64(text), place, flat=True)]
             blank += [] if text else [line]
         else:
-            blocks = list(labelled(record, place))
+            blocks = list(field_blocks(record, place))
         nested = record.pop("metadata") if isinstance(record.get("metadata"), dict) else {}
-        # What is in the text is not copied whole to each of its chunks.
+        # A long value that is already in the text is not copied into each chunk's metadata.
         kept = {k: v for k, v in record.items() if key or len(str(v)) <= 5 * _LONGEST_VALUE}
-        yield Part(blocks, fields := own(kept | nested))
+        yield Part(blocks, fields := as_metadata(kept | nested))
         for name, field in fields.items():
             if isinstance(field, str) and len(quoted[name]) < _SAMPLED_VALUES:
                 quoted[name].append(field)

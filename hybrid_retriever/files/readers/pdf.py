@@ -1,4 +1,4 @@
-"""Reads PDF a sentence at a time. Its bookmarks give the headings."""
+"""Reads a PDF as one block for each sentence, with its bookmarks as headings."""
 
 import re
 from collections import defaultdict
@@ -11,7 +11,7 @@ from hybrid_retriever.files.blocks import Block, Part, heading, paragraph
 from hybrid_retriever.files.loading import File, parsing
 
 if TYPE_CHECKING:
-    from hybrid_retriever.files.pdfium import Bookmark, Line, Page
+    from hybrid_retriever.files.readers.pdfium import Bookmark, Line, Page
 
 # PDFium joins a word that was broken at a line's end, with one of these for the hyphen.
 _BROKEN = re.compile(r"\b(\w++)[\x02\ufffe](\w+)")
@@ -22,14 +22,15 @@ _BETWEEN_SENTENCES = re.compile(
 )
 _ENDED = re.compile(r"[.!?:。！？][\"”’)]?\Z")
 _LONGEST_REMAINDER, _FULL_LINE = 500, 50
-# Running headers and footers lie within this share of the page's top or foot, in so many lines.
+# Running headers and footers lie in this share of the page's height, and in at most this many
+# lines, at its top or bottom.
 _MARGIN, _MARGIN_LINES = 0.15, 3
 _PAGE_NUMBER = re.compile(r"\W*(?:[^\W\d]+\W*)?\d+(?:\W*[^\W\d]*\W*\d+)?\W*")
 
 
 def pages(file: File) -> Iterator[Part]:
-    """With form values and comments, and with each running header only where it first stands."""
-    from hybrid_retriever.files import pdfium
+    """Reads a PDF with its form values and comments. A running header is kept only once."""
+    from hybrid_retriever.files.readers import pdfium
 
     with parsing("PDF"):
         found = pdfium.extract(file.data)
@@ -42,7 +43,7 @@ def pages(file: File) -> Iterator[Part]:
     compounds = {w.lower() for page in found for t, _ in page.lines for w in _HYPHENATED.findall(t)}
 
     def mended(match: re.Match[str]) -> str:
-        """The hyphen stays in a word that has one elsewhere, as apt-get does."""
+        """Joins a broken word. One that has a hyphen elsewhere, as apt-get does, keeps it."""
         word = "-".join(match.groups())
         return word if word.lower() in compounds else "".join(match.groups())
 
@@ -63,13 +64,13 @@ def pages(file: File) -> Iterator[Part]:
 
 
 def _running_lines(pages: Sequence[Page]) -> dict[tuple[int, int], bool]:
-    """By page and line, those that recur in the margin, and whether this one is worth keeping."""
+    """Finds headers and footers that recur. Maps each (page, line) to whether it is kept."""
     seen: dict[tuple[object, ...], list[tuple[int, int]]] = defaultdict(list)
     for number, page in enumerate(pages, 1):
         for at in _in_margins(page.lines):
             text, height = page.lines[at]
             seen[text, round(100 * height)].append((number, at))
-            # A page's own number differs from page to page, but not its distance from the count.
+            # A printed page number changes, but its offset from the page's position does not.
             for digits in re.finditer(r"(?<!\d)\d{1,5}(?!\d)", text[:200]):
                 rest = text[: digits.start()], text[digits.end() :]
                 seen[*rest, int(digits[0]) - number, round(100 * height)].append((number, at))
@@ -85,7 +86,7 @@ def _running_lines(pages: Sequence[Page]) -> dict[tuple[int, int], bool]:
 
 
 def _in_margins(lines: Sequence[Line]) -> set[int]:
-    """A page whose lines all lie at its top has no header but perhaps the first."""
+    """Returns the lines near the page's top and bottom, each at most a third of all lines."""
     rising = sorted((at for at, line in enumerate(lines) if line.text), key=lambda at: lines[at][1])
     most = min(_MARGIN_LINES, len(rising) // 3)
     low = {at for at in rising[:most] if lines[at].height < _MARGIN}
@@ -103,7 +104,7 @@ def _runs_on(last: Block, first: Block) -> bool:
 
 
 def _blocks(lines: list[str], bookmarks: list[Bookmark], page: int) -> Iterator[Block]:
-    """A section starts at the line that spells its title, or else as early as it can."""
+    """Cuts a page into blocks. A section starts at its title's line, or as early as it can."""
     letters, done = [_letters(line) for line in lines] if bookmarks else [], 0
     for level, title in bookmarks:
         wanted = _letters(title)
@@ -116,7 +117,7 @@ def _blocks(lines: list[str], bookmarks: list[Bookmark], page: int) -> Iterator[
 
 
 def _sentences(text: str, page: int, line: int) -> Iterator[Block]:
-    """One that starts within a line stays with the one before if it can."""
+    """Yields sentence blocks. One that starts mid-line is nested, to stay with the one before."""
     line += text.count("\n", 0, len(text) - len(text.lstrip()))
     text, start, gap = text.strip(), 0, "\n\n"
     for end, after in [*(m.span() for m in _BETWEEN_SENTENCES.finditer(text)), (len(text),) * 2]:
@@ -132,5 +133,5 @@ def _letters(text: str) -> str:
 
 
 def _spells(line: str, title: str) -> bool:
-    """A long title runs on to the next line."""
+    """Whether the line is the title, or the first line of a title that wraps."""
     return bool(line) and (line == title or (len(line) > 20 and title.startswith(line)))

@@ -1,4 +1,4 @@
-"""Reads HTML: what a visitor would read, less the menus."""
+"""Reads HTML: the text that a visitor would see, without navigation."""
 
 import re
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from typing import Any
 
 from hybrid_retriever.files.blocks import Block, Part, heading, paragraph, shorten, table, table_row
 from hybrid_retriever.files.loading import File
-from hybrid_retriever.files.packed import without_packed_data
+from hybrid_retriever.files.readers.embedded_data import strip_base64
 
 type Element = Any  # lxml's
 
-# A page that does not close its head has its content there, so the head itself is read.
+# `head` is not listed, because a page that does not close its head has its content there.
 _UNSEEN = frozenset("title script style noscript template svg iframe select nav".split())
 _MENU_ROLES = ("navigation", "search", "menu", "menubar")
 # Tags, classes and ids that hint at a menu. A restaurant's menu is told apart by its links.
@@ -39,14 +39,14 @@ _WIDEST_SPAN = 50
 
 
 def page(file: File) -> Iterator[Part]:
-    """The page's main content, with its title as metadata."""
+    """Reads a page's main content, with its title as metadata."""
     root = parse(file.text())
     title = " ".join(root.xpath("string((//title[not(ancestor::svg)])[1])").split())[:200]
     yield Part(visible(root), {"title": title} if title else {})
 
 
 def visible(root: Element) -> Iterator[Block]:
-    """The blocks that a visitor would read."""
+    """Removes hidden elements and navigation from the tree, and yields its blocks."""
     main = root.xpath("//main | //*[@role='main']")
     openable = {id_ for ids in root.xpath("//@aria-controls") for id_ in ids.split()}
     root = main[0] if len(main) == 1 else root
@@ -59,23 +59,23 @@ def visible(root: Element) -> Iterator[Block]:
     return _blocks(root)
 
 
-def parse(html: str) -> Element:
-    """The root of a tree, for any text. Nothing is fetched."""
+def parse(markup: str) -> Element:
+    """Parses any text as HTML, and returns the root element. Nothing is fetched."""
     from lxml import etree
 
     parser: Any = etree.HTMLParser(
         encoding="utf-8", huge_tree=True, no_network=True, remove_comments=True, remove_pis=True
     )
     # Browsers read on after these end tags, and libxml2 does not.
-    html = re.sub(r"(?i)</(?:body|html) *>", "", html)
-    root = etree.fromstring(html.encode(), parser)
+    markup = re.sub(r"(?i)</(?:body|html) *>", "", markup)
+    root = etree.fromstring(markup.encode(), parser)
     if fatal := parser.error_log.filter_from_fatals():
         raise ValueError(f"not readable HTML (line {fatal[0].line}: {fatal[0].message.strip()})")
     return etree.Element("html") if root is None else root
 
 
 def _is_hidden(element: Element, openable: set[str]) -> bool:
-    """A tab or a folded answer is only a click away, and a script shows a hidden body."""
+    """Whether an element is hidden. Tabs, folded answers and a hidden body are shown later."""
     if element.tag == "body" or element.get("role") == "tabpanel" or element.get("id") in openable:
         return False
     hidden = element.get("hidden", "until-found").lower() != "until-found"
@@ -92,13 +92,13 @@ def _is_menu(element: Element) -> bool:
         return False
     if element.tag == "a":  # the sign beside a heading, and not a heading that is a link
         return _size(element) < 2
-    # A link that is a picture stands for a few words.
+    # A link without text is a picture, and counts as a few words.
     sizes = [_size(link) or 40 for link in element.iterfind(".//a[@href]")]
     return len(sizes) > 1 and 2 * sum(sizes) >= _size(element) and element.find(".//h1") is None
 
 
 def _is_pager(element: Element) -> bool:
-    """Whether it leads to the pages before and after, whose titles it may also hold."""
+    """Whether the element is a bar of links to the previous and next pages."""
     if _size(element) > _LONGEST_PAGER or element.xpath(".//h1 | .//h2"):
         return False
     links = element.findall(".//a[@href]")
@@ -130,7 +130,7 @@ def _blocks(root: Element) -> Iterator[Block]:
     term = ""
 
     def nested(block: Block) -> Block:
-        """Each part of a long definition starts with its term."""
+        """Indents a block by the open lists, and makes an open definition's term its header."""
         depth = block.depth + len(items) + 2 * len(terms)
         return replace(block, depth=depth, header=block.header or "".join(terms[-1:]))
 
@@ -154,7 +154,7 @@ def _blocks(root: Element) -> Iterator[Block]:
             continue
         if tag in _BLOCKS or not any(map(str.strip, parts[:20])):
             line = element.sourceline
-        if whole := _whole(element):
+        if whole := _leaf_blocks(element):
             term = shorten(" ".join(whole[0].text.split())) if tag == "dt" else term
             yield from (block if block.heading else nested(block) for block in whole)
             walk.skip_subtree()
@@ -171,8 +171,8 @@ def _blocks(root: Element) -> Iterator[Block]:
         parts.append("\n" if tag == "br" else _flowing(element.text))
 
 
-def _whole(element: Element) -> list[Block]:
-    """The blocks of an element that is read at once, if it is one."""
+def _leaf_blocks(element: Element) -> list[Block]:
+    """Returns the blocks of a heading, term, code block or table, whose subtree is not walked."""
     place = {"line": element.sourceline}
     if element.tag in _LEVELS and (title := _text(element).strip()):
         if _is_in_callout(element):
@@ -182,7 +182,7 @@ def _whole(element: Element) -> list[Block]:
         term = " ".join(_text(element).split())
         return [Block(term, place, leads=True)] if term else []
     if element.tag == "pre":
-        return [Block(without_packed_data(_text(element)), place, depth=1)]
+        return [Block(strip_base64(_text(element)), place, depth=1)]
     if element.tag == "table" and _holds_data(element):
         captions = [Block(_tidy(_text(c)), place, leads=True) for c in element.findall("caption")]
         return [*captions, *table(list(_rows(element)))]
@@ -194,7 +194,7 @@ def _has_heading(element: Element) -> bool:
 
 
 def _is_in_callout(title: Element) -> bool:
-    """The title of a box, such as "Warning", opens no section: the text goes on after the box."""
+    """Whether a heading is the title of a box such as "Warning", and so opens no section."""
     inner = title
     for box in islice(title.iterancestors(), 0 if title.tag == "h1" else 2):
         # The title comes first in its box, or after an icon.
@@ -209,14 +209,14 @@ def _is_in_callout(title: Element) -> bool:
 
 
 def _holds_data(table: Element) -> bool:
-    """Other tables only lay a page out."""
+    """Whether a table holds data, and does not merely lay out the page."""
     if next(table.iterdescendants("table", "h1", "h2"), None) is not None:
         return False
     return sum(len(row.xpath("td | th")) > 1 for row in table.iter("tr")) > 1
 
 
 def _rows(table: Element) -> Iterator[tuple[str, dict[str, int]]]:
-    """A cell that spans rows is repeated in each, so that every cell stays in its column."""
+    """Yields a table's rows. A cell that spans rows is repeated, to keep the columns aligned."""
     above: dict[int, tuple[str, int]] = {}  # column -> a text, and the last row that it spans
     for number, row in enumerate(table.iter("tr")):
         cells: list[str] = []

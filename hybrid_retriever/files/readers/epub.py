@@ -1,4 +1,4 @@
-"""Reads an EPUB book. Its chapters are web pages, so terms and boxes are read as they are there."""
+"""Reads EPUB books. Their chapters are XHTML, so the HTML reader does most of the work."""
 
 import posixpath
 import zipfile
@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from urllib.parse import unquote
 
-from hybrid_retriever.files import web
 from hybrid_retriever.files.blocks import Part, shorten
 from hybrid_retriever.files.loading import File, parsing, xml_member
+from hybrid_retriever.files.readers import html
 
 _ENCRYPTION = "META-INF/encryption.xml"
 
 
 def book(file: File) -> Iterator[Part]:
-    """A part for each chapter, in reading order, with the book's title as metadata."""
+    """Yields a part for each chapter, in reading order, with the book's title as metadata."""
     with parsing("EPUB file"), zipfile.ZipFile(file.archive()) as archive:
         name = xml_member(archive, "META-INF/container.xml").find(".//{*}rootfile").get("full-path")
         package, folder = xml_member(archive, name), posixpath.dirname(name)
@@ -28,13 +28,13 @@ def book(file: File) -> Iterator[Part]:
             raise ValueError("it is locked by DRM")
         pages = [File("", archive.read(chapter)) for chapter in chapters]
     for number, page in enumerate(pages, 1):
-        blocks = web.visible(web.parse(page.text()))
+        blocks = html.visible(html.parse(page.text()))
         placed = [replace(block, place={**block.place, "chapter": number}) for block in blocks]
         yield Part(placed, {"title": title} if title else {})
 
 
 def _encrypted(archive: zipfile.ZipFile) -> set[str]:
-    """A book that anyone can read may still have encrypted fonts."""
+    """Returns the encrypted members. A book without DRM may still have encrypted fonts."""
     if _ENCRYPTION not in archive.namelist():
         return set()
     references = xml_member(archive, _ENCRYPTION).iter("{*}CipherReference")

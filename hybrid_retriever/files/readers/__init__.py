@@ -1,39 +1,40 @@
-"""From a file to its chunks: which reader each kind gets, and what cuts its blocks."""
+"""Chooses a reader by a file's suffix, and turns the file into chunks.
+
+Each module here reads one family of formats, and yields `Part`s of `Block`s.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever.files import (
-    chunking,
+from hybrid_retriever.files import chunking, loading, splitters
+from hybrid_retriever.files.blocks import Part
+from hybrid_retriever.files.chunking import CHUNK_SIZE, SMALLEST_CHUNK_SIZE, Chunk
+from hybrid_retriever.files.loading import File, UnwantedError
+from hybrid_retriever.files.masking import Masker
+from hybrid_retriever.files.readers import (
     code,
     epub,
     generated,
-    loading,
+    html,
     mail,
     office,
     pdf,
     prose,
     records,
-    splitters,
-    web,
 )
-from hybrid_retriever.files.blocks import Part
-from hybrid_retriever.files.chunking import CHUNK_SIZE, SMALLEST_CHUNK_SIZE, Chunk
-from hybrid_retriever.files.loading import File, UnwantedError
-from hybrid_retriever.files.masking import Masker
 from hybrid_retriever.files.splitters import Splitter
 from hybrid_retriever.support import checks
 from hybrid_retriever.types import places
 
-# Raise it when the chunks of any file change: files that were read before are then read again.
+# Raise the version when any file's chunks change, so that indexed files are read again.
 VERSION = 3
-# In characters: the longest text, and the most in all, that each of a part's chunks repeats.
+# A part's later chunks repeat its metadata up to these lengths: for one value, and in all.
 _LONGEST_REPEATED, _MOST_REPEATED = 1000, 8000
 
 _READERS: dict[str, Callable[[File], Iterator[Part]]] = {
     **dict.fromkeys((".md", ".markdown", ".mdx"), prose.markdown),
-    **dict.fromkeys((".html", ".htm", ".xhtml"), web.page),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), html.page),
     **dict.fromkeys((".jsonl", ".ndjson"), records.json_lines),
     **dict.fromkeys((".csv", ".tsv", *places.WORKBOOKS), records.rows),
     **dict.fromkeys((".txt", ".rst"), prose.plain_text),
@@ -47,26 +48,26 @@ _READERS: dict[str, Callable[[File], Iterator[Part]]] = {
     ".mbox": mail.mailbox,
     ".pdf": pdf.pages,
 }
-# Documents that we cannot read, which must not pass as mere binaries, and what to save them as.
+# These documents cannot be read. The report names a format to save them in.
 _SAVE_AS = {
     **dict.fromkeys((".doc", ".pages"), "DOCX"),
     **dict.fromkeys((".ppt", ".odp"), "PPTX"),
     ".msg": "EML",
     ".numbers": "XLSX",
 }
-_PACKAGED = (".pdf", ".epub", *places.WORD, *places.DOCUMENTS, *places.SLIDES, *places.WORKBOOKS)
+_CONTAINERS = (".pdf", ".epub", *places.WORD, *places.DOCUMENTS, *places.SLIDES, *places.WORKBOOKS)
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".eps")
 
 
-def is_passed_over(path: Path) -> bool:
-    """Whether it is an image or another binary."""
+def is_binary_or_image(path: Path) -> bool:
+    """Whether the file is an image, or a binary that no reader knows."""
     kind = places.suffix_of(path.name)
     known = kind in _READERS or kind in _SAVE_AS
     return kind in _IMAGES or (not known and loading.is_binary(path))
 
 
 def check_chunk_size(chunk_size: object) -> int:
-    """Raises ValueError unless it is a number of characters that can hold words."""
+    """Returns the size, or raises ValueError if it is too small to hold words."""
     if (size := checks.check_size(chunk_size, "chunk_size")) < SMALLEST_CHUNK_SIZE:
         raise ValueError(
             f"chunk_size counts characters, and must be {SMALLEST_CHUNK_SIZE} or more."
@@ -75,7 +76,7 @@ def check_chunk_size(chunk_size: object) -> int:
 
 
 def read(file: File, chunk_size: int = CHUNK_SIZE, splitter: Splitter | None = None) -> list[Chunk]:
-    """The file's chunks, of up to `chunk_size` characters unless a `splitter` cuts them.
+    """Returns the file's chunks, of up to `chunk_size` characters unless a `splitter` cuts them.
 
     Private keys are masked. Raises ValueError, with the reason, for a file that cannot be read, and
     UnwantedError for one that should not be.
@@ -105,7 +106,7 @@ def read(file: File, chunk_size: int = CHUNK_SIZE, splitter: Splitter | None = N
         file.notes.append("a private key in it is masked")
     if not chunks:
         # A text may be emptied on purpose. No program saves a document as zero bytes.
-        is_cut_short = not file.data and file.kind in _PACKAGED
+        is_cut_short = not file.data and file.kind in _CONTAINERS
         raise (ValueError if is_cut_short else UnwantedError)(
             "; ".join(["it holds no text", *file.notes])
         )
@@ -113,7 +114,7 @@ def read(file: File, chunk_size: int = CHUNK_SIZE, splitter: Splitter | None = N
 
 
 def _repeated(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """The metadata for chunks after the first. All of it on each would grow quadratically."""
+    """Returns the metadata for a part's later chunks. Repeating all would grow quadratically."""
     sizes = {
         key: len(key) + len(str(value))
         for key, value in metadata.items()

@@ -1,7 +1,7 @@
-"""Patterns as in a .gitignore file, with the meanings that git gives them.
+"""Matches paths with .gitignore patterns, exactly as git does.
 
-The libraries for this also match a pattern with the folders above a path, and refuse lines that git
-accepts. Either gives other files than git sees.
+The libraries for this also match a pattern against the folders above a path, and refuse lines that
+git accepts. Either difference would select other files than git does.
 """
 
 import os
@@ -41,14 +41,14 @@ class _Rule(NamedTuple):
 
 
 class Patterns:
-    """The lines of one .gitignore file, which lies in the folder `base`."""
+    """The patterns of one .gitignore file, which lies in the folder `base`."""
 
     def __init__(self, base: str, lines: Iterable[str]) -> None:
         self._start = len(os.path.join(base, ""))
         self._rules = [rule for line in lines if (rule := _rule(_bytewise(line)))][::-1]
 
-    def verdict(self, path: str, is_folder: bool) -> bool | None:
-        """Whether the last line that matches this path itself lists it. None if no line matches."""
+    def match_path(self, path: str, is_folder: bool) -> bool | None:
+        """Whether the last pattern that matches the path lists it. None if no pattern matches."""
         if len(path) <= self._start:
             return None
         relative = _bytewise(path[self._start :].replace(os.sep, "/"))
@@ -58,17 +58,17 @@ class Patterns:
                 return not negated
         return None
 
-    def cover(self, path: str, is_folder: bool) -> bool:
-        """Whether they list the path, or the nearest folder above it that they speak of."""
+    def match_path_or_parent(self, path: str, is_folder: bool) -> bool:
+        """Whether the path is listed, or else the nearest folder above it that is matched."""
         while len(path) > self._start:
-            if (verdict := self.verdict(path, is_folder)) is not None:
-                return verdict
+            if (is_listed := self.match_path(path, is_folder)) is not None:
+                return is_listed
             path, is_folder = os.path.dirname(path), True
         return False
 
 
 def _bytewise(text: str) -> str:
-    """Git compares bytes."""
+    """Returns a character for each byte, because git compares bytes and not characters."""
     return text if text.isascii() else os.fsencode(text).decode("latin-1")
 
 
@@ -100,7 +100,7 @@ def _translated(pattern: str) -> str:
 
 
 def _segment(tokens: list[str]) -> str:
-    """What lies between two stars is matched at its first place only, so that little is retried."""
+    """Translates one path segment. Atomic groups keep many stars from backtracking for long."""
     runs = [""]
     for token in tokens:
         if token.startswith("*"):

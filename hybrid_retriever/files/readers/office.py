@@ -1,10 +1,9 @@
-"""Reads Word, PowerPoint, OpenDocument text and RTF, from anydoc's model of a document."""
+"""Reads Word, PowerPoint, OpenDocument text and RTF files through the anydoc library."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hybrid_retriever.files import ooxml
 from hybrid_retriever.files.blocks import (
     Block,
     Part,
@@ -16,13 +15,14 @@ from hybrid_retriever.files.blocks import (
     table_row,
 )
 from hybrid_retriever.files.loading import File, parsing
+from hybrid_retriever.files.readers import ooxml
 from hybrid_retriever.types.errors import require
 
 type Node = Any  # one of anydoc's blocks or inlines
 
 
 def word(file: File) -> Iterator[Part]:
-    """With its comments, footnotes and text boxes, and its page headers once."""
+    """Reads a Word file with its comments, footnotes and text boxes, and page headers once."""
     anydoc = require("anydoc", "files")
     with parsing("Word file"):
         data, title = ooxml.word(file.archive())
@@ -31,7 +31,7 @@ def word(file: File) -> Iterator[Part]:
 
 
 def document(file: File) -> Iterator[Part]:
-    """OpenDocument text or RTF."""
+    """Reads OpenDocument text or RTF."""
     anydoc, kind = require("anydoc", "files"), file.kind.lstrip(".")
     with parsing(f"{kind.upper()} file"):
         blocks = _Converter(anydoc.to_document(file.archive().getvalue(), kind)).all_blocks()
@@ -44,7 +44,7 @@ def _in_paragraphs(blocks: list[Block]) -> Iterator[Block]:
 
 
 def slides(file: File) -> Iterator[Part]:
-    """A part for each slide, with its charts' data, its pictures' descriptions and its notes."""
+    """Yields a part for each slide, with its chart data, picture descriptions and notes."""
     anydoc = require("anydoc", "files")
     with parsing("PowerPoint file"):
         blocks = _Converter(anydoc.to_document(ooxml.slides(file.archive()), "pptx")).all_blocks()
@@ -61,7 +61,7 @@ def slides(file: File) -> Iterator[Part]:
 
 
 def shown_cells(file: File) -> dict[str | None, list[list[str]]]:
-    """Each sheet's rows with their cells as a spreadsheet shows them. A lone sheet has no name."""
+    """Returns each sheet's cells as a spreadsheet displays them. A lone sheet's key is None."""
     anydoc = require("anydoc", "files")
     with parsing("workbook"):
         archive, is_xml = file.archive(), file.kind in (".xlsx", ".xlsm")
@@ -76,7 +76,7 @@ def shown_cells(file: File) -> dict[str | None, list[list[str]]]:
 
 
 def _is_bold(inlines: Sequence[Node]) -> bool:
-    """A paragraph in bold is a term or a title, and belongs with the next."""
+    """Whether a paragraph is all bold, and so is a term or title that belongs with the next."""
     words = [node for node in inlines if node.kind == "text" and node.text.strip()]
     return bool(words) and all(node.style.bold for node in words)
 
@@ -138,7 +138,7 @@ class _Converter:
         yield from table([(table_row(row), {}) for row in rows if any(row)])
 
     def rows(self, node: Node) -> list[list[str]]:
-        """A position that another cell spans is empty."""
+        """Returns a table's cells as text. A position that another cell spans is empty."""
         return [[self._cell(slot.cell) for slot in row] for row in node.grid]
 
     def _cell(self, cell: Node) -> str:

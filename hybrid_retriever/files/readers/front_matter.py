@@ -1,4 +1,4 @@
-"""Reads the YAML or TOML at the top of a Markdown file, with its values as they were typed."""
+"""Parses the YAML or TOML at the top of a Markdown file, keeping values as they were typed."""
 
 import re
 import tomllib
@@ -19,7 +19,7 @@ _AMOUNT = re.compile(r"(?i)price|cost|amount|fee|total|rate|rating|score|weight|
 
 
 def parse(fence: str, text: str) -> dict[str, Any]:
-    """TOML lies between `+++` and YAML between `---`. Raises ValueError if it is broken."""
+    """Parses TOML if the fence is `+++`, and otherwise YAML. Raises ValueError if it is broken."""
     import yaml
 
     with parsing("TOML table" if fence == "+++" else "YAML mapping"):

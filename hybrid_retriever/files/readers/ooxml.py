@@ -1,4 +1,4 @@
-"""Edits the XML in an Office file before it is converted, for what the converter leaves out."""
+"""Edits an Office file's XML before conversion, to keep content that anydoc would leave out."""
 
 import io
 import posixpath
@@ -20,7 +20,7 @@ SLIDE_MARK = "\U0010fffd"
 
 
 def word(archive: io.BytesIO) -> tuple[bytes, str]:
-    """The file, with comments and page headers in its body and no hidden text, and its title."""
+    """Returns a Word file, with comments and headers inlined and no hidden text, and its title."""
     with zipfile.ZipFile(archive) as package:
         name = next(_related(package, "", "officeDocument"))
         document = xml_member(package, name)
@@ -45,7 +45,7 @@ def word(archive: io.BytesIO) -> tuple[bytes, str]:
 
 
 def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> None:
-    """Each goes after the paragraph that it is about."""
+    """Inserts each comment after the paragraph that it is about."""
     marks = {mark.get(f"{_W}id"): mark for mark in document.iter("{*}commentReference")}
     for part in _related(package, name, "comments"):
         for comment in reversed(xml_member(package, part).findall("{*}comment")):
@@ -57,7 +57,7 @@ def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> Non
 
 
 def _add_page_headers(package: zipfile.ZipFile, name: str, document: Element) -> None:
-    """They can hold a document's number or owner, so each is read once, at the start."""
+    """Inserts each header and footer once, as they can hold a document's number or owner."""
     parts = [*_related(package, name, "header"), *_related(package, name, "footer")]
     texts = (_text(p) for part in parts for p in xml_member(package, part).iterfind(".//{*}p"))
     for text in reversed(dict.fromkeys(texts)):
@@ -74,7 +74,7 @@ def _paragraph(text: str) -> Element:
 
 
 def slides(archive: io.BytesIO) -> bytes:
-    """Each slide gets SLIDE_MARK before its first shape, and its comments after its last."""
+    """Returns the deck with SLIDE_MARK at the start of each slide, and comments at its end."""
     with zipfile.ZipFile(archive) as package:
         edited = {}
         for name in filter(_SLIDE.fullmatch, package.namelist()):
@@ -102,14 +102,14 @@ def _text_box(slide: Element, text: str) -> Element:
 
 
 def workbook(archive: io.BytesIO) -> bytes:
-    """No row or column is hidden any more."""
+    """Returns the workbook with all rows and columns unhidden."""
     with zipfile.ZipFile(archive) as package:
         sheets = filter(_SHEET.fullmatch, package.namelist())
         return _replaced(package, {n: _HIDDEN.sub(rb"\1", package.read(n)) for n in sheets})
 
 
 def _related(package: zipfile.ZipFile, name: str, kind: str) -> Iterator[str]:
-    """The names of the parts of one kind that a part refers to."""
+    """Yields the names of the package's parts of one kind that the part `name` refers to."""
     folder, file = posixpath.split(name)
     if (listing := posixpath.join(folder, "_rels", f"{file}.rels")) in package.NameToInfo:
         for relation in xml_member(package, listing):
@@ -126,7 +126,7 @@ def _serialized(root: Element) -> bytes:
 
 
 def _replaced(package: zipfile.ZipFile, parts: dict[str, bytes]) -> bytes:
-    """Pictures and films are emptied, since the converter would hold them all in memory."""
+    """Copies the package with some parts replaced. Media are emptied, to save anydoc's memory."""
     with zipfile.ZipFile(copy := io.BytesIO(), "w") as written:
         for name in dict.fromkeys(package.namelist()):
             written.writestr(

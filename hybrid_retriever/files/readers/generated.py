@@ -1,4 +1,4 @@
-"""Tells files that a tool wrote, which would crowd out those that people wrote."""
+"""Recognises lock files and minified or generated code, which would crowd out useful hits."""
 
 import re
 
@@ -16,7 +16,7 @@ _LONG_LINE = 500
 _OPENING_COMMENTS = re.compile(
     r"""(?s)(?:\s*+(?:(?://|#|--|;|<\?)[^\n]*|/\*.*?\*/|<!--.*?-->|\"\"\".*?\"\"\"))*+"""
 )
-# The marks that generators agree on, and a plain statement at the start of a comment's line.
+# Matches the conventional markers, and a comment line that says that the file is generated.
 _MARK = re.compile(
     r"(?im)^\W*(?:@generated\b|auto-?generated ?/?>"
     r"|(?:this (?:file|code) (?:is|was|has been) (?:auto-?|automatically |machine[ -])generated"
@@ -37,7 +37,7 @@ def check_name(file: File) -> None:
 def check_code(file: File, text: str) -> None:
     """Raises UnwantedError for code that is minified, or opens by saying that it was generated."""
     in_long_lines = sum(len(line) for line in text.split("\n") if len(line) > _LONG_LINE)
-    # A long line of prose in a string has a space every few characters.
+    # Counting spaces spares code with long strings of prose, which minified code lacks.
     if file.kind in _MINIFIABLE and 2 * in_long_lines > len(text) > 10 * text.count(" "):
         raise UnwantedError("minified code")
     opening = match[0] if (match := _OPENING_COMMENTS.match(text[:3000])) else ""

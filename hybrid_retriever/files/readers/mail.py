@@ -8,10 +8,10 @@ from email.message import EmailMessage
 from encodings import search_function
 from typing import Any
 
-from hybrid_retriever.files import web
 from hybrid_retriever.files.blocks import Block, Part, Place, heading, numbered, paragraphs, shorten
 from hybrid_retriever.files.loading import File, parsing
-from hybrid_retriever.files.packed import without_packed_data
+from hybrid_retriever.files.readers import html
+from hybrid_retriever.files.readers.embedded_data import strip_base64
 
 # The line that opens a message has a sender and a time, and a header follows it. Python's
 # `mailbox` needs a path, and takes any line that starts with "From " for one.
@@ -21,12 +21,12 @@ _SHOWN_HEADERS = ("From", "To", "Cc", "Date")
 
 
 def message(file: File) -> Iterator[Part]:
-    """Its subject is its heading. Its sender, recipients and date are also metadata."""
+    """Reads an .eml file. The subject is the heading, and the other headers are metadata."""
     return _parts([(file.data.removeprefix(b"\xef\xbb\xbf").lstrip(), {})], file.notes)
 
 
 def mailbox(file: File) -> Iterator[Part]:
-    """A part for each message."""
+    """Reads an .mbox file, and yields a part for each message."""
     before, *messages = _OPENING.split(file.data)
     if before.strip():
         raise ValueError('not a readable mailbox (it does not start with a "From " line)')
@@ -50,7 +50,7 @@ def _parts(messages: list[tuple[bytes, Place]], notes: list[str]) -> Iterator[Pa
 
 
 def _header(mail: EmailMessage, name: str) -> str:
-    """Raw UTF-8 in a header comes back from the parser as escaped bytes."""
+    """Returns a header as text. The parser gives raw UTF-8 in it as escaped bytes."""
     text = str(mail.get(name, "")).encode(errors="surrogateescape").decode(errors="replace")
     return " ".join(text.split())
 
@@ -76,16 +76,16 @@ def _content(part: Any, attachments: list[str]) -> Iterator[Block]:
         yield Block(_header(forwarded, "Subject"), {}, leads=True)
         yield from _blocks(forwarded, attachments)
     elif kind == "multipart/alternative" and part.is_multipart():
-        # The plain form can be a stub that only says to open the other one.
+        # The longest alternative is read, as the plain one may only say to open the HTML one.
         forms = [list(_content(form, attachments)) for form in part.iter_parts()]
         yield from max(reversed(forms), key=_word_count, default=[])
     elif part.is_multipart():
         for inner in part.get_payload():
             yield from _content(inner, attachments)
     elif kind == "text/html" and not part.is_attachment():
-        yield from web.visible(web.parse(_text(part)))
+        yield from html.visible(html.parse(_text(part)))
     elif kind == "text/plain" and not part.is_attachment():
-        yield from paragraphs(without_packed_data(_text(part)))
+        yield from paragraphs(strip_base64(_text(part)))
     elif name := part.get_filename():
         attachments.append(name)
         yield Block(f"Attachment: {name}", {})
@@ -96,7 +96,7 @@ def _word_count(blocks: list[Block]) -> int:
 
 
 def _text(part: Any) -> str:
-    """A part that names no character set, or one that Python lacks, is decoded as a file is."""
+    """Decodes a part. If its character set is missing or unknown, it is guessed as a file's is."""
     if part.get_content_charset() and search_function(part.get_content_charset()):
         return "\n".join(part.get_content().splitlines())
     return File("", part.get_payload(decode=True)).text()

@@ -8,15 +8,15 @@ from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from hybrid_retriever.files import front_matter, records, web
 from hybrid_retriever.files.blocks import Block, Part, Place, heading, paragraph, paragraphs, table
 from hybrid_retriever.files.loading import File, parsing
-from hybrid_retriever.files.packed import without_packed_data
+from hybrid_retriever.files.readers import front_matter, html, records
+from hybrid_retriever.files.readers.embedded_data import strip_base64
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-# After a blank line: an underlined title, or a short paragraph such as "2.1. Setting up".
+# A heading follows a blank line, and is underlined or numbered like "2.1. Setting up".
 _HEADING = re.compile(
     r"(?m)(?:\A\n?|\n\n)(?P<all>(?P<over>[=\-~^*#+\"]{3,}\n)?(?P<title>[^\n]{1,200})\n"
     r"(?P<rule>(?P<mark>[=\-~^*#+\"])(?P=mark){2,}+)"
@@ -27,7 +27,7 @@ _NUMBERED_LEVEL = 100  # below every underlined one
 _FRONT_MATTER = re.compile(r"(?s)\s*(---|\+\+\+)[ \t]*\n(.{0,100000}?)\n\1[ \t]*(?:\n|\Z)")
 # The keys of front matter that are written for readers, and so are searched.
 _DESCRIBING = ("description", "summary", "tags", "keywords", "aliases", "alias")
-# These stay with the paragraph before them if they can.
+# Blocks of these Markdown types stay with the paragraph before them if they fit.
 _SUPPORTING = ("fence", "code_block", "bullet_list_open", "ordered_list_open", "blockquote_open")
 _BOLD_TERM = re.compile(r"(\*\*|__)[^*\n]{1,200}\1")
 _BARE_OBJECT = re.compile(r"<[^<>]*>\s*")
@@ -35,12 +35,12 @@ _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
 def plain_text(file: File) -> Iterator[Part]:
-    """Paragraphs, under underlined and numbered headings."""
-    yield Part(_spaced(_sections(without_packed_data(file.text()))))
+    """Reads plain text or reStructuredText as paragraphs, with underlined and numbered headings."""
+    yield Part(_spaced(_sections(strip_base64(file.text()))))
 
 
 def _spaced(blocks: Iterator[Block]) -> Iterator[Block]:
-    """Keeps the file's own blank lines, so that lines can be counted within a chunk."""
+    """Gives the blocks the file's own blank lines, so that lines can be counted in a chunk."""
     end = 0
     for block in (block for block in blocks if block.text.strip()):
         yield replace(block, gap="\n" * (block.place["line"] - end)) if end else block
@@ -48,7 +48,7 @@ def _spaced(blocks: Iterator[Block]) -> Iterator[Block]:
 
 
 def _sections(text: str) -> Iterator[Block]:
-    """As in reStructuredText, each new style of underline is one level deeper."""
+    """Yields headings and paragraphs. Each new style of underline is one level deeper."""
     levels: dict[tuple[bool, str], int] = {}
     line, done = 1, 0
     for match in _HEADING.finditer(text):
@@ -67,7 +67,7 @@ def _sections(text: str) -> Iterator[Block]:
 
 
 def markdown(file: File) -> Iterator[Part]:
-    """The text as written. Its front matter becomes metadata."""
+    """Reads Markdown with its markup kept. Its front matter becomes metadata."""
     text, blocks = file.text(), []
     front: dict[str, Any] = {}
     if match := _FRONT_MATTER.match(text):
@@ -78,8 +78,8 @@ def markdown(file: File) -> Iterator[Part]:
     if match and front:
         text = "\n" * match[0].count("\n") + text[match.end() :]
         shown = {k: v for k, v in front.items() if k.lower() in _DESCRIBING or not text.strip()}
-        blocks = list(records.labelled(shown, {"line": 1}))
-    yield Part([*blocks, *_spaced(_markdown_blocks(text, {}))], records.own(front))
+        blocks = list(records.field_blocks(shown, {"line": 1}))
+    yield Part([*blocks, *_spaced(_markdown_blocks(text, {}))], records.as_metadata(front))
 
 
 @cache
@@ -90,8 +90,8 @@ def _markdown_parser(inline: bool) -> MarkdownIt:
 
 
 def _markdown_blocks(text: str, within: Place) -> Iterator[Block]:
-    """Every line is in a block, which runs up to the next one."""
-    text = without_packed_data(text)
+    """Cuts Markdown into its top-level blocks. Every line of the text is in one."""
+    text = strip_base64(text)
     tokens, lines = _markdown_parser(False).parse(text), text.split("\n")
     starts = {t.map[0]: at for at, t in enumerate(tokens) if t.level == 0 and t.map}
     for start, end in pairwise([*sorted({0, *starts}), len(lines)]):
@@ -117,7 +117,7 @@ def _without_markup(title: str) -> str:
 
 
 def notebook(file: File) -> Iterator[Part]:
-    """Cells with their output, less the images."""
+    """Reads a Jupyter notebook's cells and their output, without images."""
     with parsing("notebook"):
         blocks = list(_cells(json.loads(file.text())["cells"]))
     yield Part(blocks)
@@ -130,7 +130,7 @@ def _cells(cells: list[dict[str, Any]]) -> Iterator[Block]:
             yield from _spaced(_markdown_blocks(source, {"cell": number}))
         else:
             printed = "\n".join(map(_printed, cell.get("outputs", ())))
-            text = without_packed_data(f"{source.rstrip()}\n\n{printed}")
+            text = strip_base64(f"{source.rstrip()}\n\n{printed}")
             yield Block(text, {"cell": number, "line": 1}, depth=1)
 
 
@@ -141,9 +141,11 @@ def _printed(output: dict[str, Any]) -> str:
     plain = "".join(output.get("text") or data.get("text/plain", ""))
     if rich := data.get("text/markdown") or data.get("text/latex"):
         return "".join(rich).rstrip()
-    # Where the plain form only names an object, the page shows the HTML.
+    # If the plain output only names an object, the HTML output has the real content.
     if "text/html" in data and (not plain or _BARE_OBJECT.fullmatch(plain)):
-        return "\n".join(block.text for block in web.visible(web.parse("".join(data["text/html"]))))
+        return "\n".join(
+            block.text for block in html.visible(html.parse("".join(data["text/html"])))
+        )
     if any(kind.startswith("image/") for kind in data):
         return ""
     return _COLOURS.sub("", plain).rstrip()

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever.files import loading, records, tables
+from hybrid_retriever.files import loading
+from hybrid_retriever.files.readers import records, tables
 from hybrid_retriever.types import places
 from hybrid_retriever.types.explain import printable
 

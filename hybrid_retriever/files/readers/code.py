@@ -1,6 +1,6 @@
-"""Reads source code a statement at a time, each with the class and function that it lies in.
+"""Reads source code as one block for each statement, with its enclosing class and function.
 
-Tree-sitter's grammars give their fields the same names, so one walk serves all of them: a
+Tree-sitter's grammars give their fields the same names, so one tree walk serves all languages: a
 definition is a node with a `name` and a `body`.
 """
 
@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from tree_sitter import Language, Node, Parser
 
-from hybrid_retriever.files import generated
 from hybrid_retriever.files.blocks import Block, Part, paragraphs, shorten
 from hybrid_retriever.files.loading import File
-from hybrid_retriever.files.packed import without_packed_data
+from hybrid_retriever.files.readers import generated
+from hybrid_retriever.files.readers.embedded_data import strip_base64
 
 # Each suffix's grammar: its module, and the function there that loads it.
 _GRAMMARS = {
@@ -50,16 +50,16 @@ _TYPE = re.compile(r"class|struct|interface|enum|union|trait|impl_item|record|an
 _PREAMBLE = re.compile(r"comment|decorator|attribute_item")
 
 
-class _Cut(NamedTuple):
-    """A line that starts with a node, so that a block can start there."""
+class _BlockStart(NamedTuple):
+    """The nesting depth and scope of a line on which a syntax node, and so a block, starts."""
 
     depth: int
     scope: tuple[str, ...]
 
 
 def read(file: File) -> Iterator[Part]:
-    """Text in a language without a grammar here is cut at blank lines."""
-    text = without_packed_data(file.text())
+    """Reads a source file. One in a language without a grammar here is cut at blank lines."""
+    text = strip_base64(file.text())
     generated.check_code(file, text)
     if file.kind in _GRAMMARS and len(text) <= _LONGEST_PARSED:
         yield Part(_blocks(text, _language(*_GRAMMARS[file.kind])))
@@ -73,23 +73,23 @@ def _language(module: str, function: str) -> Language:
 
 
 def _blocks(text: str, language: Language) -> Iterator[Block]:
-    """Every line is in a block, whatever the parser made of it."""
+    """Cuts the text into blocks. Every line is in one, even where the parser failed."""
     lines = text.split("\n")
     tree = Parser(language).parse(text.encode(errors="replace"))
-    cuts = {0: _Cut(0, ())} | _cuts(tree.root_node, lines)
+    starts = {0: _BlockStart(0, ())} | _block_starts(tree.root_node, lines)
     gap = ""
-    for start, end in pairwise([*sorted(cuts), len(lines)]):
+    for start, end in pairwise([*sorted(starts), len(lines)]):
         source = "\n".join(lines[start:end]) + "\n"
-        body, (depth, scope) = source.rstrip(), cuts[start]
+        body, (depth, scope) = source.rstrip(), starts[start]
         yield Block(body, {"line": start + 1}, scope=scope, gap=gap, depth=depth)
         gap = source[len(body) :]
 
 
-def _cuts(root: Node, lines: list[str]) -> dict[int, _Cut]:
-    """By line, counted from 0. The outermost node that starts a line decides."""
+def _block_starts(root: Node, lines: list[str]) -> dict[int, _BlockStart]:
+    """Finds the lines, counted from 0, that start a block. The outermost node on each decides."""
     indents = [len(line) - len(line.lstrip()) for line in lines]
-    cuts: dict[int, _Cut] = {}
-    waiting: list[tuple[Node, _Cut, bool]] = [(root, _Cut(0, ()), False)]
+    starts: dict[int, _BlockStart] = {}
+    waiting: list[tuple[Node, _BlockStart, bool]] = [(root, _BlockStart(0, ()), False)]
     while waiting:
         parent, (depth, scope), in_function = waiting.pop()
         preamble: list[int] = []  # the lines of the comments and decorators just above
@@ -100,9 +100,9 @@ def _cuts(root: Node, lines: list[str]) -> dict[int, _Cut]:
                 preamble = []
             last_row = end_row - (end_column == 0)
             starts_line = column <= indents[row] and bool(lines[row].strip())
-            rows = [row] if starts_line and row not in cuts else []
+            rows = [row] if starts_line and row not in starts else []
             if _PREAMBLE.search(child.type):
-                cuts |= dict.fromkeys(rows, _Cut(depth + bool(preamble), scope))
+                starts |= dict.fromkeys(rows, _BlockStart(depth + bool(preamble), scope))
                 preamble += rows
                 continue
             names, node, is_function = (not in_function and _definition(child)) or (
@@ -112,22 +112,22 @@ def _cuts(root: Node, lines: list[str]) -> dict[int, _Cut]:
             )
             own = scope + names
             for at, start in enumerate(preamble + rows):
-                cuts[start] = _Cut(depth + bool(at), own)
+                starts[start] = _BlockStart(depth + bool(at), own)
             preamble = []
             if last_row > row:
-                waiting.append((node, _Cut(depth + 2, own), in_function or is_function))
-    return cuts
+                waiting.append((node, _BlockStart(depth + 2, own), in_function or is_function))
+    return starts
 
 
 def _children(node: Node) -> Iterator[Node]:
-    """A body without braces starts with its first statement, which must get that line."""
+    """Yields the children, with braceless bodies flattened so that each statement is seen."""
     for child in node.children:
         is_body = child.type == "statement_list" or (child.type == "block" != node.type)
         yield from _children(child) if is_body else [child]
 
 
 def _definition(node: Node) -> tuple[tuple[str, ...], Node, bool] | None:
-    """For a definition: its names, its node without wrappers, and whether it is a function."""
+    """Returns a definition's names, its unwrapped node and whether it is a function, or None."""
     while node.named_child_count and (
         node.type in _WRAPPERS or (node.type in _STATEMENTS and node.named_child_count == 1)
     ):
@@ -151,7 +151,7 @@ def _definition(node: Node) -> tuple[tuple[str, ...], Node, bool] | None:
 
 
 def _names(node: Node | None) -> tuple[str, ...]:
-    """C buries a name under its pointers and parameters, and C++ puts the class before it."""
+    """Finds a name under C's pointers and parameters, and splits C++'s `Class::method`."""
     while node and node.type.endswith("declarator") and node.named_child_count:
         node = node.child_by_field_name("declarator") or node.named_children[0]
     if node and node.type == "generic_type":

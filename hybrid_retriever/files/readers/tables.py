@@ -1,4 +1,4 @@
-"""Finds the table in a CSV file or a sheet, as people and spreadsheets save them."""
+"""Finds the tables in a CSV file or workbook, and tells their headers from titles and data."""
 
 import csv
 import io
@@ -11,17 +11,17 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from hybrid_retriever.files import cells, office
 from hybrid_retriever.files.loading import File, parsing
+from hybrid_retriever.files.readers import cells, office
 from hybrid_retriever.support.checks import MAX_DOCUMENT_CHARACTERS
 from hybrid_retriever.types.errors import require
 from hybrid_retriever.types.places import WORKBOOKS
 
 _SAMPLED_ROWS = 50
-# Excel's hint at the separator, and the fence around a table that was pasted from Markdown.
+# Matches lines that are not rows: Excel's separator hint, and a Markdown code fence.
 _NO_ROW = re.compile(r"(?i)sep=.?|```\w*")
 
-# Besides numbers and dates, cells that are plainly data: addresses, paths, codes and sentences.
+# Matches cells, other than numbers and dates, that are plainly data and not column names.
 _SHAPE = re.compile(
     r"(?P<email>[^@\s]+@[^@\s]+)|(?P<address>(?:\w+://|www\.|/)\S+)|(?P<measure>\W?\d.*)"
     r"|(?P<code>[^\d\s]+\d\S*)|(?P<question>.*[?？])|(?P<sentence>.{20,}[.!。])"
@@ -35,31 +35,36 @@ _PLACEHOLDER = re.compile(r"(?i)\W*(?:n/?a|tb[acd]|none|unknown|pending|varies|)
 
 
 class Number(str):
-    """A cell that a workbook holds as a number, so that its spelling is not in doubt."""
+    """A cell that a workbook stores as a number, so that its notation is not in doubt."""
 
     shown: str
-    """As the spreadsheet shows it, such as 15% for 0.15, if that is known."""
+    """The number as the spreadsheet displays it, such as 15% for 0.15, if that is known."""
 
 
 class Row(NamedTuple):
+    """A row of cells."""
+
     number: int
-    """Its first line, or its row in the sheet."""
+    """The row's first line in a CSV file, or its number in a sheet."""
     cells: list[str]
 
     @property
     def filled(self) -> int:
+        """How many of its cells are not empty."""
         return sum(map(bool, self.cells))
 
 
 class Table(NamedTuple):
+    """A header and the rows under it."""
+
     header: list[str]
     rows: list[Row]
-    """Without empty ones. None is longer than the header, and some may be shorter."""
+    """The rows that are not empty. None is longer than the header, and some may be shorter."""
     sheet: str | None = None
 
 
 def tables(file: File, stacked: bool = True) -> list[Table]:
-    """Those of each visible sheet. With `stacked`, a sheet may have one table below another."""
+    """Returns the tables of each visible sheet. With `stacked`, a sheet may have several."""
     sheets = _sheets(file) if file.kind in WORKBOOKS else [(None, _csv_rows(file))]
     return [
         _table(part, file.notes, sheet)
@@ -81,7 +86,7 @@ def _is_no_row(row: Row) -> bool:
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
-    """Python's strict mode finds an unclosed quote, but also refuses a space after a closed one."""
+    """Parses CSV. Strict mode refuses a space after a quote, so it checks only multi-line rows."""
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for found in reader:
@@ -98,7 +103,7 @@ def _rows(lines: Sequence[str], separator: str) -> Iterator[Row]:
 
 
 def _regularity(lines: Sequence[str], separator: str) -> tuple[int, int]:
-    """How many rows this separator cuts into the same number of cells, and that number."""
+    """Returns how many rows this separator cuts into the same number of cells, and that number."""
     sample = (line[:100_000] for line in lines[:2000] if not line.startswith("# "))
     reader = csv.reader(sample, delimiter=separator, skipinitialspace=True)
     with parsing("CSV file"):
@@ -127,7 +132,7 @@ def _sheets(file: File) -> list[tuple[str | None, list[Row]]]:
 
 
 def _shown_cells(file: File) -> dict[str | None, list[list[str]]]:
-    """Calamine reads larger sheets than anydoc does, and says if a workbook is damaged."""
+    """Returns the displayed cells, or none if anydoc fails. Calamine reports real damage."""
     try:
         return office.shown_cells(file)
     except ValueError:
@@ -135,7 +140,7 @@ def _shown_cells(file: File) -> dict[str | None, list[list[str]]]:
 
 
 def _add_formats(rows: Sequence[Row], grid: Sequence[Sequence[str]]) -> bool:
-    """Calamine knows values and places, and anydoc formats. False if their rows do not pair up."""
+    """Adds anydoc's displayed text to calamine's numbers. False if their rows do not pair up."""
     shown = [texts for row in grid if (texts := list(filter(None, row)))]
     if len(shown) != len(rows):
         return not any(isinstance(cell, Number) for row in rows for cell in row.cells)
@@ -159,7 +164,7 @@ def _sheet_rows(sheet: Any) -> list[Row]:
 
 
 def _fill_merged(rows: Sequence[Row], merged: Sequence[Any]) -> None:
-    """A cell that spans rows holds for each of them."""
+    """Copies a cell that spans rows into each of them."""
     for (top, left), (bottom, _) in merged:
         start, end = (
             bisect_left(rows, n, key=lambda row: row.number) for n in (top + 1, bottom + 2)
@@ -182,7 +187,7 @@ def _cell(value: Any) -> str:
 
 
 def _tidy(cell: str) -> str:
-    """Nobody would type a no-break space into a filter."""
+    """Strips a cell, and replaces no-break spaces, which nobody would type into a filter."""
     return cell.replace("\xa0", " ").strip()
 
 
@@ -191,7 +196,7 @@ def _place(row: Row, sheet: str | None) -> str:
 
 
 def _stacked(rows: list[Row], notes: list[str], sheet: str | None) -> list[list[Row]]:
-    """Cuts at empty rows that a header follows, perhaps under a title."""
+    """Splits rows into tables, at each empty row that a header follows, perhaps under a title."""
 
     def adjoin(above: Row, below: Row) -> bool:
         breaks = sum(cell.count("\n") for cell in above.cells) if sheet is None else 0
@@ -212,7 +217,7 @@ def _stacked(rows: list[Row], notes: list[str], sheet: str | None) -> list[list[
 
 
 def _opens_table(row: Row, below: Row, above: Sequence[Row]) -> bool:
-    """Whether it names other columns than those of the table above."""
+    """Whether the row is a header that names other columns than the table above has."""
     if row.filled < 2 or row.cells == above[0].cells or any(map(cells.kind_of, _names(row))):
         return False
     if any(_PLACEHOLDER.fullmatch(cell) for cell in row.cells if cell):
@@ -257,7 +262,7 @@ def _table(rows: list[Row], notes: list[str], sheet: str | None) -> Table:
 
 
 def _header_place(rows: Sequence[Row]) -> tuple[int, Row | None]:
-    """Which row is the header, and one below it that could be.
+    """Returns the header row's index, and a row below it that could be the header instead.
 
     Titles fill fewer cells than the rows below them. So does a header with blank cells, but that
     lies just above the data and names at least half of its columns.
@@ -284,13 +289,13 @@ def _header_place(rows: Sequence[Row]) -> tuple[int, Row | None]:
 
 
 def _is_remark(row: Row) -> bool:
-    """Such as "# a comment" or "Exported:, 2024-01-31"."""
+    """Whether the row is a remark, such as "# a comment" or "Exported:, 2024-01-31"."""
     first = next(filter(None, row.cells))
     return first.startswith("# ") or (first.endswith(":") and row.filled <= 2)
 
 
 def _kinds(row: Row, below: Sequence[Row]) -> Iterator[tuple[str | None, str | None]]:
-    """What each cell holds, and what the cell below it does. A year can name a column."""
+    """Pairs each cell's kind with that of the cell below. A year may be a name, so is skipped."""
     for other in below:
         for cell, under in zip(row.cells, other.cells, strict=False):
             if cell and under and not _YEAR.fullmatch(cell):
@@ -303,7 +308,7 @@ def _is_data(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_header(row: Row, below: Sequence[Row]) -> bool | None:
-    """None for a row of words above columns of words, which could be either."""
+    """Whether the row is a header. None for words above columns of words, which could be either."""
     if _is_data(row, below[:1]):
         return False
     if _labels_values(row, below[:1]):

@@ -1,4 +1,4 @@
-"""Reads a table's column as numbers or dates, so that filters can compare it."""
+"""Infers whether a table's column holds numbers or dates, so that filters can compare them."""
 
 import re
 import unicodedata
@@ -9,8 +9,8 @@ from datetime import date
 from functools import partial
 from typing import Any, NamedTuple
 
-type Reading = Callable[[str], Any]
-"""Gives a cell's value in one spelling, or None."""
+type Parser = Callable[[str], Any]
+"""Parses a cell in one notation, and returns None if the cell does not fit it."""
 
 _LONGEST = 40
 _BLANKS = frozenset({"n/a", "na", "nan", "null", "none", "-", "#n/a", "#div/0!", "#value!"})
@@ -23,7 +23,7 @@ _TIME = re.compile(
 
 
 def _number(cell: str, point: str, group: str) -> float | None:
-    """A leading zero or a long run of digits marks a code, which must stay text."""
+    """Parses a number. A leading zero or a long run of digits marks a code, which stays text."""
     cell = _CURRENCY.sub("", cell, count=1).strip().replace("\u2212", "-")
     cell = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", cell)  # as accountants write it
     whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}}){{1,4}}|(?=[{point}]\d)"
@@ -37,7 +37,7 @@ def _number(cell: str, point: str, group: str) -> float | None:
 
 
 def _date(cell: str, order: str) -> str | None:
-    """As ISO text. `order` is that of day, month and year where all three are numbers."""
+    """Parses a date to ISO text. `order`, such as "dmy", applies if all parts are numbers."""
     time = _TIME.search(cell)
     spelt = cell[: time.start()] if time else cell
     # 1.2.10 is a version, and 01.02.10 a date.
@@ -67,57 +67,59 @@ def _time(match: re.Match[str] | None) -> str:
     return f"T{hours:02}:{minute}{second or ':00'}{zone.upper().replace('UTC', 'Z')}"
 
 
-_KINDS: dict[str, list[Reading]] = {
+_KINDS: dict[str, list[Parser]] = {
     "number": [partial(_number, point=".", group=","), partial(_number, point=",", group=".")],
     "date": [partial(_date, order=order) for order in ("dmy", "mdy")],
 }
 
 
 def kind_of(cell: str) -> str | None:
-    """ "number" or "date", if the cell can be read as one."""
-    return next((kind for kind in _KINDS if any(_fitting([cell], _KINDS[kind]))), None)
+    """Returns "number" or "date" if the cell can be parsed as one, and otherwise None."""
+    return next((kind for kind in _KINDS if any(_parse_all([cell], _KINDS[kind]))), None)
 
 
-def _fitting(cells: Iterable[str], readings: Sequence[Reading]) -> list[dict[str, Any]]:
-    """For each reading, cell -> value for the cells that it fits."""
+def _parse_all(cells: Iterable[str], parsers: Sequence[Parser]) -> list[dict[str, Any]]:
+    """Returns, for each parser, the values of the cells that it can parse."""
     plain = {cell: unicodedata.normalize("NFKC", cell) for cell in cells if _may_be_a_value(cell)}
     return [
-        {cell: value for cell, text in plain.items() if (value := reading(text)) is not None}
-        for reading in readings
+        {cell: value for cell, text in plain.items() if (value := parser(text)) is not None}
+        for parser in parsers
     ]
 
 
 def _may_be_a_value(cell: str) -> bool:
-    """NFKC would make 102 of 10²."""
+    """Rules out long cells, and those such as 10², which normalising would turn into 102."""
     if len(cell) > _LONGEST or not any(map(str.isdecimal, cell)):
         return False
     return cell.isascii() or not any(c.isnumeric() and not c.isdecimal() for c in cell)
 
 
 class Column(NamedTuple):
+    """The typed values of a column."""
+
     values: dict[str, Any]
-    """Cell -> its number or ISO date. Empty for a column of text."""
+    """Each cell's number or ISO date. It is empty for a column of text."""
     note: str = ""
-    """Why filters see text where a user would expect them not to."""
+    """A warning for the user, if filters will not treat the column as one would expect."""
 
 
 def read_column(cells: Iterable[str], known: dict[str, Any] | None = None) -> Column:
-    """One spelling has to fit the column as a whole. `known` has a workbook's own numbers."""
+    """Types a column, if one notation fits all of it. `known` has a workbook's own numbers."""
     counts = Counter(cell for cell in cells if cell and cell.lower() not in _BLANKS)
     unread = [cell for cell in counts if cell not in (known or {})]
-    fits = {kind: _fitting(unread, readings) for kind, readings in _KINDS.items()}
+    fits = {kind: _parse_all(unread, parsers) for kind, parsers in _KINDS.items()}
     fits["number"] = [fit | (known or {}) for fit in fits["number"]]
     covered = {kind: sum(counts[cell] for cell in set().union(*fits[kind])) for kind in fits}
     kind = max(covered, key=covered.__getitem__)
     if not covered[kind] or 2 * covered[kind] < counts.total():
-        return _as_text(_measures(list(counts)))
-    # A reading is ruled out by one that fits all its cells and more.
+        return _as_text(_why_has_unit(list(counts)))
+    # A notation is ruled out by another that parses all of its cells and more.
     left = [fit for fit in fits[kind] if not any(fit.keys() < o.keys() for o in fits[kind])]
     values = {cell: value for fit in left for cell, value in fit.items()}
     others = [cell for cell in counts if cell not in values]
     if kind == "number" and any(cell.isdecimal() for cell in others):  # codes, such as 007
         return Column({})
-    if doubt := _doubt(left, values) or (kind == "number" and _no_amounts(values, others)):
+    if doubt := _ambiguity(left, values) or (kind == "number" and _why_not_amounts(values, others)):
         return _as_text(doubt)
     if not others:
         serials = kind == "number" and len(values) > 1 and all(map(_is_serial, values.values()))
@@ -127,7 +129,7 @@ def read_column(cells: Iterable[str], known: dict[str, Any] | None = None) -> Co
 
 
 def _is_serial(number: float) -> bool:
-    """Whether it is a day from 2010 to 2035, as spreadsheets count them."""
+    """Whether the number is a day from 2010 to 2035, as spreadsheets count days."""
     return 40_179 <= number < 49_675
 
 
@@ -135,15 +137,15 @@ def _as_text(reason: str) -> Column:
     return Column({}, reason and f"stays text for filters, since {reason}")
 
 
-def _doubt(fits: Sequence[dict[str, Any]], values: dict[str, Any]) -> str:
+def _ambiguity(fits: Sequence[dict[str, Any]], values: dict[str, Any]) -> str:
     for cell, value in (pair for fit in fits for pair in fit.items()):
         if value != values[cell]:
             return f"{cell!r} could be {value} or {values[cell]}"
     return ""
 
 
-def _no_amounts(values: dict[str, Any], others: Sequence[str]) -> str:
-    """Why these numbers cannot be compared as amounts, if they cannot."""
+def _why_not_amounts(values: dict[str, Any], others: Sequence[str]) -> str:
+    """Returns why these numbers cannot be compared as amounts, or "" if they can."""
     if code := next(filter(_CODE.fullmatch, others), None):
         return f"{code!r} is no number"
     if len(currencies := {mark for cell in values for mark in _CURRENCY.findall(cell)}) > 1:
@@ -157,7 +159,7 @@ def _no_amounts(values: dict[str, Any], others: Sequence[str]) -> str:
     return ""
 
 
-def _measures(cells: Sequence[str]) -> str:
+def _why_has_unit(cells: Sequence[str]) -> str:
     if cells and all(re.fullmatch(r"-?\d[\d.,]{0,20}(?: ?%| [^\W\d]{1,5})", c) for c in cells):
         return f"{cells[0]!r} has a unit"
     return ""
