@@ -24,9 +24,9 @@ from hybrid_retriever.search.request import DEFAULT_K, Mode, Request, check_k
 from hybrid_retriever.stages import Stage
 from hybrid_retriever.store.attached import AttachedStore
 from hybrid_retriever.store.base import Store
-from hybrid_retriever.store.chroma import ChromaRows, LiveCollection
+from hybrid_retriever.store.chroma.collection import ChromaRows, LiveCollection
 from hybrid_retriever.store.logged import LoggedStore
-from hybrid_retriever.store.manifest import FORMAT, Choices
+from hybrid_retriever.store.manifest import FORMAT, StoreOptions
 from hybrid_retriever.store.opening import is_index
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import BATCH
@@ -194,7 +194,7 @@ class HybridIndex:
         }
         check_weights(Request().but(**self._settings).weights, LEGS)
         self._defaults: tuple[object, Request] = (None, Request())
-        self._choices = Choices(
+        self._choices = StoreOptions(
             options.get("analyzer"),
             options.get("language"),
             options.get("fields"),
@@ -433,7 +433,7 @@ class HybridIndex:
                 raise ValueError(f"Only EvidenceRRF(k) or RRF(k) can be stored, not {fusion!r}.")
             checked = None if weights is None else check_weights(weights, LEGS)
             tuned = {"weights": checked, "fusion": type(fusion).__name__, "k": float(fusion.k)}
-        self.store.amend(lambda manifest: replace(manifest, tuned=tuned))
+        self.store.update_manifest(lambda manifest: replace(manifest, tuned=tuned))
 
     @property
     def language(self) -> str:
@@ -477,7 +477,7 @@ class HybridIndex:
         return f"the Chroma collection {self.store.collection.name}"
 
     def __repr__(self) -> str:
-        size, model = self.store.extent[0], self.store.manifest.model
+        size, model = self.store.size, self.store.manifest.model
         with suppress(StoreError):  # closed, or its server is down
             size = len(self)
         named = f", model {model.name}" if model and model.name else ""

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.cli import vector_cache
-from hybrid_retriever.store.visits import CACHE_VARIABLE
+from hybrid_retriever.store.collection_cache import CACHE_VARIABLE
 from tests import windows
 from tests.samples import HELP, WordEmbedder, tenants
 

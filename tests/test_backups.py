@@ -13,7 +13,7 @@ from hybrid_retriever import RRF, HybridIndex, StoreError
 from hybrid_retriever.cli.main import main
 from hybrid_retriever.indexing import copying
 from hybrid_retriever.store import database
-from hybrid_retriever.store.visits import CACHE_VARIABLE
+from hybrid_retriever.store.collection_cache import CACHE_VARIABLE
 from tests.conftest import QUIET
 from tests.samples import WordEmbedder, ids
 from tests.test_formats import unpack
@@ -65,7 +65,9 @@ def test_a_repeated_backup_is_an_exact_copy(tmp_path, chroma, kind):
         index.delete(["n0", "n1"])
         fill(index, 2, "changed", first=4)
         index.store_tuning(None, None)
-        index.store.amend(lambda manifest: replace(manifest, paths={"/a": {"chunk_size": 9}}))
+        index.store.update_manifest(
+            lambda manifest: replace(manifest, paths={"/a": {"chunk_size": 9}})
+        )
         assert index.copy_to(backup) == 4
         with opened(backup) as copy:
             assert (copy.get(), copy.store.manifest) == (index.get(), index.store.manifest)

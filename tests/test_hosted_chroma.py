@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hybrid_retriever import RRF, Document, HybridIndex
 from hybrid_retriever.filters import parse
 from hybrid_retriever.filters.chroma import for_our_rows
-from hybrid_retriever.store.chroma import ChromaRows
+from hybrid_retriever.store.chroma.collection import ChromaRows
 from tests import strategies
 from tests.samples import WordEmbedder, ids
 from tests.services import Cloud, Hosted, predicates

@@ -169,16 +169,16 @@ def test_a_restart_of_an_attached_collection_costs_one_call(place, request):
 def test_what_changed_between_two_runs_is_noticed(chroma):
     collection = chroma.create_collection("changing")
     HybridIndex.from_chroma(collection, Hosted()).add(TEXTS, TEXTS)
-    before = HybridIndex.from_chroma(collection, Hosted()).store.extent
-    assert HybridIndex.from_chroma(collection, Hosted()).store.extent == before == (100, 100)
+    for _ in range(2):
+        assert HybridIndex.from_chroma(collection, Hosted()).store.write_count == 100
     other = [text.upper() for text in TEXTS]
     collection.upsert(TEXTS, Hosted(100, seed=1).embed_documents(other), documents=other)
     with pytest.raises(MismatchError, match="did not make"):
         HybridIndex.from_chroma(collection, Hosted())
-    assert HybridIndex.from_chroma(collection, Hosted(seed=1)).store.extent == (100, 200)
+    assert HybridIndex.from_chroma(collection, Hosted(seed=1)).store.write_count == 200
 
 
-def test_the_shelf_outlasts_the_index_but_not_a_client_in_memory(chroma, tmp_path, monkeypatch):
+def test_the_cache_outlasts_the_index_but_not_a_client_in_memory(chroma, tmp_path, monkeypatch):
     monkeypatch.setenv("HYBRID_RETRIEVER_COLLECTION_CACHE", str(cache := tmp_path / "a" / "cache"))
     arrays = {"vectors": np.arange(10**6, dtype=np.float32)}
     fleeting = chromadb.EphemeralClient(QUIET.model_copy()).create_collection(str(uuid.uuid4()))

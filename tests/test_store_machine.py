@@ -72,7 +72,7 @@ class Machine(RuleBasedStateMachine):
     def kill_a_writer(self, batch, within):
         self.model |= (rows := self.tagged(batch))
         code = f"""
-            from hybrid_retriever.store.chroma import ChromaRows
+            from hybrid_retriever.store.chroma.collection import ChromaRows
             from hybrid_retriever.store.sqlite import Connection
             if not len(index):  # the first write records the model
                 index.delete(index.add(["passing"]))

@@ -9,7 +9,7 @@ from hybrid_retriever.fusion import Fusion, Weights
 from hybrid_retriever.fusion.constants import DEPTH
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.index import IndexOptions, SearchOptions
-from hybrid_retriever.indexing.renaming import copy_vectors
+from hybrid_retriever.indexing.copying import copy_vectors
 from hybrid_retriever.indexing.writer import as_documents, vectors_to_store
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.search import driver, refusals, subclasses

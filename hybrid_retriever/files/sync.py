@@ -33,7 +33,7 @@ from hybrid_retriever.files.options import (
 from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.walking import Entry, Paths
 from hybrid_retriever.filters.tree import Satisfies
-from hybrid_retriever.indexing import renaming
+from hybrid_retriever.indexing import copying
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.manifest import Manifest
@@ -167,7 +167,7 @@ class _Sync:
             return replace(manifest, paths=kept | changed)
 
         if changed or gone:
-            self.index.store.amend(change)
+            self.index.store.update_manifest(change)
 
     def _skip(self, path: Path, reason: str | Exception) -> None:
         ingestion.report_skipped(self.report, path, reason)
@@ -272,7 +272,7 @@ class _Sync:
         if all(stamps.was_given(chunk, *pair) for chunk in chunks for pair in metadata.items()):
             return
         new = {chunk.id: stamps.relabelled(chunk, metadata) for chunk in chunks}
-        renaming.copy_vectors(self.index.store, new, None)
+        copying.copy_vectors(self.index.store, new, None)
 
 
 def root_state(root: Path) -> str | None:

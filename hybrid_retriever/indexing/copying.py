@@ -1,15 +1,16 @@
 """Copies one index into another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import batched
 
 from hybrid_retriever.dense.calibration import sample_of
+from hybrid_retriever.filters import Filter
 from hybrid_retriever.indexing.model import IndexModel
-from hybrid_retriever.indexing.writer import embed_again
+from hybrid_retriever.indexing.writer import as_stored, embed_again
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.logged import LoggedStore
 from hybrid_retriever.support.arrays import BATCH
-from hybrid_retriever.types.documents import Row
+from hybrid_retriever.types.documents import Document, Row
 
 
 def back_up(source: Store, target: Store) -> int | None:
@@ -32,7 +33,7 @@ def copy(
     if not reembed:
         model.inherit(made_by)
     empty = not target.read(None, lambda view: view.size)
-    target.amend(lambda theirs: theirs.inheriting(source.manifest, empty))
+    target.update_manifest(lambda theirs: theirs.inheriting(source.manifest, empty))
     if reembed:
         model.choose([d.text for d in source.read(None, lambda view: sample_of(view, 200))])
     count = 0
@@ -51,3 +52,12 @@ def _pages(store: Store) -> Iterator[list[Row]]:
     for ids in batched(store.read(None, lambda view: view.ids()), BATCH):
         if rows := {row.document.id: row for row in store.rows(ids)}:
             yield [rows[id_] for id_ in ids if id_ in rows]
+
+
+def copy_vectors(store: Store, heirs: Mapping[str, Document], within: Filter | None) -> None:
+    """Store each heir with the vectors of the document, of the same text, whose id it is under."""
+    ready = dict(zip(heirs, as_stored(list(heirs.values())), strict=True))
+    for ids in batched(list(ready), BATCH):
+        store.put(
+            [row._replace(document=ready[row.document.id]) for row in store.rows(ids)], within
+        )

@@ -79,7 +79,7 @@ class IndexModel:
         """For vectors whose model is not on record: see whether ours made them."""
         if stored and self._given is None:
             self._model = None
-        if (stored and self._model is None) or not self._store.extent[0]:
+        if (stored and self._model is None) or not self._store.size:
             return stored
         sample = self._store.read(None, partial(sample_of, size=4 * _VERIFIED_ROWS))
         # Long texts are left out, since runtimes cut them at different lengths.
@@ -105,7 +105,7 @@ class IndexModel:
                 identity.check_same(self._model, manifest.model)
             return manifest
 
-        self._store.amend(change)
+        self._store.update_manifest(change)
         return self._store.manifest.model or ours
 
     def offer(self, embedder: object) -> None:
@@ -208,7 +208,7 @@ class IndexModel:
             self._task.push(self._measure)
 
     def _is_calibrated(self) -> bool:
-        size, age = self._store.extent
+        size, age = self._store.size, self._store.write_count
         return not size or bool(self.calibration and self.calibration.suits(size, age))
 
     def _measure(self, budget: CallBudget) -> None:
@@ -224,7 +224,7 @@ class IndexModel:
         )
         self._probe_vectors, embed = prober, partial(prober.vectors, budget=budget)
         try:
-            made = calibration.measure(partial(store.read, None), embed, store.extent[1])
+            made = calibration.measure(partial(store.read, None), embed, store.write_count)
         finally:
             if prober.has_news:
                 store.cache.save("probes", made_by, prober.to_arrays())

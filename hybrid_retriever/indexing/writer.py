@@ -128,11 +128,13 @@ def embed_lost(store: Store, model: IndexModel) -> None:
     """Makes again the vectors that could not be read from Chroma's files."""
     if not (store.manifest.lost_vectors and model.embedder):
         return
-    store.amend(lambda manifest: manifest)  # a read-only folder fails here, before any embedding
+    store.update_manifest(
+        lambda manifest: manifest
+    )  # a read-only folder fails here, before any embedding
     for batch in batched(store.read(None, lambda view: view.ids()), BATCH):
         if lost := [row for row in store.rows(batch) if not row.vectors.any()]:
             embed_again(store, model, lost)
-    store.amend(lambda manifest: replace(manifest, lost_vectors=False))
+    store.update_manifest(lambda manifest: replace(manifest, lost_vectors=False))
 
 
 def embed_again(

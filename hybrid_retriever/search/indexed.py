@@ -46,7 +46,7 @@ class IndexSource:
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         if not (any(queries) and self._weights(request).get(DenseLeg.NAME)):
             return queries
-        if not (self._store.extent[0] or self._store.read(None, lambda view: view.size)):
+        if not (self._store.size or self._store.read(None, lambda view: view.size)):
             return queries
         if len(queries) == 1 and is_alone() and self._late_embedder(queries[0], request):
             self._model.keep_calibrated()
@@ -126,9 +126,7 @@ class IndexSource:
         self, documents: View, own: Variant, variant: Variant, calibration: Calibration | None
     ) -> str | None:
         if not documents.size:
-            return (
-                "no document passes the filter" if self._store.extent[0] else "the index is empty"
-            )
+            return "no document passes the filter" if self._store.size else "the index is empty"
         if not documents.has_words and self._model.has_embedder:
             return "the documents hold no words"
         if variant.vetted or own.vector is None or variant.vector is None:

@@ -14,7 +14,7 @@ from hybrid_retriever.lexical.wrapped import WrappedBM25
 from hybrid_retriever.search import driver
 from hybrid_retriever.search.request import DEFAULT_K, Request
 from hybrid_retriever.store.base import View
-from hybrid_retriever.store.manifest import Choices
+from hybrid_retriever.store.manifest import StoreOptions
 from hybrid_retriever.store.snapshot import Snapshot
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Growable
@@ -41,7 +41,7 @@ class KeywordSearch:
         self.documents = {str(at): replace(d, id=str(at)) for at, d in enumerate(documents)}
         for document in documents:
             checks.check_text(document.text, "A document's text", checks.MAX_DOCUMENT_CHARACTERS)
-        choices = Choices(analyzer, language, fields if bm25 is None else [])
+        choices = StoreOptions(analyzer, language, fields if bm25 is None else [])
         indexer = choices.indexer(choices.apply(None))
         self.analyzer, texts = indexer.analyzer, texts or list(map(indexer.text_of, documents))
         scorer: PostingsBM25

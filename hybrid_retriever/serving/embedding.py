@@ -48,7 +48,7 @@ class EmbeddingQueue:
     @property
     def progress(self) -> float:
         """The share of the chunks that are embedded."""
-        done = self.index.store.extent[0]
+        done = self.index.store.size
         return done / max(done + len(self._waiting), 1)
 
     def run(self) -> None:

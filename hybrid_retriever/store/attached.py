@@ -10,11 +10,11 @@ import numpy as np
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.store.base import View, changed, check_erased, check_open, check_within
-from hybrid_retriever.store.chroma import MANIFEST, ChromaRows, manifest_in
-from hybrid_retriever.store.manifest import Choices, Manifest
+from hybrid_retriever.store.chroma.collection import MANIFEST, ChromaRows, manifest_in
+from hybrid_retriever.store.collection_cache import CollectionCache
+from hybrid_retriever.store.manifest import Manifest, StoreOptions
 from hybrid_retriever.store.rows import RESERVED
 from hybrid_retriever.store.snapshot import Snapshot
-from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import BATCH, unit
 from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import ReadWriteLock
@@ -34,28 +34,28 @@ class AttachedStore:
     keeps_windows = False
 
     def __init__(
-        self, chroma: ChromaRows, choices: Choices, refresh_seconds: float, model: str | None
+        self, chroma: ChromaRows, options: StoreOptions, refresh_seconds: float, model: str | None
     ) -> None:
         self._chroma, self._refresh_seconds = chroma, refresh_seconds
-        self.collection, self.cache = chroma.collection, Visits(chroma)
+        self.collection, self.cache = chroma.collection, CollectionCache(chroma)
         self.name = str(chroma.collection.id)
-        self._choices, self._lock, self._closed = choices, ReadWriteLock(), False
+        self._options, self._lock, self._closed = options, ReadWriteLock(), False
         stored = manifest_in(chroma.notes())
-        self.manifest, self._keeps_manifest = choices.apply(stored), stored is not None
-        self._snapshot = Snapshot(choices.indexer(self.manifest))
+        self.manifest, self._keeps_manifest = options.apply(stored), stored is not None
+        self._snapshot = Snapshot(options.indexer(self.manifest))
         self._seen: tuple[object, int] = (None, -1)
-        self._scanned, self._age, self._torn = time.monotonic(), 0, True
+        self._scanned, self.write_count, self._torn = time.monotonic(), 0, True
         self._suspects: set[str] = set()
         """Ids that may differ between the mirror and the collection."""
         self.read(None, lambda view: None)
-        self._age = self.cache.age(self._snapshot)
+        self.write_count = self.cache.age(self._snapshot)
         self._unnoted = model if self.manifest.model is None else None
         if self._unnoted and (known := self.cache.model(self._unnoted, self._snapshot)):
             self.manifest, self._unnoted = replace(self.manifest, model=known), None
 
     @property
-    def extent(self) -> tuple[int, int]:
-        return len(self._snapshot), self._age
+    def size(self) -> int:
+        return len(self._snapshot)
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         check_open(self._closed)
@@ -84,7 +84,7 @@ class AttachedStore:
         notes, count = self._chroma.notes(), self._chroma.count()
         scanning = self._torn or self._scan_is_due() or notes.get(_LAST_WRITE) != self._seen[0]
         if self._torn:
-            self._snapshot = Snapshot(self._choices.indexer(self.manifest))
+            self._snapshot = Snapshot(self._options.indexer(self.manifest))
         if scanning or count != self._seen[1]:
             ids = self._chroma.ids()
             self._suspects |= set(ids) ^ self._snapshot.row_of.keys()
@@ -107,7 +107,7 @@ class AttachedStore:
                 self._torn = True
                 snapshot.remove(gone)
                 snapshot.put(new, {})
-                self._age += len(gone) + len(new)
+                self.write_count += len(gone) + len(new)
                 self._torn = False
                 bar.update(len(batch))
         self._torn = False
@@ -174,7 +174,7 @@ class AttachedStore:
         finally:
             self._lock.leave()
 
-    def amend(self, change: Callable[[Manifest], Manifest]) -> None:
+    def update_manifest(self, change: Callable[[Manifest], Manifest]) -> None:
         def store() -> list[str]:
             manifest = change(self.manifest)
             # The rest is found again at each attach, so a user's collection is spared it.
@@ -182,7 +182,7 @@ class AttachedStore:
             if manifest != self.manifest and is_kept:
                 self._chroma.note(MANIFEST, manifest.to_json())
                 self._keeps_manifest = True
-            self._torn = self._choices.indexer(manifest).stamp != self._snapshot.indexer.stamp
+            self._torn = self._options.indexer(manifest).stamp != self._snapshot.indexer.stamp
             self.manifest = manifest
             return []
 

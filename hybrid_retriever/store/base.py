@@ -59,8 +59,12 @@ class Store(Protocol):
     @property
     def collection(self) -> Any: ...
     @property
-    def extent(self) -> tuple[int, int]:
-        """How many documents there were at the last look, and how many writes they had seen."""
+    def size(self) -> int:
+        """How many documents there were at the last read. Unlike `count`, it costs nothing."""
+
+    @property
+    def write_count(self) -> int:
+        """About how many documents had been written or deleted by the last read."""
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         """Catch up with other writers, and hold off ours while `work` runs."""
@@ -78,7 +82,7 @@ class Store(Protocol):
         """Add or replace, unless a document that would be replaced lies outside `within`."""
 
     def remove(self, where: Filter) -> int: ...
-    def amend(self, change: Callable[[Manifest], Manifest]) -> None: ...
+    def update_manifest(self, change: Callable[[Manifest], Manifest]) -> None: ...
     def refresh(self) -> None: ...
     def compact(self) -> None:
         """Erase what is left of deleted and replaced documents, wherever we can reach it."""

@@ -19,10 +19,10 @@ from pathlib import Path
 import numpy as np
 
 from hybrid_retriever.store import log
-from hybrid_retriever.store.chroma import ChromaRows, manifest_in
-from hybrid_retriever.store.chroma_files import COLLECTION, DATABASE, segment_files, vectors_in
-from hybrid_retriever.store.chroma_sync import POSITION, ChromaSync
-from hybrid_retriever.store.clients import Client
+from hybrid_retriever.store.chroma.client import Client
+from hybrid_retriever.store.chroma.collection import ChromaRows, manifest_in
+from hybrid_retriever.store.chroma.files import COLLECTION, DATABASE, segment_files, vectors_in
+from hybrid_retriever.store.chroma.sync import POSITION, ChromaSync
 from hybrid_retriever.store.database import damaged
 from hybrid_retriever.store.log import Log
 from hybrid_retriever.store.manifest import Manifest

@@ -15,13 +15,15 @@ from typing import Any
 import numpy as np
 
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.store import chroma_files, clients, format1
+from hybrid_retriever.store import format1
 from hybrid_retriever.store.base import View, changed, check_erased, check_open, check_within
 from hybrid_retriever.store.cache import Cache
-from hybrid_retriever.store.chroma_sync import ChromaSync
+from hybrid_retriever.store.chroma import files as chroma_files
+from hybrid_retriever.store.chroma.client import check_process
+from hybrid_retriever.store.chroma.sync import ChromaSync
 from hybrid_retriever.store.database import Database
 from hybrid_retriever.store.log import Log, State
-from hybrid_retriever.store.manifest import Choices, Manifest
+from hybrid_retriever.store.manifest import Manifest, StoreOptions
 from hybrid_retriever.store.opening import folder_lock, open_log
 from hybrid_retriever.store.snapshot import LAYOUT, Snapshot
 from hybrid_retriever.support.erasing import erase
@@ -37,14 +39,16 @@ class LoggedStore:
 
     keeps_windows = True
 
-    def __init__(self, folder: Path | None, choices: Choices, image: bytes | None = None) -> None:
-        self.folder, self._choices, self.cache = folder, choices, Cache(folder)
+    def __init__(
+        self, folder: Path | None, options: StoreOptions, image: bytes | None = None
+    ) -> None:
+        self.folder, self._options, self.cache = folder, options, Cache(folder)
         self._lock, self._writer, self._closed = ReadWriteLock(), Lock(), False
         self._state: State | None = None
         """What the mirror has reached. None while it changes, in case that is cut short."""
         self._saved = 0
         """The head that the cache has reached."""
-        fresh = choices.apply(None)
+        fresh = options.apply(None)
         if folder:
             self._log = open_log(folder, fresh)
         else:
@@ -53,9 +57,9 @@ class LoggedStore:
         try:
             state = self._log.transaction(self._log.state)
             self.name, self.manifest = state.name, Manifest.from_json(state.manifest)
-            self._snapshot = Snapshot(choices.indexer(self.manifest))
-            if choices.apply(self.manifest) != self.manifest:
-                self.amend(choices.apply)
+            self._snapshot = Snapshot(options.indexer(self.manifest))
+            if options.apply(self.manifest) != self.manifest:
+                self.update_manifest(options.apply)
             self.read(None, lambda view: None)
         except BaseException:
             self._log.database.close()
@@ -89,7 +93,7 @@ class LoggedStore:
         before, self._state = self._state, None
         if before is None or before.manifest != state.manifest:
             self.manifest = Manifest.from_json(state.manifest)
-        indexer = self._choices.indexer(self.manifest)
+        indexer = self._options.indexer(self.manifest)
         if before and indexer.stamp == self._snapshot.indexer.stamp and self._is_past(before):
             since = before.head
         else:
@@ -130,8 +134,12 @@ class LoggedStore:
             self._saved = state.head
 
     @property
-    def extent(self) -> tuple[int, int]:
-        return len(self._snapshot), self._state.head if self._state else 0
+    def size(self) -> int:
+        return len(self._snapshot)
+
+    @property
+    def write_count(self) -> int:
+        return self._state.head if self._state else 0
 
     def count(self) -> int:
         return self.read(None, lambda view: view.size)
@@ -165,7 +173,7 @@ class LoggedStore:
             self._commit(lambda: self._log.append((), ids))
         return len(ids)
 
-    def amend(self, change: Callable[[Manifest], Manifest]) -> None:
+    def update_manifest(self, change: Callable[[Manifest], Manifest]) -> None:
         with self._writer.held, self._folder_lock():
             self._commit(partial(self._change_manifest, change))
 
@@ -191,7 +199,7 @@ class LoggedStore:
 
         def change() -> None:
             state = self._log.state()
-            is_new = not state.head and self.manifest == self._choices.apply(None)
+            is_new = not state.head and self.manifest == self._options.apply(None)
             # A folder that was restored from this backup has the backup's own name.
             if is_new or (state.copy_of and name in (state.copy_of, state.name)):
                 extra = set(self._log.ids())
@@ -211,7 +219,7 @@ class LoggedStore:
     def compact(self) -> None:
         with self._writer.held, self._folder_lock():
             if self._chroma:
-                clients.check_process()
+                check_process()
             self._renew_snapshot(self._log.forget_history)
             try:
                 if not self._log.database.path:  # in memory, searches share the one connection
@@ -264,7 +272,7 @@ class LoggedStore:
         """One writer at a time. What it changes in the log is then written through to Chroma."""
         with self._writer.held, self._folder_lock():
             if self._chroma:
-                clients.check_process()
+                check_process()
             yield
             try:
                 if self._chroma:
@@ -292,7 +300,7 @@ class LoggedStore:
     def collection(self) -> Any:
         """An index in memory gets its collection only now, in a temporary folder."""
         with self._writer.held, self._folder_lock():
-            clients.check_process()
+            check_process()
             if self._chroma is None:
                 self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
                 self._chroma = ChromaSync(Path(self._scratch.name), self._log, self._writer)
@@ -321,7 +329,7 @@ class LoggedStore:
             image = None if self.folder else self._log.database.image()
         finally:
             self._lock.leave()
-        return type(self), (self.folder, self._choices, image)
+        return type(self), (self.folder, self._options, image)
 
 
 def _stamp(indexer: Indexer) -> str:

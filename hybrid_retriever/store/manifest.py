@@ -62,7 +62,7 @@ class Manifest:
         return cls(**{**stored, "model": stored["model"] and ModelIdentity(**stored["model"])})
 
 
-class Choices:
+class StoreOptions:
     """What the user asks of an index when opening it, reconciled with what it was built with."""
 
     def __init__(
@@ -113,3 +113,7 @@ class Choices:
                 f"This index was built with {built}, and {given}. Open it with the same analyzer=, "
                 "or build a new index."
             )
+
+
+# Pickles made by release 0.2 refer to the class by this name.
+Choices = StoreOptions

@@ -7,7 +7,7 @@ from pathlib import Path
 import filelock
 
 from hybrid_retriever.store import format1, format2
-from hybrid_retriever.store.chroma_files import DATABASE
+from hybrid_retriever.store.chroma.files import DATABASE
 from hybrid_retriever.store.database import Database, damaged
 from hybrid_retriever.store.log import FILE, Log
 from hybrid_retriever.store.manifest import Manifest

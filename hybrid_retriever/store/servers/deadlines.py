@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hybrid_retriever.store.chroma import ChromaRows
+from hybrid_retriever.store.chroma.collection import ChromaRows
 from hybrid_retriever.support.background import start
 from hybrid_retriever.types.errors import ServerError, StoreError
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.chroma import OVERFLOWS
-from hybrid_retriever.store.chroma import ChromaRows
+from hybrid_retriever.store.chroma.collection import ChromaRows
 from hybrid_retriever.store.rows import from_row
 from hybrid_retriever.support.arrays import Array, best_first, tiebreak, unit
 

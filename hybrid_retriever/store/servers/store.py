@@ -15,8 +15,9 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import facts
 from hybrid_retriever.filters.tree import HasId
 from hybrid_retriever.store.base import check_erased, check_open, check_within
-from hybrid_retriever.store.chroma import MANIFEST, manifest_in
-from hybrid_retriever.store.manifest import Choices, Manifest
+from hybrid_retriever.store.chroma.collection import MANIFEST, manifest_in
+from hybrid_retriever.store.collection_cache import CollectionCache
+from hybrid_retriever.store.manifest import Manifest, StoreOptions
 from hybrid_retriever.store.rows import to_row
 from hybrid_retriever.store.servers import versions
 from hybrid_retriever.store.servers.cache import ClusterCache
@@ -26,7 +27,6 @@ from hybrid_retriever.store.servers.globs import GlobResolver
 from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measure, tokens, within
 from hybrid_retriever.store.servers.view import ServerView
 from hybrid_retriever.store.servers.windows import ServerWindows
-from hybrid_retriever.store.visits import Visits
 from hybrid_retriever.support.arrays import BATCH, tiebreak
 from hybrid_retriever.support.background import start
 from hybrid_retriever.support.erasing import erase
@@ -49,26 +49,26 @@ class ServerStore:
         client: Any,
         name: str | None,
         layout: Mapping[str, int],
-        choices: Choices,
+        options: StoreOptions,
         seconds: float,
         allow_one_leg: bool,
     ) -> None:
-        self._chroma, self._choices = chroma, choices
+        self._chroma, self._options = chroma, options
         self.collection = collection = chroma.collection
         self._cluster = Cluster(client, name or f"hybrid-{collection.id}", seconds)
         self._windows, self._globs = ServerWindows(chroma), GlobResolver(self._cluster)
-        self.name, self._visits = str(collection.id), Visits(chroma)
-        self.cache = ClusterCache(self._cluster, self._visits)
+        self.name, self._local_cache = str(collection.id), CollectionCache(chroma)
+        self.cache = ClusterCache(self._cluster, self._local_cache)
         self._statistics: LRUCache[Filter | None, Statistics] = LRUCache(_REMEMBERED_FILTERS)
         """Those measured since the last look."""
         self._statistics_lock = Lock()
         self._tolerated = (ServerError,) if allow_one_leg else ()
         self._closed, self._looked, self._writer = False, float("-inf"), Lock()
-        self.extent = self._chroma.count(), 0
+        self.size, self.write_count = self._chroma.count(), 0
         stored = manifest_in(self._chroma.notes())
-        shadowed = stored.shadowed if stored else not self.extent[0]
-        self.manifest = replace(choices.apply(stored), shadowed=shadowed)
-        self._indexer = choices.indexer(self.manifest)
+        shadowed = stored.shadowed if stored else not self.size
+        self.manifest = replace(options.apply(stored), shadowed=shadowed)
+        self._indexer = options.indexer(self.manifest)
         if self.manifest != stored:
             self._chroma.note(MANIFEST, self.manifest.to_json())
         with suppress(*self._tolerated):
@@ -83,11 +83,11 @@ class ServerStore:
 
     def _use(self, manifest: Manifest) -> None:
         if (manifest.language, manifest.fields) != (self.manifest.language, self.manifest.fields):
-            self._indexer = self._choices.indexer(manifest)
+            self._indexer = self._options.indexer(manifest)
         if manifest != self.manifest:
             self.manifest = manifest
 
-    def amend(self, change: Callable[[Manifest], Manifest]) -> None:
+    def update_manifest(self, change: Callable[[Manifest], Manifest]) -> None:
         self._read_manifest()
         before, after = self._indexer.stamp, change(self.manifest)
         if after != self.manifest:
@@ -97,7 +97,7 @@ class ServerStore:
                 self.refresh()
 
     def read[T](self, where: Filter | None, work: Callable[[ServerView], T]) -> T:
-        if self._closed or not self.extent[0] or time.monotonic() - self._looked > _LOOK_SECONDS:
+        if self._closed or not self.size or time.monotonic() - self._looked > _LOOK_SECONDS:
             self._look()
         return work(self._view(where))
 
@@ -108,14 +108,14 @@ class ServerStore:
         count, whole = start(self._chroma.count), start(partial(self._measure, None))
         with suppress(*self._tolerated):
             self._read_manifest()
-            self.extent = count.result(), self.extent[1]
-            self.extent = self.extent[0], whole.result().writes
+            self.size = count.result()
+            self.write_count = whole.result().writes
         self._looked = time.monotonic()
 
     def _view(self, where: Filter | None) -> ServerView:
         windows = self._windows if self.manifest.has_windows else None
         servers = self._chroma, windows, self._cluster, self._globs, self._measure, self._indexer
-        return ServerView(*servers, where, self.manifest.shadowed, self._tolerated, self.extent[0])
+        return ServerView(*servers, where, self.manifest.shadowed, self._tolerated, self.size)
 
     def _measure(self, where: Filter | None) -> Statistics:
         """A few seconds of others' writes hardly change those of many documents."""
@@ -156,7 +156,7 @@ class ServerStore:
                 check_within(self._chroma.get(documents).values(), scope)
             self._chroma.upsert(rows, self.manifest.shadowed)
             if any(row.windows for row in rows):
-                self.amend(lambda manifest: replace(manifest, has_windows=True))
+                self.update_manifest(lambda manifest: replace(manifest, has_windows=True))
             if self.manifest.has_windows:
                 self._windows.delete(list(documents))
                 self._windows.add(rows, self.manifest.shadowed)
@@ -244,7 +244,7 @@ class ServerStore:
         """Chroma's server has no call that erases, so its files are left to its owner."""
         self.refresh()
         self._cluster.expunge()
-        check_erased(erase(self._visits.files()))
+        check_erased(erase(self._local_cache.files()))
 
     def close(self) -> None:
         """The clients are the user's, and stay open."""

@@ -14,7 +14,7 @@ from hybrid_retriever.filters.tree import HasId, conjuncts
 from hybrid_retriever.fusion.features import Sources, sources_of
 from hybrid_retriever.lexical.titles import titled
 from hybrid_retriever.store import rows
-from hybrid_retriever.store.chroma import ChromaRows
+from hybrid_retriever.store.chroma.collection import ChromaRows
 from hybrid_retriever.store.servers import neighbours
 from hybrid_retriever.store.servers.cluster import Cluster, key_of
 from hybrid_retriever.store.servers.globs import GlobResolver

@@ -15,7 +15,7 @@ import numpy as np
 from hybrid_retriever.dense.vectors import blended
 from hybrid_retriever.filters.chroma import OVERFLOWS
 from hybrid_retriever.store import rows as layout
-from hybrid_retriever.store.quotas import size_of
+from hybrid_retriever.store.chroma.quotas import size_of
 from hybrid_retriever.store.servers.cluster import key_of
 from hybrid_retriever.store.servers.deadlines import TimedRows
 from hybrid_retriever.support.arrays import Array, hash_text

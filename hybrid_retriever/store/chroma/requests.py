@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import batched, chain
 from typing import Any
 
-from hybrid_retriever.store import clients
-from hybrid_retriever.store.quotas import Quotas, size_of
+from hybrid_retriever.store.chroma.client import check_process
+from hybrid_retriever.store.chroma.quotas import Quotas, size_of
 from hybrid_retriever.support.retries import retrying
 from hybrid_retriever.types.errors import ServerError, StoreError
 
@@ -26,7 +26,7 @@ _RACE = re.compile("Nothing found on disk|Error finding id")
 _REMEMBERED_PAGES = 16
 
 
-class Connection:
+class ChromaRequests:
     """`quotas` are the user's changes to Chroma Cloud's."""
 
     def __init__(self, collection: Any, quotas: Mapping[str, int] | None = None) -> None:
@@ -69,7 +69,7 @@ class Connection:
                 return self._send(method, arguments)
 
         if self.is_embedded:
-            clients.check_process()
+            check_process()
             return attempt()
         passing = [_BUSY, _RACE] if method.__name__ in ("get", "query") else [_BUSY]
         return retrying(attempt, lambda e: any(p.search(repr(e.__cause__)) for p in passing))

@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hybrid_retriever.store import chroma_files
 from hybrid_retriever.store.base import is_same
-from hybrid_retriever.store.chroma import MANIFEST, ChromaRows
-from hybrid_retriever.store.chroma_files import COLLECTION, DATABASE, VectorFiles
-from hybrid_retriever.store.clients import Client
+from hybrid_retriever.store.chroma import files as chroma_files
+from hybrid_retriever.store.chroma.client import Client
+from hybrid_retriever.store.chroma.collection import MANIFEST, ChromaRows
+from hybrid_retriever.store.chroma.files import COLLECTION, DATABASE, VectorFiles
 from hybrid_retriever.store.log import Commit, Log
 from hybrid_retriever.store.rows import RESERVED
 from hybrid_retriever.support.arrays import BATCH, Array

@@ -13,7 +13,7 @@ import platformdirs
 
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.cache import Cache
-from hybrid_retriever.store.connection import Connection
+from hybrid_retriever.store.chroma.requests import ChromaRequests
 from hybrid_retriever.store.snapshot import Snapshot
 from hybrid_retriever.support.arrays import Array
 
@@ -21,10 +21,10 @@ CACHE_VARIABLE = "HYBRID_RETRIEVER_COLLECTION_CACHE"
 _WITNESSES = 16
 
 
-class Visits(Cache):
+class CollectionCache(Cache):
     """A `Shelf` in the user's cache folder. For a collection in memory it keeps nothing."""
 
-    def __init__(self, chroma: Connection) -> None:
+    def __init__(self, chroma: ChromaRequests) -> None:
         collection = chroma.collection
         lasts = not chroma.is_embedded or collection._client.get_settings().is_persistent
         usual = platformdirs.user_cache_path("hybrid-retriever") / "collections"

@@ -10,14 +10,14 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.chroma import Clause, for_our_rows
 from hybrid_retriever.models.embedders import is_chromas_default
 from hybrid_retriever.store import rows
-from hybrid_retriever.store.connection import Connection
+from hybrid_retriever.store.chroma.requests import ChromaRequests
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.types.documents import Document, Row
 
 MANIFEST = rows.RESERVED + "manifest"
 
 
-class ChromaRows(Connection):
+class ChromaRows(ChromaRequests):
     def embedder(self) -> Any:
         """The embedding function that the collection was given, unless it is Chroma's default."""
         function = self.collection._embedding_function

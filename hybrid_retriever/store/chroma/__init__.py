@@ -1,0 +1,1 @@
+"""Everything that talks to Chroma: its client, requests, rows and files."""
