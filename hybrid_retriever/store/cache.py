@@ -1,4 +1,4 @@
-"""A folder's cache files: arrays that are never trusted unchecked.
+"""A folder's cache files, which hold arrays and are checked whenever they are read.
 
 A file is a checksum, a line of JSON that lists the arrays, and their bytes. It is read, not mapped:
 a mapped file cannot be replaced on Windows, and kills its reader if another program overwrites it.
@@ -21,15 +21,15 @@ _CHECKSUM, _ALIGNMENT = 8, 64
 
 
 class Cache:
-    """The `Shelf` of a folder. Without a folder it keeps nothing."""
+    """The `ArrayCache` of a folder. Without a folder it keeps nothing."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder and folder / "cache"
 
-    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None:
-        """A failure, as on a full or read-only disk, only costs time at the next open."""
+    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> bool:
+        """Whether it was written. A full or read-only disk only costs time at the next open."""
         if self._folder is None:
-            return
+            return False
         listed = {key: [array.dtype.str, array.shape] for key, array in arrays.items()}
         draft, checksum = self._folder / f"{name}.{secrets.token_hex(4)}.tmp", xxh3_64()
         try:
@@ -53,6 +53,8 @@ class Cache:
                 draft.unlink(missing_ok=True)
         except OSError as error:
             _log.info("Could not write the %s cache: %s", name, error)
+            return False
+        return True
 
     def discard(self, name: str) -> None:
         if self._folder:
