@@ -1,5 +1,78 @@
-"""Fills a budget with passages: join neighbours, cut into units, score them, take the best."""
+"""The `Pack` stage, which fills a token budget with the best passages.
 
-from hybrid_retriever.stages.packing.stage import Pack
+`merging` joins adjacent chunks, `units` splits the merged text into sentences, rows and code
+blocks, `scoring` scores those, and `filling` takes the best that fit.
+"""
 
-__all__ = ["Pack"]
+from collections.abc import Callable, Sequence
+
+from hybrid_retriever.stages.base import Corpus, Stage
+from hybrid_retriever.stages.packing.chunks import Chunk
+from hybrid_retriever.stages.packing.filling import Selection, fill
+from hybrid_retriever.stages.packing.merging import merge
+from hybrid_retriever.stages.packing.scoring import scores
+from hybrid_retriever.stages.packing.tokens import estimate_tokens
+from hybrid_retriever.stages.packing.units import split_units
+from hybrid_retriever.support.checks import check_number, check_size
+from hybrid_retriever.types.results import Hit
+
+# Counting this sentence shows how many characters the budget stands for, whatever `count` measures.
+_SAMPLE = "A search finds more text than a prompt can hold, so only the best of it is passed on."
+# Enough hits are fetched to fill the budget even if each has only this many characters.
+_SHORT_HIT = 200
+_LEAST_FETCHED, _MOST_FETCHED, _LEAST_READ = 16, 1000, 4
+# The best hits are split into units until they would fill the budget this many times.
+_BUDGETS_READ = 2
+
+
+class Pack(Stage):
+    """Returns the best passages whose texts together count at most `max_tokens`.
+
+    A passage is the best sentences, rows or code of a hit, joined with those of its neighbours. The
+    budget decides how many come back, and a `k` that is given caps that. `Pack` runs after the
+    other stages, wherever it is listed.
+
+    Args:
+        max_tokens: The budget for the passages' text. Headers that `as_context()` adds are extra.
+        count: Measures a text, as `len` or `lambda text: len(tokenizer.encode(text))` do. The
+            default is an estimate of tokens that errs on the high side.
+    """
+
+    def __init__(self, max_tokens: int, count: Callable[[str], float] | None = None) -> None:
+        self.max_tokens = check_size(max_tokens, "max_tokens")
+        if not self.max_tokens:
+            raise ValueError("max_tokens must be 1 or more.")
+        if count is not None and not callable(count):
+            raise TypeError(f"count must be a function from a text to a number, not {count!r:.80}.")
+        self.count = count or estimate_tokens
+        self._characters = self.max_tokens * len(_SAMPLE) / (self._size(_SAMPLE) or 1)
+
+    def _size(self, text: str) -> float:
+        size = self.count(text)
+        return size if type(size) is int and size >= 0 else check_number(size, "What count returns")
+
+    def candidates(self, k: int) -> int:
+        return min(max(int(self._characters / _SHORT_HIT), _LEAST_FETCHED), _MOST_FETCHED)
+
+    def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
+        if not (chunks := self._best(hits)):
+            return []
+        joined = merge(chunks, corpus)
+        units = [split_units(s, lambda text: self._size(text) <= self.max_tokens) for s in joined]
+        selections = list(map(Selection, joined, units, strict=True))
+        return fill(selections, scores(query, joined, units), self.max_tokens, self._size, k)
+
+    def _best(self, hits: Sequence[Hit]) -> list[Chunk]:
+        """Returns the best distinct hits, as many as give enough text to choose from."""
+        chunks: dict[str, Chunk] = {}
+        length = 0
+        for hit in hits:
+            if len(chunks) >= _LEAST_READ and length >= _BUDGETS_READ * self._characters:
+                break
+            if (text := hit.text.strip()) and text not in chunks:
+                chunks[text] = Chunk(hit, len(chunks))
+                length += len(text)
+        return list(chunks.values())
+
+    def describe(self) -> str:
+        return f"Pack: only what fits in max_tokens={self.max_tokens} is shown"

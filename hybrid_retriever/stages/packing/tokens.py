@@ -8,7 +8,7 @@ _ASCII = bytes(range(128))
 
 
 def estimate_tokens(text: str) -> int:
-    """On the high side for the usual tokenizers, in prose, code and Chinese alike.
+    """Returns a count of tokens that is on the high side, in prose, code and Chinese alike.
 
     A small ASCII letter or a space counts 0.3, any other ASCII character 1, and each UTF-8 byte of
     any other character 0.6.

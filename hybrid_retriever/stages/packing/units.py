@@ -1,4 +1,4 @@
-"""Cuts a stretch into the units that are taken or left whole: sentences, rows and code blocks."""
+"""Splits a merged text into units that are taken or left whole: sentences, rows and code."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from hybrid_retriever.stages.packing.joining import Stretch
+from hybrid_retriever.stages.packing.merging import MergedText
 
 type Kind = Literal["code", "table", "item", "prose"]
 type Span = tuple[int, int]
@@ -21,49 +21,51 @@ _BLOCK = re.compile(
     | (?P<item> ^{_ITEM}.* (?:\n(?!{_ITEM}|[ \t]*(?:```|\|))[^\S\n]*\S.*)*+ )
     | (?P<prose> ^[^\S\n]*+\S.* (?:\n(?![ \t]*(?:```|\|)|[-*•][ ])[^\S\n]*+\S.*)*+ )"""
 )
-_LOOKS_LIKE_CODE = re.compile(r"(?m)^(?:  |\t|>>> |\$ )|[{}\\]\r?$|\);\r?$")
+_CODE_STARTS, _CODE_ENDS = ("  ", "\t", ">>> ", "$ "), ("{", "}", "\\", ");")
 _SYMBOL = re.compile(r"[{}=_\\$]|\w[(\[]|>>>|//|(?<!\S)--?\w")
 _HEADING = re.compile(r"#{1,6} .{1,200}|.{1,200}\n[-=~^]{3,}")
 _RULE = re.compile(r"[-|: \r]+")
-_SENTENCE_END = re.compile(r"""[.!?…؟।]["'”’)\]]*+\s++|[。！？]["”」』）]*+\s*+""")
+# The pattern starts with one class of characters, which `re` scans for several times as fast.
+_SENTENCE_END = re.compile(r"""[.!?…؟।。！？](?:(?<=[。！？])["”」』）]*+\s*+|["'”’)\]]*+\s++)""")
 _ABBREVIATION = re.compile(r"(?:\b[^\W\d]|\b(?:Mrs?|Ms|Dr|St|Nr|No|Fig|vs|cf|al|approx|incl))\Z")
-# Without such a sentence, the one before it would say too much.
+# A sentence that starts like this qualifies the previous one, which would mislead without it.
 _QUALIFIES = re.compile(
     r"(?i)(?:however|but|except|unless|otherwise|not?|never|only"
     r"|(?:this|that|it) (?:\w+ not|\w+n't)"
     r"|aber|jedoch|außer|mais|cependant|sauf|pero|sin embargo|salvo)\b|但|不过|除非|ただし"
 )
-# In characters: a scrap such as "No.", a title or a term, and text that has no full stops.
-_SCRAP, _TITLE, _RUN_ON = 12, 80, 500
-# Prose has at least so many words in an average line, and for each symbol of code.
+# The lengths in characters of a fragment such as "No.", of a title, and of text that has no full
+# stops.
+_FRAGMENT, _TITLE, _RUN_ON = 12, 80, 500
+# Prose has at least this many words in an average line, and this many for each symbol of code.
 _WORDS_IN_A_LINE, _WORDS_TO_A_SYMBOL = 6, 20
 _PIECE = re.compile(r"\S.{0,160}(?!\S)|\S{1,160}")
 _LINE = re.compile(r"[^\S\n]{0,200}+\S(?:.*\S)?")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Unit:
-    """A span of a stretch."""
+    """A span of a merged text that is shown whole or not at all."""
 
     start: int
     end: int
     needs: tuple[int, ...] = ()
-    """The units without which it would mislead: a table's header, a lead-in, a code fence."""
-    runs_on: bool = False
+    """The indexes of the units that must be shown with it: a header, a lead-in or a fence."""
+    is_continued: bool = False
     """Whether its block goes on, so that a passage which ends here is marked as cut."""
     is_heading: bool = False
 
 
-def units_of(stretch: Stretch, fits: Callable[[str], bool]) -> list[Unit]:
-    """In order. A block that `fits` the budget is not cut at its lines."""
-    text, units = stretch.text, list[Unit]()
+def split_units(merged: MergedText, fits: Callable[[str], bool]) -> list[Unit]:
+    """Returns the units in order. Code that `fits` the budget is one unit."""
+    text, units = merged.text, list[Unit]()
     lead: tuple[int, ...] = ()
-    for kind, start, end in _blocks(stretch):
+    for kind, start, end in _blocks(merged):
         first = len(units)
         if kind == "prose" and _HEADING.fullmatch(text, start, end):
             units.append(Unit(start, end, is_heading=True))
-            # A chunk of ours has its headings in its metadata.
-            lead = () if stretch.members[0].chunk.is_from_files else (first,)
+            # A chunk from `add_files` is cited with its headings, so its text need not repeat them.
+            lead = () if merged.members[0].chunk.is_from_files else (first,)
             continue
         if kind == "table":
             units += _rows(text, start, end, first, lead)
@@ -83,10 +85,10 @@ def units_of(stretch: Stretch, fits: Callable[[str], bool]) -> list[Unit]:
     return units
 
 
-def _blocks(stretch: Stretch) -> Iterator[tuple[Kind, int, int]]:
-    text = stretch.text
-    if stretch.members[0].chunk.may_be_code and not _is_wordy(text):
-        for start, end in pairwise([*(member.start for member in stretch.members), len(text)]):
+def _blocks(merged: MergedText) -> Iterator[tuple[Kind, int, int]]:
+    text = merged.text
+    if merged.members[0].chunk.may_be_code and not _is_prose(text):
+        for start, end in pairwise([*(member.start for member in merged.members), len(text)]):
             if code := text[start:end].rstrip():
                 yield "code", start, start + len(code)
         return
@@ -94,12 +96,12 @@ def _blocks(stretch: Stretch) -> Iterator[tuple[Kind, int, int]]:
     opening = ""
     for match in _BLOCK.finditer(text):
         start, end = match.start(), match.start() + len(match[0].rstrip())
-        if unfenced and not match["fence"] and _goes_on(opening, match[0]):
+        if unfenced and not match["fence"] and _continues_code(opening, match[0]):
             unfenced = unfenced[0], end
             continue
         if unfenced:
             yield "code", *unfenced
-        is_code = match["prose"] and _LOOKS_LIKE_CODE.search(match[0]) and not _is_wordy(match[0])
+        is_code = match["prose"] and _looks_like_code(match[0]) and not _is_prose(match[0])
         unfenced, opening = (start, end) if is_code else None, match[0]
         if match["fence"]:
             yield "code", start, end
@@ -109,16 +111,24 @@ def _blocks(stretch: Stretch) -> Iterator[tuple[Kind, int, int]]:
         yield "code", *unfenced
 
 
-def _goes_on(opening: str, block: str) -> bool:
-    """Code goes on while it is indented. Prose counts only under real code, as a docstring does."""
+def _looks_like_code(block: str) -> bool:
+    """Whether any line is indented, starts with a prompt, or ends as a line of code does."""
+    return any(
+        line.startswith(_CODE_STARTS) or line.removesuffix("\r").endswith(_CODE_ENDS)
+        for line in block.split("\n")
+    )
+
+
+def _continues_code(opening: str, block: str) -> bool:
+    """Whether an indented block continues code. Prose does only as a docstring under it."""
     is_indented = block.startswith(("  ", "\t"))
-    return is_indented and bool(_SYMBOL.search(opening) or not _is_wordy(block))
+    return is_indented and bool(_SYMBOL.search(opening) or not _is_prose(block))
 
 
-def _is_wordy(text: str) -> bool:
-    """Whether it reads as prose, however it is indented and whatever its file is called."""
+def _is_prose(text: str) -> bool:
+    """Whether a text reads as prose, however it is indented and whatever its file is called."""
     words = len(text.split())
-    is_dense = words >= _WORDS_IN_A_LINE * len(_LINE.findall(text))
+    is_dense = words >= _WORDS_IN_A_LINE * sum(map(bool, map(str.strip, text.split("\n"))))
     return is_dense and words > _WORDS_TO_A_SYMBOL * len(_SYMBOL.findall(text))
 
 
@@ -126,7 +136,7 @@ def _sentences(text: str, start: int, end: int) -> Iterator[Span]:
     for match in _SENTENCE_END.finditer(text, start, end):
         stop, after = match.start(), match.end()
         if (
-            end - after > _SCRAP < stop - start
+            end - after > _FRAGMENT < stop - start
             and not text[after].islower()
             and text[stop] not in "?？"  # a question stays with its answer
             and not _QUALIFIES.match(text, after)
@@ -141,14 +151,17 @@ def _rows(text: str, start: int, end: int, first: int, lead: tuple[int, ...]) ->
     header, *rows = (line.span() for line in _LINE.finditer(text, start, end))
     if rows and _RULE.fullmatch(text, *rows[0]):
         header = header[0], rows.pop(0)[1]
-    yield Unit(*header, lead, runs_on=bool(rows))
-    yield from (Unit(*row, (first,), runs_on=row is not rows[-1]) for row in rows)
+    yield Unit(*header, lead, is_continued=bool(rows))
+    yield from (Unit(*row, (first,), is_continued=row is not rows[-1]) for row in rows)
 
 
 def _cut(
     text: str, start: int, end: int, first: int, lead: tuple[int, ...], is_code: bool
 ) -> Iterator[Unit]:
-    """At lines, or between words if a line is very long. The opening stays, and so does a fence."""
+    """Cuts an oversized block at lines, or between words if a line is very long.
+
+    Each piece needs the block's first line, and its closing fence if it has one.
+    """
     spans: list[Span] = []
     is_open = False
     for line in _LINE.finditer(text, start, end):
@@ -159,7 +172,7 @@ def _cut(
         else:
             spans.append(line.span())
         # A comment's sentence that runs over several lines stays whole.
-        is_open = is_code and _is_wordy(line[0]) and (line[0][-1].isalnum() or line[0][-1] == ",")
+        is_open = is_code and _is_prose(line[0]) and (line[0][-1].isalnum() or line[0][-1] == ",")
     is_fenced = is_code and text[slice(*spans[-1])].lstrip().startswith(("```", "~~~"))
     frame = (*lead, first, *[first + len(spans) - 1] * is_fenced)
-    return (Unit(*span, frame, runs_on=span is not spans[-1]) for span in spans)
+    return (Unit(*span, frame, is_continued=span is not spans[-1]) for span in spans)
