@@ -12,8 +12,7 @@ import pytest
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.cli.main import main
 from hybrid_retriever.files.options import CallOptions
-from hybrid_retriever.serving.syncing import follow
-from hybrid_retriever.serving.watching import Watcher
+from hybrid_retriever.serving.watching import Watcher, follow
 from tests.waiting import until
 
 

@@ -118,6 +118,7 @@ def _add_file_flags(command: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command, and returns its exit status."""
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
@@ -128,19 +129,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, OSError, ImportError, ModelError, StoreError) as error:
-        _tell(f"hybrid-retriever: {error}")
+        _warn(f"hybrid-retriever: {error}")
         return 2
     except KeyboardInterrupt:
         return 130
     return 0
 
 
-def _tell(message: str) -> None:
+def _warn(message: str) -> None:
     print(explain.printable(message), file=sys.stderr)
 
 
 def _file_options(options: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `add_files` that the flags give."""
+    """Returns the arguments of `add_files` that the flags give."""
     names = ("include", "exclude", "metadata", "chunk_size", "splitter")
     given = {name: value for name in names if (value := getattr(options, name)) is not None}
     if "metadata" in given:
@@ -156,7 +157,7 @@ def _file_options(options: argparse.Namespace) -> dict[str, Any]:
 def _add_files(index: HybridIndex, paths: Sequence[Path], **given: Any) -> FileReport:
     report = index.add_files(paths, **given)
     for message in report.messages:
-        _tell(message)
+        _warn(message)
     return report
 
 
@@ -174,7 +175,7 @@ def _where(options: argparse.Namespace) -> Filter | None:
 
 
 def _index_among(paths: Sequence[Path], given: dict[str, Any]) -> Path | None:
-    """The index folder, if that is what the paths name."""
+    """Returns the index folder that the paths name, or None if they name files."""
     stored = next(filter(is_index, paths), None)
     if stored and len(paths) > 1:
         raise ValueError(f"{stored} is an index folder, which is searched alone.")
@@ -194,7 +195,7 @@ def _search(options: argparse.Namespace) -> None:
         index = HybridIndex(stored, options.model, language=options.language)
         stack.enter_context(index)
         if not (stored or options.no_cache):
-            stack.enter_context(cached_vectors(index.model, _subject(options)))
+            stack.enter_context(cached_vectors(index.model, _cache_key(options)))
         if not stored:
             _add_files(index, paths, **given)
         result = index.search(options.query, options.k, where)
@@ -206,14 +207,14 @@ def _search(options: argparse.Namespace) -> None:
         elif result:
             print(show.as_text(result, index, options.explain))
         if not result:
-            _tell("Nothing matches.")
+            _warn("Nothing matches.")
             _name_absent_keys(index, where)
     if options.explain or not result:
         for remark in explain.remarks(result):
             if result and not is_json:
                 print(explain.printable(remark))
             else:
-                _tell(remark)
+                _warn(remark)
 
 
 def _serve(options: argparse.Namespace) -> None:
@@ -229,25 +230,27 @@ def _serve(options: argparse.Namespace) -> None:
     if stored:
         serve.serve_index(index, stored, scope)
     # A scope decides which texts are embedded. Without one, `search` shares the entry.
-    subject = (_subject(options), options.where, options.metadata) if scope else _subject(options)
+    cache_key = (
+        (_cache_key(options), options.where, options.metadata) if scope else _cache_key(options)
+    )
     serve.serve_files(
-        index, paths, CallOptions.checked(**given), scope, not options.no_cache and subject
+        index, paths, CallOptions.checked(**given), scope, not options.no_cache and cache_key
     )
 
 
-def _subject(options: argparse.Namespace) -> object:
-    """What decides which texts are embedded, and by which model. Each has its own cache entry."""
+def _cache_key(options: argparse.Namespace) -> object:
+    """Returns the settings that decide which texts are embedded, and by which model."""
     cutting = (options.include, options.exclude, options.chunk_size, options.splitter)
     return sorted(map(os.path.realpath, options.paths)), cutting, options.model, options.language
 
 
 def _name_absent_keys(index: HybridIndex, where: Filter | None) -> None:
-    """A column is often spelt otherwise than the user remembers."""
+    """Points out filter keys that no document has, since they are often misspelt."""
     for part in conjuncts(where) if where else ():
         if isinstance(part, Condition) and not index.get(where=Exists(part.key), limit=1):
             keys = {key.casefold(): key for document in index for key in document.metadata}
             close = [keys[key] for key in difflib.get_close_matches(part.key.casefold(), keys, 1)]
-            _tell(f"Nothing has the key {part.key!r}." + "".join(f" Try {k!r}." for k in close))
+            _warn(f"Nothing has the key {part.key!r}." + "".join(f" Try {k!r}." for k in close))
 
 
 def _index(options: argparse.Namespace) -> None:
@@ -272,14 +275,14 @@ def _index(options: argparse.Namespace) -> None:
 
 
 def _watch(index: HybridIndex, roots: Sequence[Path], given: dict[str, Any], prune: bool) -> None:
-    from hybrid_retriever.serving.syncing import follow
+    from hybrid_retriever.serving.watching import follow
 
-    told: set[str] = set()
+    shown: set[str] = set()
     for report in follow(index, roots, given, prune):
         for message in report.messages:
-            if message not in told:
-                _tell(message)
-        told = set(report.messages)
+            if message not in shown:
+                _warn(message)
+        shown = set(report.messages)
         index.calibrate()
         print(report.summary, flush=True)
 
@@ -294,21 +297,21 @@ def _evaluate(options: argparse.Namespace) -> None:
             print(f"{explain.printable(str(path))}: {evaluate(index, labels, k=options.k)}\n")
 
 
-def _stored(folder: Path, embedder: bool | None = None) -> HybridIndex:
+def _open_existing(folder: Path, embedder: bool | None = None) -> HybridIndex:
     if not is_index(folder):
         raise ValueError(f"{folder} is not an index folder. Make one with `index --into`.")
     return HybridIndex(folder, embedder)
 
 
 def _info(options: argparse.Namespace) -> None:
-    with _stored(options.folder) as index:
+    with _open_existing(options.folder) as index:
         info = index.info()
     lines = (explain.printable(f"{k}: {value}") for k, value in info.items() if value is not None)
     print(json.dumps(info) if options.json else "\n".join(lines))
 
 
 def _check(options: argparse.Namespace) -> None:
-    with _stored(options.folder) as index:
+    with _open_existing(options.folder) as index:
         print(check_up(index))
 
 
@@ -316,7 +319,7 @@ def _compact(options: argparse.Namespace) -> None:
     def megabytes() -> float:
         return sum(file.stat().st_size for file in Path(options.folder).rglob("*")) / 1e6
 
-    with _stored(options.folder, embedder=False) as index:
+    with _open_existing(options.folder, embedder=False) as index:
         before = megabytes()
         index.compact()
     print(f"Deleted text is erased. The folder went from {before:,.1f} to {megabytes():,.1f} MB.")

@@ -15,7 +15,7 @@ from hybrid_retriever.cli.vector_cache import VectorCache
 from hybrid_retriever.files import walking
 from hybrid_retriever.files.options import CallOptions
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.serving.corpus import log
+from hybrid_retriever.serving.backend import log
 from hybrid_retriever.serving.embedding import EmbeddingQueue
 from hybrid_retriever.serving.live import LiveFiles
 from hybrid_retriever.serving.server import server
@@ -24,14 +24,14 @@ from hybrid_retriever.serving.tools import Tools
 from hybrid_retriever.serving.watching import Watcher
 from hybrid_retriever.types.explain import printable
 
-# The most vectors that are in the making, and so lost, when the server exits.
+# The batch that is being embedded is lost when the server exits, so it is small.
 _EMBEDDING_BATCH = 16
 _MOST_NAMES = 5
 
 
 def open_index(folder: Path | None, model: str | None, language: str | None) -> HybridIndex:
-    """The index to serve: that in a folder, or an empty one for files."""
-    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which `os._exit` would leak
+    """Opens the index in a folder, or an empty one in memory for files."""
+    tqdm.set_lock(threading.RLock())  # `os._exit` would leak tqdm's default semaphore
     return HybridIndex(folder, model, language=language, batch_size=_EMBEDDING_BATCH)
 
 
@@ -45,19 +45,19 @@ def serve_files(
     paths: Sequence[Path],
     given: CallOptions,
     scope: Filter | None,
-    subject: object,
+    cache_key: object,
 ) -> NoReturn:
-    """Serves files through an empty index in memory. `subject` names their cache entry, if any."""
+    """Serves files through an empty index. A true `cache_key` names their cached vectors."""
     roots = walking.checked(paths)
     if missing := [root for root in roots if not root.exists()]:
         raise walking.no_such(missing[0])
-    save = VectorCache(index.model, subject).save if subject else lambda is_finished=False: None
+    save = VectorCache(index.model, cache_key).save if cache_key else lambda is_finished=False: None
     files = LiveFiles(Watcher(roots, given), EmbeddingQueue(index, save), scope)
     _run(files, roots, scope, lambda: save(files.is_complete))
 
 
 def _run(
-    corpus: LiveFiles | StoredIndex,
+    backend: LiveFiles | StoredIndex,
     paths: Sequence[Path],
     scope: Filter | None,
     save: Callable[[], None],
@@ -75,10 +75,10 @@ def _run(
     logging.basicConfig(format="hybrid-retriever: %(message)s")
     log.setLevel(logging.INFO)
     names = [printable(path.resolve().name) for path in paths[:_MOST_NAMES]]
-    made = server(Tools(corpus, scope), ", ".join(names) + ", …" * (len(paths) > _MOST_NAMES))
+    made = server(Tools(backend, scope), ", ".join(names) + ", …" * (len(paths) > _MOST_NAMES))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: leave(128 + number))
-    corpus.start()
+    backend.start()
     try:
         made.run("stdio")
     except Exception:

@@ -1,4 +1,4 @@
-"""Hits for a terminal, or as JSON Lines."""
+"""Formats hits for a terminal, or as JSON."""
 
 import json
 import os
@@ -18,7 +18,8 @@ from hybrid_retriever.types.places import HEADINGS, keys_for
 
 _BOLD, _MATCH, _PLAIN = "\x1b[1m", "\x1b[1;31m", "\x1b[0m"
 _WIDTH = 100
-# A full line of words that its author broke, before one that starts no item, field or comment.
+# Matches a line break inside hard-wrapped prose: after a full line of words, and before a line that
+# starts no list item, field or comment.
 _WRAPPED_PROSE = re.compile(
     r"(?m)^(?=.{65,120}$)( *+(?:[^\s|={}]+ ){8,}[^\s|={}]*[^\s|={}:;])\n"
     r"(?! *+(?:[-*+#>|\n]|//|\d+[.)] |[\w .]{1,30}: |\Z))"
@@ -27,11 +28,12 @@ _BULLET = re.compile(r" *(?:(?:[-*+]|\d+[.)]) +)?")
 
 
 def as_json(hit: Hit, explained: bool) -> str:
+    """Returns a hit as one line of JSON."""
     return _dumps(_fields(hit, explained))
 
 
 def result_as_json(result: Result, explained: bool) -> str:
-    """One object, which is there even if no hit is."""
+    """Returns a whole result as one JSON object, which gives the refusal if there is no hit."""
     return _dumps(
         {
             "query": result.query,
@@ -66,6 +68,7 @@ def _dumps(fields: dict[str, Any]) -> str:
 
 
 def as_text(result: Result, index: HybridIndex, explained: bool) -> str:
+    """Returns each hit's place, score and best lines, with the query's words highlighted."""
     colour = not os.environ.get("NO_COLOR") and (sys.stdout.isatty() or "FORCE_COLOR" in os.environ)
     analyzer = index.store.read(None, lambda view: view.indexer.analyzer)
     terms = analyzer.parse(result.query, {}).forms
@@ -104,7 +107,7 @@ def _unwrapped(text: str) -> str:
 
 
 def _laid_out(text: str, start: int, end: int) -> list[str]:
-    """Keeps line breaks and indentation. A long line runs on under its own start."""
+    """Wraps an excerpt to the terminal's width, keeping its line breaks and indentation."""
     width = max(40, min(shutil.get_terminal_size((_WIDTH, 0)).columns - 4, _WIDTH))
     indentation = text[text.rfind("\n", 0, start) + 1 : start]
     shown = textwrap.dedent((indentation * indentation.isspace() + text[start:end]).expandtabs(4))

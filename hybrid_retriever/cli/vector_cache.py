@@ -30,10 +30,10 @@ _KEY_BYTES, _HEADER_BYTES = 16, 512
 
 
 class VectorCache:
-    """With it, a new index's model embeds only what the last run on this subject did not."""
+    """Wraps a new index's model, so that it embeds only what the last such run did not."""
 
-    def __init__(self, model: IndexModel, subject: object) -> None:
-        self._name = _PREFIX + xxh3_128_hexdigest(ascii(subject).encode())
+    def __init__(self, model: IndexModel, cache_key: object) -> None:
+        self._name = _PREFIX + xxh3_128_hexdigest(ascii(cache_key).encode())
         self._lock, home = Lock(), _private_folder()
         self._entry = entry = _Entry(Cache(home), self._name)
         if home:
@@ -41,18 +41,18 @@ class VectorCache:
         self._has_folder = bool(home)
 
     def save(self, is_finished: bool = False) -> None:
-        """Another thread may be embedding meanwhile. Raises OSError if nothing could be written."""
+        """Saves the vectors, even while more are being made. Raises OSError if it cannot."""
         with self._lock.held:
             is_saved = self._has_folder and self._entry.save(is_finished)
-            _tidy(self._entry.cache, self._name)
+            _evict(self._entry.cache, self._name)
         if not is_saved:
             raise OSError(errno.EIO, "the cache folder is full or cannot be written", str(_home()))
 
 
 @contextmanager
-def cached_vectors(model: IndexModel, subject: object) -> Iterator[None]:
-    """A `VectorCache` for one short run, which works as well if it cannot be saved."""
-    cache, is_finished = VectorCache(model, subject), False
+def cached_vectors(model: IndexModel, cache_key: object) -> Iterator[None]:
+    """Uses a `VectorCache` for one short run, and ignores a failure to save it."""
+    cache, is_finished = VectorCache(model, cache_key), False
     try:
         yield
         is_finished = True
@@ -62,7 +62,7 @@ def cached_vectors(model: IndexModel, subject: object) -> Iterator[None]:
 
 
 class _Entry:
-    """The vectors of one subject, by a hash of each text."""
+    """The cached vectors for one cache key, by a hash of each text."""
 
     def __init__(self, cache: Cache, name: str) -> None:
         self.cache, self._name, self._stamp = cache, name, ""
@@ -81,7 +81,7 @@ class _Entry:
         return np.array([self._used[key] for key in keys]) if keys else embed([])
 
     def _load(self, model: Model) -> None:
-        # A name can come to mean other weights, so a vector that they make is in the stamp.
+        # The weights behind a model's name can change, so the stamp includes one of its vectors.
         stamp = f"{model.name} {xxh3_128_hexdigest(model.sample().tobytes())}"
         if stamp != self._stamp:
             self._stamp, self._stored, self._used = stamp, {}, {}
@@ -90,7 +90,7 @@ class _Entry:
             self._saved = set(self._stored)
 
     def save(self, is_finished: bool) -> bool:
-        """Whether it could. A finished run keeps only what it used, so old vectors go."""
+        """Returns whether it could save. A finished run keeps only the vectors that it used."""
         kept = self._used.copy() if is_finished else self._stored | self._used
         if not kept:
             if is_finished:
@@ -139,7 +139,7 @@ def _home() -> Path:
 
 
 def _private_folder() -> Path | None:
-    """None if it cannot be made, or cannot be closed to other users."""
+    """Returns the cache's folder, or None if it cannot be made and closed to other users."""
     home = _home()
     try:
         for folder in (home, home / "cache"):
@@ -151,8 +151,8 @@ def _private_folder() -> Path | None:
     return home
 
 
-def _tidy(cache: Cache, latest: str) -> None:
-    """Removes the entries that were used longest ago, until the rest are recent and fit."""
+def _evict(cache: Cache, latest: str) -> None:
+    """Removes the least recently used entries, until the rest are recent and fit."""
     files = []
     for file in cache.files():
         with suppress(OSError):  # another run may be tidying too

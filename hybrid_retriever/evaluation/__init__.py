@@ -1,4 +1,4 @@
-"""Does it help on your corpus? With labels: `evaluate` and `tune`. Without: `check_up`."""
+"""Measures retrieval on your corpus: `evaluate` and `tune` with labels, `check_up` without."""
 
 from hybrid_retriever.evaluation.checkup import CheckUp, check_up
 from hybrid_retriever.evaluation.comparison import evaluate

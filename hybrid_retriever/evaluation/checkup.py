@@ -1,4 +1,4 @@
-"""A check without labels: it asks the queries that test sets forget."""
+"""A check without labels, of two things that test sets often lack: codes and off-topic queries."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from hybrid_retriever.types.explain import printable
 from hybrid_retriever.types.mentions import Identifier
 
 _SAMPLED_DOCUMENTS, _CODES = 2000, 50
-# Not the calibration's probes, which would pass by construction.
+# These differ from the calibration's probe queries, which would pass by construction.
 _OFF_TOPIC = (
     "how do I fold an origami crane",
     "which wine goes with grilled sardines",
@@ -32,28 +32,38 @@ _OFF_TOPIC = (
 
 @dataclass(frozen=True, repr=False)
 class CheckUp:
+    """What `check_up` found. Print it for a summary."""
+
     documents: int
+    """How many documents the index holds."""
     sampled: int
+    """How many of them were looked at."""
     language: str
+    """The code of the corpus's main language."""
     model: str | None
+    """The embedding model's name, if the index has one."""
     advice: str | None
-    """What to do if the corpus has outgrown the model."""
+    """What to do if the model no longer suits the corpus."""
     trust: float | None
-    """From 0 to 1, the weight that the dense leg has earned. None without an embedder."""
+    """From 0 to 1, how well the model suits the corpus. None without an embedder."""
     overrunning: int | None
-    """Sampled documents that the model read only in part. None if the window is unknown."""
+    """How many sampled documents the model read only in part. None if that is unknown."""
     codes: int
-    """How many confusable identifiers were asked for."""
+    """How many identifiers were asked for, each differing from another only in its digits."""
     dense_alone_right: int | None
+    """How many of them embedding search alone put first. None without an embedder."""
     wrong_codes: list[str]
-    """Identifiers whose first hit did not hold them."""
+    """The identifiers whose first hit did not hold them."""
     absent_codes: int
+    """How many made-up variants of those identifiers were asked for."""
     absent_answered: list[str]
-    """Made-up neighbours of those identifiers that returned a real one's document."""
+    """The made-up identifiers that returned the real one's document."""
     off_topic_answered: list[str]
+    """The off-topic questions that got hits."""
 
     @property
     def failures(self) -> list[str]:
+        """Every query that was answered wrongly."""
         return [*self.wrong_codes, *self.absent_answered, *self.off_topic_answered]
 
     def __repr__(self) -> str:
@@ -87,7 +97,11 @@ class CheckUp:
 
 
 def check_up(index: HybridIndex) -> CheckUp:
-    """Looks at up to 2,000 documents, and embeds up to about 160 queries."""
+    """Checks an index without labels, by asking queries whose right answers are known.
+
+    It asks for identifiers that look alike, for made-up ones, and for off-topic questions. It looks
+    at up to 2,000 documents, and embeds up to about 160 queries.
+    """
     sample = index.store.read(None, lambda view: sample_of(view, _SAMPLED_DOCUMENTS))
     model, calibration = index.model.embedder, index.calibrate()
     overruns = model.overruns if model and sample else None
@@ -122,7 +136,7 @@ def check_up(index: HybridIndex) -> CheckUp:
 
 
 def _confusable(documents: Sequence[Document]) -> list[Identifier]:
-    """Codes that differ from another only in their digits, from the largest families first."""
+    """Returns codes that differ from another only in digits, from the largest families first."""
     families: defaultdict[str, dict[str, Identifier]] = defaultdict(dict)
     for document in documents:
         for code in identifiers.held(document.text).values():
@@ -139,6 +153,7 @@ def _confusable(documents: Sequence[Document]) -> list[Identifier]:
 
 
 def _absent_neighbour(index: HybridIndex, code: Identifier) -> Identifier | None:
+    """Changes a code's last digit until no document holds the result."""
     for digit in "9876543210":
         for made in identifiers.asked(re.sub(r"\d(?=\D*$)", digit, code.typed))[:1]:
             if made.kind == "code" and not _is_held(index, made.term):

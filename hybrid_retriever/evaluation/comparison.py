@@ -38,11 +38,23 @@ def evaluate(
     systems: Mapping[str, Mapping[str, Any]] | None = None,
     types: Mapping[str, str] | None = None,
 ) -> Evaluation:
-    """Compare the lexical leg, the dense leg, plain RRF and the hybrid.
+    """Compares keyword search, embedding search, plain RRF and the hybrid on labelled queries.
 
-    Labels are a BEIR folder or a CSV file, a dict of query -> relevant ids, or `queries` and
-    `relevant` under the same keys. `systems` adds rows: name -> options of `search`.
-    `types` names each query's type, by key, in place of the guess.
+    It needs the `eval` extra.
+
+    Args:
+        index: The index to search.
+        queries: A BEIR folder, a CSV file or workbook, or a dict from each query to its relevant
+            ids. With `relevant`, it is only the queries, as a list or as a dict by key.
+        relevant: The relevant ids or their grades, in the same order or under the same keys as
+            `queries`, or a file of them.
+        k: The cut-off of the metrics.
+        where: A filter for every search.
+        systems: More rows to compare. Maps each name to options of `search`.
+        types: Each query's type, by its key, in place of the guessed one.
+
+    Returns:
+        The metrics, overall, by type of query and for each query.
     """
     require("ir_measures", "eval")
     labels = checked_labels(index, queries, relevant)
@@ -66,6 +78,7 @@ def evaluate(
 
 
 def checked_labels(index: HybridIndex, queries: Any, relevant: Any) -> Labels:
+    """Reads labels, and raises ValueError if the index holds none of their ids."""
     labels = labels_from(queries, relevant)
     named = list(dict.fromkeys(id_ for judged in labels.relevant.values() for id_ in judged))
     if named and not index.get(named):
@@ -77,6 +90,7 @@ def checked_labels(index: HybridIndex, queries: Any, relevant: Any) -> Labels:
 
 
 def query_type(query: str) -> str:
+    """Guesses whether a query is an identifier, a question, keywords or a description."""
     if identifiers.asked(query):
         return "identifier"
     if query.rstrip().endswith(("?", "\uff1f")):

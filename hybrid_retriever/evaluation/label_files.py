@@ -1,4 +1,4 @@
-"""Reads the files of a labelled set: a table of judgements, and BEIR's records."""
+"""Reads the files of a labelled set: tables of relevance judgements, and BEIR's JSON Lines."""
 
 import logging
 import re
@@ -12,7 +12,7 @@ from hybrid_retriever.files.readers import records, tables
 from hybrid_retriever.types import places
 from hybrid_retriever.types.explain import printable
 
-# What a column may be called, in lower case and without punctuation, best name first.
+# These are the accepted names of each column, in lower case without punctuation, best first.
 _TEXTS = ("query", "question", "querytext", "questiontext")
 _KEYS = ("queryid", "qid", "questionid")
 _IDS = ("docid", "documentid", "corpusid", "relevantid", "document", "doc", "relevant")
@@ -23,7 +23,7 @@ _log = logging.getLogger("hybrid_retriever")
 
 @contextmanager
 def _opened(path: Path) -> Iterator[loading.File]:
-    """Errors and notes name the file. A set is not held to the limit on a file's size."""
+    """Opens a file of any size, and puts its name in the errors and notes about it."""
     file = loading.File(places.suffix_of(path.name), path.read_bytes())
     try:
         yield file
@@ -35,7 +35,7 @@ def _opened(path: Path) -> Iterator[loading.File]:
 
 
 def judgements(path: Path, keys: Container[str] | None) -> dict[str, dict[str, int]]:
-    """By the query's text, or by its key if `keys` has those of the queries."""
+    """Returns each document's grade by query text, or by query key if `keys` lists those."""
     with _opened(path) as file:
         table, *others = tables.tables(file, stacked=False) or [tables.Table([], [])]
         if others:
@@ -66,7 +66,7 @@ def _grade(cell: str, line: int) -> int:
 def _columns(
     table: tables.Table, keys: Container[str] | None, notes: list[str]
 ) -> tuple[int, int, int | None]:
-    """Where the query, the document's id and the grade are."""
+    """Finds the columns of the query, the document's id and the grade."""
     spelt = (re.sub(r"[\W_]", "", name.casefold()) for name in table.header)
     left = {at: name for at, name in enumerate(spelt) if name}
 
@@ -101,6 +101,7 @@ def _columns(
 
 
 def beir_records(path: Path) -> Iterable[dict[str, Any]]:
+    """Yields the records of a BEIR corpus or queries file."""
     if not path.is_file():
         raise FileNotFoundError(
             f"{path} is missing. A BEIR folder has corpus.jsonl, queries.jsonl and qrels/test.tsv."

@@ -9,11 +9,11 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.errors import require
 
 type Run = Mapping[str, Sequence[str]]
-"""Query key -> document ids, best first."""
+"""Maps each query's key to document ids, best first."""
 
 
 def per_query(labels: Labels, run: Run, k: int = 10) -> dict[str, Array]:
-    """nDCG, recall and MRR at k, in the order of the queries. NaN where nothing is relevant."""
+    """Returns each query's nDCG, recall and MRR at k. They are NaN if nothing is relevant."""
     library = require("ir_measures", "eval")
     measures = {library.nDCG @ k: "nDCG", library.R @ k: "recall", library.RR: "MRR"}
     judged = {key: ids for key, ids in labels.relevant.items() if any(g > 0 for g in ids.values())}
@@ -29,7 +29,7 @@ def per_query(labels: Labels, run: Run, k: int = 10) -> dict[str, Array]:
 
 
 def p_value(differences: Array) -> float:
-    """Two-sided paired t-test of the claim that the mean difference is zero."""
+    """Returns the two-sided p-value of a paired t-test that the mean difference is zero."""
     differences = differences[~np.isnan(differences)]
     if len(differences) < 2 or not differences.any():
         return 1.0

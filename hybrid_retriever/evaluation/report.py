@@ -34,10 +34,16 @@ def _mean(values: Array) -> float:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
+    """What `evaluate` measured. Print it, or show it in a notebook, for the main tables."""
+
     labels: Labels
+    """The queries and their relevant documents."""
     types: Sequence[str]
+    """The type of each query, in order."""
     outcomes: Mapping[str, Outcome]
+    """Each system's hits, metrics and times, by the system's name."""
     k: int
+    """The cut-off of the metrics."""
 
     def _ndcg(self, system: str) -> Array:
         return self.outcomes[system].metrics["nDCG"]
@@ -66,7 +72,7 @@ class Evaluation:
 
     @property
     def by_type(self) -> Rows:
-        """nDCG of each system on each type of query."""
+        """A row for each type of query, with each system's nDCG."""
         types = np.array(self.types)
         return [
             {
@@ -79,6 +85,7 @@ class Evaluation:
 
     @property
     def per_query(self) -> Rows:
+        """A row for each query, with each system's nDCG."""
         return [
             {
                 "key": key,
@@ -91,7 +98,7 @@ class Evaluation:
 
     @property
     def losses(self) -> Rows:
-        """The queries on which a leg alone did better than the hybrid, worst first."""
+        """The queries on which keyword or embedding search alone beat the hybrid, worst first."""
 
         def gap(row: Mapping[str, Any]) -> float:
             return float(max(row["lexical"], row["dense"]) - row[HYBRID])
@@ -99,14 +106,14 @@ class Evaluation:
         return sorted((row for row in self.per_query if gap(row) > _TIE), key=gap, reverse=True)
 
     def to_dataframe(self, table: str = "summary") -> Any:
-        """`table` is "summary", "by_type", "per_query" or "losses"."""
+        """Returns "summary", "by_type", "per_query" or "losses" as a pandas DataFrame."""
         if table not in ("summary", "by_type", "per_query", "losses"):
             raise ValueError(f"table must be summary, by_type, per_query or losses, not {table!r}.")
         frame = require("pandas", "eval").DataFrame(getattr(self, table))
         return frame.set_index(frame.columns[0]) if len(frame) else frame
 
     def plot(self) -> Any:
-        """Bars of nDCG for all queries and for each type. Returns matplotlib's Axes."""
+        """Draws bars of nDCG for all queries and for each type, and returns matplotlib's Axes."""
         require("matplotlib", "eval")
         frame = self.to_dataframe("by_type")
         frame.loc["all"] = [len(self.types), *(_mean(self._ndcg(name)) for name in self.outcomes)]

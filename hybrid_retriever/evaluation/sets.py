@@ -13,12 +13,15 @@ from hybrid_retriever.types.documents import Document
 
 @dataclass(frozen=True)
 class Labels:
+    """Queries with their relevance judgements."""
+
     queries: dict[str, str]
-    """Key -> text."""
+    """Each query's text, by its key."""
     relevant: dict[str, dict[str, int]]
-    """Key -> document id -> grade. A query with no grade above zero should get nothing."""
+    """By query key, each judged document's grade. With none above zero, no hit is right."""
 
     def sample(self, count: int | None, seed: int = 0) -> Labels:
+        """Returns a repeatable random sample of `count` queries, or all of them for None."""
         if count is None or count >= len(self.queries):
             return self
         keys = random.Random(seed).sample(sorted(self.queries), count)
@@ -26,7 +29,7 @@ class Labels:
 
 
 def labels_from(queries: Any, relevant: Any = None) -> Labels:
-    """`queries` is a path; or {query: ids}; or queries, by key or listed, with `relevant`."""
+    """Reads labels in any of the forms that `evaluate` takes."""
     if isinstance(queries, Labels):
         return queries
     if isinstance(queries, str | os.PathLike):
@@ -81,12 +84,13 @@ def _records(path: Path) -> Iterable[dict[str, Any]]:
 
 
 def read_beir_labels(folder: Path, split: str = "test") -> Labels:
+    """Reads the queries and one split's judgements from a BEIR folder."""
     texts = {str(record["_id"]): record["text"] for record in _records(folder / "queries.jsonl")}
     return _labels(texts, _read_judgements(folder / "qrels" / f"{split}.tsv", texts))
 
 
 def read_beir_corpus(folder: Path) -> list[Document]:
-    """Title and text are joined. Of its metadata, a document keeps what is text."""
+    """Reads a BEIR folder's documents, with titles joined to texts and only text as metadata."""
     return [
         Document(
             str(record["_id"]),

@@ -24,16 +24,22 @@ _SETTINGS = [(weights, fusion) for fusion in _FUSIONS for weights in _WEIGHTS]
 
 @dataclass(frozen=True, repr=False)
 class Tuning:
+    """What `tune` chose, and the evidence for it."""
+
     weights: tuple[float, float]
-    """Lexical, dense."""
+    """The weights of keyword search and of embedding search."""
     fusion: RRF | EvidenceRRF
+    """The fusion that was chosen."""
     changed: bool
+    """Whether the choice differs from the defaults."""
     default_ndcg: float
+    """The mean nDCG of the defaults."""
     held_out_ndcg: float
-    """What choosing on some queries scored on the others."""
+    """The cross-validated nDCG: settings chosen on some queries, scored on the others."""
     p: float
+    """The p-value of the difference between those two."""
     candidates: dict[str, float]
-    """nDCG of each setting on all the queries. The best of these flatters itself."""
+    """Each setting's nDCG on all the queries. The best of these is optimistic."""
 
     def __repr__(self) -> str:
         choice = (
@@ -53,7 +59,18 @@ def tune(
     k: int = 10,
     where: Where | None = None,
 ) -> Tuning:
-    """Labels are given as to `evaluate`. The outcome is stored with the index."""
+    """Chooses weights and a fusion from labelled queries, and stores them with the index.
+
+    The defaults stay unless cross-validation shows a significant gain of 0.01 nDCG or more. It
+    needs the `eval` extra, and ten or more queries that have a relevant document.
+
+    Args:
+        index: The index to tune.
+        queries: The queries or all the labels, as `evaluate` takes them.
+        relevant: The judgements, as `evaluate` takes them.
+        k: The cut-off of nDCG.
+        where: A filter for every search.
+    """
     require("ir_measures", "eval")
     labels = checked_labels(index, queries, relevant)
     texts = list(labels.queries.values())

@@ -14,7 +14,7 @@ _LIST_OR_CODE = re.compile(r"\s|[-*•] |\d+[.)] ")
 type Place = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which is slow to construct, as code has one for each statement
 class Block:
     """A paragraph, heading, table row or statement. It is cut only if it exceeds a chunk."""
 

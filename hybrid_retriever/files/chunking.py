@@ -113,18 +113,19 @@ def _merge_small_scopes(scopes: Iterable[list[Block]], size: int) -> Iterator[li
 def _fill(blocks: Sequence[Block], size: int) -> Iterator[Block]:
     """Merges blocks up to `size`, but starts a new chunk if that keeps a nested group whole."""
     pieces = [piece for block in _attach_leads(blocks, size) for piece in _split_block(block, size)]
-    filling: Block | None = None
+    first: Block | None = None
+    text = ""
     for block, group in zip(pieces, _group_sizes(pieces), strict=True):
         header = _header(block, size)
         needed = group if len(header) + group <= size else len(block.text)
-        if filling and len(filling.text) + len(block.gap) + needed <= size:
-            filling = replace(filling, text=filling.text + block.gap + block.text)
+        if first and len(text) + len(block.gap) + needed <= size:
+            text += block.gap + block.text
             continue
-        if filling:
-            yield filling
-        filling = replace(block, text=header + block.text) if header else block
-    if filling:
-        yield filling
+        if first:
+            yield replace(first, text=text)
+        first, text = block, header + block.text
+    if first:
+        yield replace(first, text=text)
 
 
 def _group_sizes(blocks: Sequence[Block]) -> list[int]:
@@ -187,6 +188,9 @@ def _split_block(block: Block, size: int, taken: int = 0) -> Iterator[Block]:
     """Cuts a block into pieces that fit a chunk after a header or `taken` characters."""
     header = min(len(block.header), size * 2 // 5) + bool(block.header)
     whole, room = block.text, size - max(taken, header)
+    if len(whole) <= room and not whole[-1:].isspace() and whole.partition("\n")[0].strip():
+        yield block  # most blocks fit, and have no blank line to trim
+        return
     if len(whole) <= room:
         pieces: Iterable[tuple[int, str]] = [(0, whole)]
     else:

@@ -1,7 +1,7 @@
-"""Draws texts from all of a walk, for choosing a model before most of the files are read."""
+"""Samples chunks from all of a walk, to choose a model before most of the files are read."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from random import Random
 
@@ -11,18 +11,18 @@ from hybrid_retriever.files.walking import Entry
 _TEXTS = 200
 
 
-def sample(entries: Sequence[Entry]) -> list[str]:
-    """Each chunk of the walk has about the same chance to be among them."""
+def sample(entries: Sequence[Entry], texts_of: Callable[[Entry], Sequence[str]]) -> list[str]:
+    """Returns chunk texts, among which each chunk of the walk is about equally likely to be."""
     random, sizes = Random(0), list(map(_size, entries))
     drawn = Counter(random.choices(range(len(entries)), sizes, k=_TEXTS) if any(sizes) else ())
     texts: list[str] = []
     weights: list[float] = []
     for at, times in drawn.items():
-        with suppress(Exception):  # the sync reports it when it comes to that file
-            chunks = readers.read(loading.load(entries[at].path), entries[at].options.chunk_size)
-            texts += [chunk.text for chunk in random.choices(chunks, k=times)]
+        with suppress(Exception):  # the sync reports the error when it reaches that file
+            own = texts_of(entries[at])
+            texts += random.choices(own, k=times)
             # Files were drawn by their bytes, and a PDF has many more for each chunk than a text.
-            weights += [len(chunks) / sizes[at]] * times
+            weights += [len(own) / sizes[at]] * times
     return random.choices(texts, weights, k=_TEXTS - 1) if texts else []
 
 

@@ -1,5 +1,9 @@
-"""Makes an index hold what some files hold now. It drops only what it has seen to be gone."""
+"""`add_files`: makes an index hold what some files hold now.
 
+Chunks are dropped only for a file that is seen to be gone, never for one that cannot be read.
+"""
+
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -15,14 +19,14 @@ from hybrid_retriever.files import (
     credentials,
     ingestion,
     loading,
-    notes,
     readers,
     sampling,
     stamps,
     walking,
 )
+from hybrid_retriever.files.chunking import Chunk
 from hybrid_retriever.files.keys import PATH, SOURCE
-from hybrid_retriever.files.loading import CredentialsError
+from hybrid_retriever.files.loading import CredentialsError, File
 from hybrid_retriever.files.options import (
     CallOptions,
     PathOptions,
@@ -43,10 +47,13 @@ from hybrid_retriever.types.documents import Document, Row
 
 _CHUNK_ID = re.compile(r"#[0-9a-f]{16}\Z")
 _NO_VECTORS = np.zeros((0, 0), np.float32)
+_NOTES_CACHE, _MOST_NOTES = "file-notes", 10_000
+# Up to this many chunks that were parsed for the model's sample are kept until their file's turn.
+_MOST_SAMPLED = 4 * BATCH
 
 
 class Index(Protocol):
-    """What syncing needs of a `HybridIndex`."""
+    """The part of `HybridIndex` that syncing uses. That class lies in a higher layer."""
 
     store: Store
     model: IndexModel
@@ -59,16 +66,16 @@ class Index(Protocol):
 
 
 @dataclass(slots=True)
-class _Held:
-    """What the index has of one file."""
+class _Indexed:
+    """The chunks that the index has of one file."""
 
     version: str | None
-    """None if its chunks disagree, as after an interruption."""
+    """The version in their stamps, or None if they disagree, as after an interruption."""
     ids: list[str] = field(default_factory=list)
 
 
 def add_files(index: Index, paths: Paths, given: CallOptions, prune: bool) -> FileReport:
-    """Chunks of files elsewhere, and documents added in other ways, are left alone."""
+    """Syncs these paths. Chunks of other files, and other documents, are left alone."""
     if not isinstance(prune, bool):
         raise TypeError(f"prune must be True or False, not {prune!r:.80}.")
     roots = walking.checked(paths)
@@ -77,60 +84,68 @@ def add_files(index: Index, paths: Paths, given: CallOptions, prune: bool) -> Fi
 
 
 class _Sync:
+    """One call of `add_files`. `run` lists its steps."""
+
     def __init__(self, index: Index, given: CallOptions) -> None:
         self.index, self.report = index, FileReport()
         self.recorded = index.store.manifest.paths
         self.known = PathOptions(self.recorded, given)
-        self.notes = notes.load(index.store.cache)
-        self.held: dict[str, _Held] = {}
-        """By real path. A file leaves it once it has been synced."""
-        self.synced: dict[str, bool] = {}
-        """Whether a file is gone that lies under this path and was not read. The deepest counts."""
+        cached = index.store.cache.load(_NOTES_CACHE, "")
+        self.notes: dict[str, list[str]] = (
+            dict(json.loads(cached[_NOTES_CACHE].tobytes())) if cached else {}
+        )
+        """The readers' notes by fingerprint, so that an unchanged file's are reported unparsed."""
+        self.sampled: dict[str, tuple[list[Chunk], list[str]]] = {}
+        """By fingerprint, the chunks and notes of files that were parsed ahead of their turn."""
+        self.indexed: dict[str, _Indexed] = {}
+        """The indexed files under the roots, by real path. Each leaves once it is synced."""
+        self.gone_under: dict[str, bool] = {}
+        """For a path, whether an unread file under it counts as gone. The deepest path decides."""
         self.moved: dict[str, str] = {}
-        """The new target of a link -> the old."""
+        """Maps a repointed link's new target to its old one."""
         self.credentials: set[str] = set()
-        self.waiting: list[Document] = []
-        self.stale: list[str] = []
+        self.to_add: list[Document] = []
+        self.to_delete: list[str] = []
 
     def run(self, roots: Sequence[Path], prune: bool) -> FileReport:
         places = {root: [real_path(root), *self.known.former_targets(root)] for root in roots}
-        self._look_up({place for listed in places.values() for place in listed})
-        present = self._present(places, prune)
-        self._record()
+        self._find_indexed({place for listed in places.values() for place in listed})
+        present = self._roots_to_walk(places, prune)
+        self._store_options()
         entries = walking.walk(present, self.known, self._skip)
         noted = dict(self.notes)
         try:
             with progress(len(entries), "Syncing", "file") as bar:
                 for at, entry in enumerate(entries, 1):
-                    self._visit(entry)
-                    if len(self.waiting) >= BATCH:
+                    self._sync_file(entry)
+                    if len(self.to_add) >= BATCH:
                         if at < len(entries) and self.index.model.is_to_be_chosen:
-                            self.index.model.choose(sampling.sample(entries))
-                        self._store()
+                            self._choose_model(entries)
+                        self._flush()
                     bar.update()
-                self._store()
+                self._flush()
         finally:
             if self.notes != noted:
-                notes.save(self.index.store.cache, self.notes)
-        self._settle_the_rest()
+                self._save_notes()
+        self._drop_unread()
         return self.report
 
-    def _look_up(self, places: set[str]) -> None:
+    def _find_indexed(self, places: set[str]) -> None:
         under = Satisfies(PATH, partial(_is_under, frozenset(places)))
         for ids in batched(self.index.store.read(under, lambda view: view.ids()), BATCH):
             for chunk in self.index.get(filter(_CHUNK_ID.search, ids)):
                 version = stamps.version(chunk)
-                held = self.held.setdefault(chunk.metadata[PATH], _Held(version))
-                held.ids.append(chunk.id)
-                if held.version != version:
-                    held.version = None
+                indexed = self.indexed.setdefault(chunk.metadata[PATH], _Indexed(version))
+                indexed.ids.append(chunk.id)
+                if indexed.version != version:
+                    indexed.version = None
 
-    def _present(self, places: dict[Path, list[str]], prune: bool) -> list[Path]:
-        """The roots to walk. A missing or empty folder may be a disk that is not mounted."""
+    def _roots_to_walk(self, places: dict[Path, list[str]], prune: bool) -> list[Path]:
+        """Leaves out a missing or empty folder, since it may be a disk that is not mounted."""
         states = {root: root_state(root) for root in places}
         is_doubtful = any(states.values())
         filled = (
-            {above for real in self.held for above in self_and_parents(real)}
+            {above for real in self.indexed for above in self_and_parents(real)}
             if is_doubtful
             else set()
         )
@@ -138,14 +153,14 @@ class _Sync:
             state, has_chunks = states[root], not filled.isdisjoint([real, *former])
             if state == "missing" and not has_chunks and not (prune and real in self.recorded):
                 raise walking.no_such(root)
-            is_deleted_file = real in self.held and Path(real).parent.is_dir()
+            is_deleted_file = real in self.indexed and Path(real).parent.is_dir()
             if state and has_chunks and not (prune or is_deleted_file):
                 reason = f"it is {state}, so its chunks are kept. To drop them, pass prune=True"
                 self._skip(root, OSError(f"{reason} or --prune"))
                 states[root] = "missing"
                 continue
-            self.synced[real] = True
-            self.synced |= dict.fromkeys(self.known.follow_links(root), True)
+            self.gone_under[real] = True
+            self.gone_under |= dict.fromkeys(self.known.follow_links(root), True)
             if former:
                 self.moved[real] = former[0]
         present = [root for root, state in states.items() if state != "missing"]
@@ -154,8 +169,8 @@ class _Sync:
             self.known.add(root, root.is_dir())
         return present
 
-    def _record(self) -> None:
-        """Before any chunk is stored, so that the options outlast an interruption."""
+    def _store_options(self) -> None:
+        """Stores the options before any chunk, so that they outlast an interruption."""
         before, after = self.recorded, self.known.record
         changed: StoredOptions = {
             real: entry for real, entry in after.items() if before.get(real) != entry
@@ -174,100 +189,137 @@ class _Sync:
         if isinstance(reason, CredentialsError):
             self.credentials.add(real_path(path))
         elif loading.is_failure(reason):
-            self.synced[real_path(path)] = False
+            self.gone_under[real_path(path)] = False
 
-    def _visit(self, entry: Entry) -> None:
-        held = self.held.get(entry.real) or _Held(None)
+    def _sync_file(self, entry: Entry) -> None:
+        indexed = self.indexed.get(entry.real) or _Indexed(None)
         try:
             if readers.is_binary_or_image(entry.path):
                 self.report.binaries.append(entry.path)
                 return
-            fingerprint, documents = self._read(entry, held)
+            fingerprint, documents = self._read(entry, indexed)
         except Exception as error:  # a reader's library or a user's splitter can raise anything
             self._skip(entry.path, error)
             return
         if documents is None:
             self.report.unchanged += 1
         else:
-            self._replace(entry, held, documents)
-        chunks = len(documents or held.ids)
+            self._queue_changes(entry, indexed, documents)
+        chunks = len(documents or indexed.ids)
         ingestion.report_read(self.report, entry.path, chunks, self.notes.get(fingerprint, ()))
-        self.held.pop(entry.real, None)
+        self.indexed.pop(entry.real, None)
 
-    def _read(self, entry: Entry, held: _Held) -> tuple[str, list[Document] | None]:
-        """The file's fingerprint, and its chunks unless the index has them."""
+    def _read(self, entry: Entry, indexed: _Indexed) -> tuple[str, list[Document] | None]:
+        """Returns the file's fingerprint, and its documents unless the index already has them."""
 
-        def is_held(fingerprint: str) -> bool:
-            return held.version == f"{fingerprint}/{len(held.ids)}"
+        def is_indexed(fingerprint: str) -> bool:
+            return indexed.version == f"{fingerprint}/{len(indexed.ids)}"
 
         file = loading.load(entry.path)
         fingerprint = ingestion.fingerprint(entry, file)
-        if is_held(fingerprint) and not entry.options.splitter:
+        if is_indexed(fingerprint) and not entry.options.splitter:
             return fingerprint, None
-        fingerprint += stamps.CREDENTIALS * ingestion.check_credentials(entry, file)
-        chunks = ingestion.read(entry, file)
+        is_credentials = ingestion.check_credentials(entry, file)
+        chunks = self._parse(entry, file, fingerprint)
+        fingerprint += stamps.CREDENTIALS * is_credentials
         if entry.options.splitter:  # only its pieces tell whether it still cuts as it did
             fingerprint += f"{hash_text(ascii(chunks)):x}"
         if file.notes:
             self.notes[fingerprint] = file.notes
-        if is_held(fingerprint):
+        if is_indexed(fingerprint):
             return fingerprint, None
         documents = ingestion.documents(entry, chunks, fingerprint)
         self.index.store.check(Row(d, _NO_VECTORS, ingestion.embedded_text(d)) for d in documents)
         return fingerprint, documents
 
-    def _replace(self, entry: Entry, held: _Held, documents: list[Document]) -> None:
-        ids, earlier = {document.id for document in documents}, held.ids or self._before_move(entry)
-        if old := self.index.get(earlier) if earlier else []:
-            documents = _with_added_metadata(documents, old, entry.options.metadata)
-            if held.ids and stamps.hold_unmasked_key(old):
-                self.report.exposed.append(entry.path)
-        self.waiting += documents
-        self.stale += [id_ for id_ in held.ids if id_ not in ids]
-        self.report.new += len(ids.difference(held.ids))
+    def _parse(self, entry: Entry, file: File, fingerprint: str) -> list[Chunk]:
+        if fingerprint not in self.sampled:
+            return ingestion.read(entry, file)
+        chunks, notes = self.sampled.pop(fingerprint)
+        file.notes += notes
+        return chunks
 
-    def _before_move(self, entry: Entry) -> list[str]:
-        """The ids of the file that had this place before a link was repointed."""
+    def _choose_model(self, entries: Sequence[Entry]) -> None:
+        """Chooses a new index's model from all the files, and not only from the first batch."""
+        parsed: dict[str, list[str]] = {}
+        for document in self.to_add:
+            parsed.setdefault(document.metadata[PATH], []).append(document.text)
+
+        def texts_of(entry: Entry) -> list[str]:
+            if entry.real in parsed:
+                return parsed[entry.real]
+            chunks = ingestion.read(entry, file := loading.load(entry.path))
+            if len(chunks) + sum(len(kept) for kept, _ in self.sampled.values()) <= _MOST_SAMPLED:
+                self.sampled[ingestion.fingerprint(entry, file)] = chunks, file.notes
+            return [chunk.text for chunk in chunks]
+
+        self.index.model.choose(sampling.sample(entries, texts_of))
+
+    def _save_notes(self) -> None:
+        latest = json.dumps(list(self.notes.items())[-_MOST_NOTES:]).encode()
+        self.index.store.cache.save(
+            _NOTES_CACHE, "", {_NOTES_CACHE: np.frombuffer(latest, np.uint8)}
+        )
+
+    def _queue_changes(self, entry: Entry, indexed: _Indexed, documents: list[Document]) -> None:
+        ids, earlier = (
+            {document.id for document in documents},
+            indexed.ids or self._ids_before_move(entry),
+        )
+        if old := self.index.get(earlier) if earlier else []:
+            documents = _with_user_metadata(documents, old, entry.options.metadata)
+            if indexed.ids and stamps.hold_unmasked_key(old):
+                self.report.exposed.append(entry.path)
+        self.to_add += documents
+        self.to_delete += [id_ for id_ in indexed.ids if id_ not in ids]
+        self.report.new += len(ids.difference(indexed.ids))
+
+    def _ids_before_move(self, entry: Entry) -> list[str]:
+        """Returns the ids of the file that had this path before a link was repointed."""
         for above in self_and_parents(entry.real) if self.moved else ():
             if above in self.moved:
-                held = self.held.get(self.moved[above] + entry.real[len(above) :])
-                return held.ids if held else []
+                indexed = self.indexed.get(self.moved[above] + entry.real[len(above) :])
+                return indexed.ids if indexed else []
         return []
 
-    def _store(self) -> None:
-        """Adding comes first, so that an interruption loses nothing."""
-        if self.waiting:
-            texts = list(map(ingestion.embedded_text, self.waiting))
-            self.index.add_documents(self.waiting, embedded_texts=texts)
-        if self.stale:
-            self.report.removed += self.index.delete(self.stale)
-        self.waiting, self.stale = [], []
+    def _flush(self) -> None:
+        """Writes the queued changes. Adding comes first, so that an interruption loses nothing."""
+        if self.to_add:
+            texts = list(map(ingestion.embedded_text, self.to_add))
+            self.index.add_documents(self.to_add, embedded_texts=texts)
+        if self.to_delete:
+            self.report.removed += self.index.delete(self.to_delete)
+        self.to_add, self.to_delete = [], []
 
-    def _settle_the_rest(self) -> None:
-        """Of the files that were not read, drops those that are gone or unwanted."""
-        for page in batched(self.held.items(), BATCH // 10):
-            found = {d.id: d for d in self.index.get(id_ for _, held in page for id_ in held.ids)}
-            for real, held in page:
-                if chunks := [found[id_] for id_ in held.ids if id_ in found]:
-                    self._settle(real, chunks)
-        self._store()
+    def _drop_unread(self) -> None:
+        """Drops the chunks of files that the walk did not read, if they are gone or unwanted."""
+        for page in batched(self.indexed.items(), BATCH // 10):
+            found = {
+                d.id: d for d in self.index.get(id_ for _, indexed in page for id_ in indexed.ids)
+            }
+            for real, indexed in page:
+                if chunks := [found[id_] for id_ in indexed.ids if id_ in found]:
+                    self._drop_if_gone(real, chunks)
+        self._flush()
         if self.report.exposed:
             ingestion.log.warning(self.report.advice)
 
-    def _settle(self, real: str, chunks: list[Document]) -> None:
-        is_gone = next((self.synced[p] for p in self_and_parents(real) if p in self.synced), False)
+    def _drop_if_gone(self, real: str, chunks: list[Document]) -> None:
+        is_gone = next(
+            (self.gone_under[p] for p in self_and_parents(real) if p in self.gone_under), False
+        )
         is_secret = real in self.credentials or credentials.by_name(os.path.basename(real))
         if (is_gone and is_secret) or (
-            (is_gone or real in self.synced) and stamps.hold_unmasked_key(chunks)
+            (is_gone or real in self.gone_under) and stamps.hold_unmasked_key(chunks)
         ):
             self.report.exposed.append(Path(chunks[0].metadata.get(SOURCE, real)))
         elif not is_gone:
             self._relabel(real, chunks)
             return
-        self.stale += [chunk.id for chunk in chunks]
+        self.to_delete += [chunk.id for chunk in chunks]
 
     def _relabel(self, real: str, chunks: list[Document]) -> None:
-        """A new `metadata=` may restrict access, so it cannot wait until the file can be read."""
+        """Applies a new `metadata=` to an unreadable file's chunks, as it may restrict access."""
         metadata = self.known.at(real).metadata
         if all(stamps.was_given(chunk, *pair) for chunk in chunks for pair in metadata.items()):
             return
@@ -276,7 +328,7 @@ class _Sync:
 
 
 def root_state(root: Path) -> str | None:
-    """Whether it is "missing" or "empty". Any other trouble is left for the walk to report."""
+    """Returns "missing", "empty" or None. Other trouble is left for the walk to report."""
     try:
         with os.scandir(root) as listing:
             return None if next(listing, None) else "empty"
@@ -288,12 +340,13 @@ def root_state(root: Path) -> str | None:
         return None
 
 
-def _with_added_metadata(
+def _with_user_metadata(
     documents: list[Document], old: Sequence[Document], given: dict[str, Any]
 ) -> list[Document]:
-    """A chunk keeps what the user put on it, and a new one gets what they put on all the old.
+    """Carries the metadata that the user put on a file's old chunks over to its new ones.
 
-    Only a `metadata=` that has changed since overrides that.
+    An unchanged chunk keeps its own, and a new one gets what all the old ones shared. Only a
+    `metadata=` that has changed since overrides that.
     """
     keys = {key for document in documents for key in document.metadata}
     added = {

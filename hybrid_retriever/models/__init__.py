@@ -1,4 +1,8 @@
-"""Our own encoder, others' embedders, and how a model is recognised."""
+"""Embedding models: the ones that we run on onnxruntime, and adapters for everyone else's.
+
+`embedders.Model` is the interface that an index uses. `encoder` runs a model of the `catalogue`,
+from files that `building` makes. `identity` checks that an index and a model belong together.
+"""
 
 import os
 

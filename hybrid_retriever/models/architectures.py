@@ -1,4 +1,4 @@
-"""BERT, RoBERTa and ModernBERT as graphs from a text's token vectors to the model's output.
+"""BERT, RoBERTa and ModernBERT as ONNX graphs from token embeddings to the model's output.
 
 A graph reads one text, so there is no padding, and a vector never depends on its batch.
 """
@@ -17,9 +17,9 @@ type Config = Mapping[str, Any]
 
 
 def tables(weights: Mapping[str, Array], config: Config, entry: Entry) -> dict[str, Array]:
-    """What is looked up outside the graph, so that only the rows in use take memory.
+    """Returns the embedding tables, which stay outside the graph so that they can be mapped.
 
-    `places` has, for each kind of segment, what is added to the token at each position.
+    `words` has the token embeddings. `places` has, for each segment type, the position embeddings.
     """
     if config["model_type"] == "modernbert":
         places = np.zeros((1, entry.window, 1), np.float32)
@@ -33,7 +33,10 @@ def tables(weights: Mapping[str, Array], config: Config, entry: Entry) -> dict[s
 
 
 def write(graph: GraphWriter, config: Config, entry: Entry, shortcut: bool) -> str:
-    """With `shortcut`, work on tokens that the output does not use is left out."""
+    """Writes the model into `graph`, and returns the name of its output.
+
+    With `shortcut`, the last layer is computed only for the token that the output uses.
+    """
     if config["model_type"] == "modernbert":
         states = _modernbert(graph, config, entry.window)
     else:
@@ -48,7 +51,7 @@ def write(graph: GraphWriter, config: Config, entry: Entry, shortcut: bool) -> s
 
 
 def _bert(graph: GraphWriter, config: Config, only_first: bool) -> str:
-    def closed(block: str, result: str, residual: str) -> str:
+    def add_and_norm(block: str, result: str, residual: str) -> str:
         summed = graph("Add", residual, graph.linear(result, f"{block}.dense"))
         return graph.normalized(summed, f"{block}.LayerNorm", config["layer_norm_eps"])
 
@@ -59,10 +62,12 @@ def _bert(graph: GraphWriter, config: Config, only_first: bool) -> str:
         query, *memory = graph.split(graph.linear(states, *roles), 3)
         if only_first and layer == layers[-1]:
             query, states = graph.first_token(query), graph.first_token(states)
-        heard = graph("MultiHeadAttention", query, *memory, num_heads=config["num_attention_heads"])
-        states = closed(f"{layer}.attention.output", heard, states)
-        wide = graph("Gelu", graph.linear(states, f"{layer}.intermediate.dense"))
-        states = closed(f"{layer}.output", wide, states)
+        attended = graph(
+            "MultiHeadAttention", query, *memory, num_heads=config["num_attention_heads"]
+        )
+        states = add_and_norm(f"{layer}.attention.output", attended, states)
+        hidden = graph("Gelu", graph.linear(states, f"{layer}.intermediate.dense"))
+        states = add_and_norm(f"{layer}.output", hidden, states)
     return states
 
 
@@ -74,25 +79,26 @@ def _modernbert(graph: GraphWriter, config: Config, window: int) -> str:
         angles = np.outer(np.arange(window), base ** -(np.arange(pairs) / pairs))
         return [graph.constant(np.float32(wave(angles))) for wave in (np.cos, np.sin)]
 
-    # Most layers let a token hear only its neighbours.
+    # Most layers use local attention, in which a token attends only to its neighbours.
     distance = np.abs(np.subtract.outer(np.arange(window), np.arange(window)))
-    deaf = np.where(distance > config["local_attention"] // 2, -1e4, 0).astype("f")[None, None]
+    band_mask = np.where(distance > config["local_attention"] // 2, -1e4, 0).astype("f")[None, None]
     length = graph("Shape", INPUT, start=1, end=2)
-    nearby = graph("Slice", deaf, [0, 0], graph("Concat", length, length, axis=0), [2, 3])
+    nearby = graph("Slice", band_mask, [0, 0], graph("Concat", length, length, axis=0), [2, 3])
     far, near = rotation(config["global_rope_theta"]), rotation(config["local_rope_theta"])
     states = graph.normalized(INPUT, "embeddings.norm", epsilon)
     for number in range(config["num_hidden_layers"]):
         layer, is_local = f"layers.{number}", number % config["global_attn_every_n_layers"]
         read = graph.normalized(states, f"{layer}.attn_norm", epsilon) if number else states
-        *asking, value = graph.split(graph.linear(read, f"{layer}.attn.Wqkv"), 3)
-        turned = [
-            graph("RotaryEmbedding", part, [0], *(near if is_local else far)) for part in asking
+        *query_and_key, value = graph.split(graph.linear(read, f"{layer}.attn.Wqkv"), 3)
+        rotated = [
+            graph("RotaryEmbedding", part, [0], *(near if is_local else far))
+            for part in query_and_key
         ]
         mask = ["", "", nearby] if is_local else []
-        heard = graph("MultiHeadAttention", *turned, value, *mask, num_heads=heads)
-        states = graph("Add", states, graph.linear(heard, f"{layer}.attn.Wo"))
+        attended = graph("MultiHeadAttention", *rotated, value, *mask, num_heads=heads)
+        states = graph("Add", states, graph.linear(attended, f"{layer}.attn.Wo"))
         read = graph.normalized(states, f"{layer}.mlp_norm", epsilon)
         signal, gate = graph.split(graph.linear(read, f"{layer}.mlp.Wi"), 2)
-        wide = graph("Mul", graph("QuickGelu", signal, alpha=1.0), gate)  # at 1 it is SiLU
-        states = graph("Add", states, graph.linear(wide, f"{layer}.mlp.Wo"))
+        hidden = graph("Mul", graph("QuickGelu", signal, alpha=1.0), gate)  # at 1 it is SiLU
+        states = graph("Add", states, graph.linear(hidden, f"{layer}.mlp.Wo"))
     return graph.normalized(states, "final_norm", epsilon)

@@ -13,7 +13,7 @@ from hybrid_retriever.models import architectures, runtime
 from hybrid_retriever.models.catalogue import MODELS
 from hybrid_retriever.models.graph import GraphWriter
 
-# Of different kinds, so that every channel that can be loud is heard at least once.
+# These calibrate the quantisation. They differ in kind, so that each outlier channel shows up.
 _SAMPLES = (
     "Why was my order cancelled?",
     "for (int i = 0; i < n; ++i) { total += rows[i].size(); }  // see docs/API_v3.md",
@@ -24,7 +24,7 @@ _SAMPLES = (
 
 
 def build(name: str, folder: Path, precision: str) -> None:
-    """Writes the tokenizer, the tables, the fp32 model's answer to a text, and the graphs."""
+    """Writes the tokenizer, the embedding tables, the graphs and a reference output to `folder`."""
     entry = MODELS[name]
 
     def download(file: str) -> Path:
@@ -37,23 +37,21 @@ def build(name: str, folder: Path, precision: str) -> None:
     for table, array in architectures.tables(weights, config, entry).items():
         np.save(folder / f"{table}.npy", array)
 
-    reader, watched = runtime.Reader(folder, entry.window), GraphWriter(weights)
-    output = architectures.write(watched, config, entry, shortcut=False)
-    session = runtime.session(
-        watched.finish([architectures.INPUT], [output, *watched.linear_inputs])
-    )
-    np.save(folder / "expected.npy", session.run(None, reader.inputs(*runtime.TRIAL))[0].ravel())
-    runs = [session.run(None, reader.inputs(text))[1:] for text in _SAMPLES]
-    loudness = [np.abs(np.hstack(layer)).max(axis=(0, 1)) for layer in zip(*runs, strict=True)]
+    tokenizer, traced = runtime.Tokenizer(folder, entry.window), GraphWriter(weights)
+    output = architectures.write(traced, config, entry, shortcut=False)
+    session = runtime.session(traced.finish([architectures.INPUT], [output, *traced.linear_inputs]))
+    np.save(folder / "expected.npy", session.run(None, tokenizer.inputs(*runtime.TRIAL))[0].ravel())
+    runs = [session.run(None, tokenizer.inputs(text))[1:] for text in _SAMPLES]
+    peaks = [np.abs(np.hstack(layer)).max(axis=(0, 1)) for layer in zip(*runs, strict=True)]
 
     for own in ("fp32",) if precision == "fp32" else ("int8", "uint8"):
-        graph = GraphWriter(weights, own, loudness)
+        graph = GraphWriter(weights, own, peaks)
         output = architectures.write(graph, config, entry, shortcut=True)
         (folder / f"{own}.onnx").write_bytes(graph.finish([architectures.INPUT], [output]))
 
-    # Products of the largest bytes, whose sum is 64 unless the processor saturates.
-    probe, loud = GraphWriter({}), np.full((64, 16), 127, np.int8)
+    # This graph multiplies the largest bytes. Its result is 64, unless the processor saturates.
+    probe, largest = GraphWriter({}), np.full((64, 16), 127, np.int8)
     output = probe(
-        "DynamicQuantizeMatMul", architectures.INPUT, loud, np.float32(1 / 127), np.int8(0)
+        "DynamicQuantizeMatMul", architectures.INPUT, largest, np.float32(1 / 127), np.int8(0)
     )
     (folder / "saturation.onnx").write_bytes(probe.finish([architectures.INPUT], [output]))

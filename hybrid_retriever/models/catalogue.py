@@ -17,11 +17,14 @@ _SAMPLE = 200
 
 
 class Entry(NamedTuple):
+    """How to fetch and run one model."""
+
     revision: str
+    """The pinned commit of its repository on the Hugging Face Hub."""
     window: int
-    """The most tokens that are read."""
+    """The most tokens that the model reads."""
     output: Literal["first", "mean", "relevance"]
-    """The first token's state, the mean of all, or a cross-encoder's logit."""
+    """The pooling: the first token's state, the mean of all, or a cross-encoder's logit."""
 
 
 MODELS = {
@@ -34,11 +37,12 @@ MODELS = {
 
 
 def is_english(texts: Sequence[str]) -> bool:
-    """Texts whose language is unclear, as code and short titles are, count as English."""
+    """Whether the texts are mostly English. Those of unclear language, such as code, count."""
     sample = texts[:: 1 + len(texts) // _SAMPLE]
     counts = Counter(detect_language(text) in (None, "en") for text in sample)
     return counts[False] <= _FOREIGN_SHARE * len(sample)
 
 
 def default_for(language: str | None, texts: Sequence[str]) -> str:
+    """Returns the name of the default model for a corpus, by its language or a sample."""
     return ENGLISH if (language == "en" if language else is_english(texts)) else MULTILINGUAL

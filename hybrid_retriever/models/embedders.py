@@ -18,7 +18,8 @@ from hybrid_retriever.support.background import either_way
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.errors import ModelError, require
 
-# Models that were trained with prefixes but do not declare them: name, query, passage.
+# These models were trained with prefixes that they do not declare. Each row has a pattern for the
+# name, the query prefix and the passage prefix.
 _PREFIXES = (
     (r"(?<![a-z0-9])e5-(small|base|large)(?!.*instruct)", "query: ", "passage: "),
     (r"bge-(small|base|large)-en", "Represent this sentence for searching relevant passages: ", ""),
@@ -28,7 +29,7 @@ _PREFIXES = (
 # Text Embeddings Inference takes 32 texts a call, the fewest of the common services.
 _HOSTED_BATCH, _LOCAL_BATCH = 32, 128
 _SAMPLE = "A short sentence by which a model is known again: 12 orders, one refund."
-# An index holds a lock while it checks its model or calibrates.
+# An async embedder's loop is waited for only this long, as it may be blocked on the index's lock.
 _PATIENCE_SECONDS = 2.0
 
 type Preparer = Callable[[str], Callable[[], Array]]
@@ -39,17 +40,22 @@ _loading = Lock()
 
 @runtime_checkable
 class Embedder(Protocol):
-    """LangChain's embeddings fit as they are. An `embed_queries(texts)` is used if it exists.
+    """What an embedder of your own needs. LangChain's embeddings fit as they are.
 
-    Async calls use `aembed_documents`, `aembed_query` and `aembed_queries`, where they exist.
+    An `embed_queries(texts)` method is used if it exists. Async calls use `aembed_documents`,
+    `aembed_query` and `aembed_queries`, where they exist.
     """
 
-    def embed_documents(self, texts: list[str], /) -> Any: ...
+    def embed_documents(self, texts: list[str], /) -> Any:
+        """Returns one vector for each text, as lists of numbers or an array."""
 
-    def embed_query(self, text: str, /) -> Any: ...
+    def embed_query(self, text: str, /) -> Any:
+        """Returns the vector of a query."""
 
 
 class _Calls(NamedTuple):
+    """The functions that one kind of embedder is adapted to."""
+
     documents: Callable[[list[str]], Any]
     queries: Callable[[list[str]], Any]
     overruns: Callable[[str], bool] | None = None
@@ -57,9 +63,10 @@ class _Calls(NamedTuple):
 
 
 class Model:
-    """An embedder that is loaded on first use, and whose output is checked.
+    """Any embedder, loaded on first use, with its output checked.
 
-    A call to it has at most `batch_size` texts, and no blank one: that gets a vector of zeros.
+    A call to the embedder has at most `batch_size` texts. A blank text is never sent, and gets a
+    vector of zeros.
     """
 
     def __init__(self, embedder: object = None, batch_size: int | None = None) -> None:
@@ -89,13 +96,13 @@ class Model:
 
     @property
     def is_local(self) -> bool:
-        """Whether it is known to run here, where embedding more costs no money."""
+        """Whether the model is known to run on this machine, where embedding costs no money."""
         library = sys.modules.get("sentence_transformers")
         return isinstance(self._embedder, (str, library.SentenceTransformer) if library else str)
 
     @property
     def preparer(self) -> Preparer | None:
-        """`Encoder.prepared`, once a model of ours is loaded. A lock may be held while it runs."""
+        """`Encoder.prepared`, if one of our own models is loaded. It may run under a lock."""
         return self._calls.preparer if self._calls else None
 
     def __reduce__(self) -> tuple[type[Model], tuple[object, int]]:
@@ -108,13 +115,15 @@ class Model:
             return self._calls
 
     def documents(self, texts: Sequence[str], batch_size: int | None = None) -> Array:
+        """Returns one row for each text, embedded as a document."""
         return self._embedded(self._loaded().documents, texts, batch_size or self.batch_size)
 
     def queries(self, texts: Sequence[str]) -> Array:
+        """Returns one row for each text, embedded as a query."""
         return self._embedded(self._loaded().queries, texts, self.batch_size)
 
     def sample(self) -> Array:
-        """The vector of a fixed query. It is asked for once."""
+        """Returns the vector of a fixed query, by which the model is recognised. It is cached."""
         if self._sample is None:
             self._sample = self.queries([_SAMPLE])[0]
         return self._sample
@@ -134,7 +143,7 @@ class Model:
 
     @property
     def overruns(self) -> Callable[[str], bool] | None:
-        """Tells whether the model reads only part of a text; None if its window is unknown."""
+        """A test of whether a text exceeds the model's window, or None if that is unknown."""
         return self._loaded().overruns
 
     def _checked(self, output: Any, count: int) -> Array:
@@ -149,6 +158,7 @@ class Model:
 
 
 def as_vectors(vectors: Any, count: int) -> Array:
+    """Returns `count` vectors as a float32 matrix, or raises ValueError if they are unusable."""
     try:
         with np.errstate(over="ignore"):
             array = np.asarray(vectors, np.float32)
@@ -164,7 +174,7 @@ def as_vectors(vectors: Any, count: int) -> Array:
 
 
 def loading(name: str, load: Callable[[], Any]) -> Any:
-    """Run `load`; the hub's and the runtimes' many failures become one error."""
+    """Runs `load`, and turns the many failures of the hub and the runtimes into a ModelError."""
     try:
         with _loading.held:
             return load()
@@ -186,18 +196,20 @@ def _load(name: str) -> _Calls:
 
 
 def _after_fork() -> None:
-    """torch's worker threads are gone in a forked child, and waiting for them would hang it."""
+    """Makes torch single-threaded, since its workers are gone in a forked child."""
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
 
 
 @cache
 def watch_torch() -> None:
+    """Keeps torch from hanging in a forked child. Call it before a torch model is used."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)
 
 
 def is_chromas_default(embedder: object) -> bool:
+    """Whether this is Chroma's default embedding function, which is all-MiniLM-L6-v2."""
     kind = type(embedder)
     defaults = ("DefaultEmbeddingFunction", "ONNXMiniLM_L6_V2")
     return kind.__module__.startswith("chromadb.") and kind.__name__ in defaults

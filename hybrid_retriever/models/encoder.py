@@ -20,15 +20,15 @@ from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.support.background import cores, is_alone, on_all_cores
 from hybrid_retriever.support.locks import Lock, watch_forks
 
-# Raise it when a graph or a table changes: built models are then built again.
+# Raise this when a graph or a table changes, so that cached models are built again.
 _BUILD = 1
-# Twice what rounding to bytes costs.
+# The int8 model's relative error may reach this, which is twice what quantisation usually costs.
 _LARGEST_ERROR = 0.12
 _MOST_THREADS_FOR_ONE_TEXT = 4
 
 
 class Encoder:
-    """On a working GPU in fp32. Otherwise in int8, if that agrees with fp32 on this machine."""
+    """A loaded model: fp32 on a working GPU, or else int8 if that agrees with fp32 here."""
 
     def __init__(self, name: str) -> None:
         self._name, self._lock, self._cores = name, Lock(), cores()
@@ -36,30 +36,31 @@ class Encoder:
         watch_forks(self)
         self.precision, self.on_gpu = "fp32", True
         with suppress(Exception):  # a listed GPU may lack its driver
-            if runtime.lists_a_gpu() and self._load_and_try():
+            if runtime.lists_a_gpu() and self._load_and_check():
                 return
         self.precision, self.on_gpu = "int8", False
-        if not self._load_and_try():
+        if not self._load_and_check():
             self.precision = "fp32"
-            self._load_and_try()
+            self._load_and_check()
 
-    def _load_and_try(self) -> bool:
-        folder = _built(self._name, self.precision)
+    def _load_and_check(self) -> bool:
+        """Loads the model, rebuilding damaged files. Returns whether its output is right."""
+        folder = _cached_folder(self._name, self.precision)
         try:
             return self._agrees(folder)
         except Exception:  # each library has errors of its own for a file that is cut short
             if self.on_gpu:  # more likely its driver is missing
                 raise
-        vars(self).pop("_reader", None)  # its tables are mapped
+        vars(self).pop("_tokenizer", None)  # its tables are mapped
         shutil.rmtree(folder, ignore_errors=True)
         return self._agrees(_build(self._name, self.precision, folder))
 
     def _agrees(self, folder: Path) -> bool:
         self._folder, self._sessions = folder, {}
-        # Unsigned bytes are as exact everywhere, and a little slower.
+        # Unsigned weights do not saturate on any processor, but are a little slower.
         unsigned = self.precision == "int8" and runtime.saturates(self._folder)
         self._graph = self._folder / f"{'uint8' if unsigned else self.precision}.onnx"
-        self._reader = runtime.Reader(self._folder, MODELS[self._name].window)
+        self._tokenizer = runtime.Tokenizer(self._folder, MODELS[self._name].window)
         expected, [got] = np.load(self._folder / "expected.npy"), self.outputs([runtime.TRIAL])
         # Where CUDA fails to start, onnxruntime quietly takes the CPU.
         placed = all(runtime.GPU in s.get_providers() for s in self._sessions.values())
@@ -67,10 +68,11 @@ class Encoder:
         return bool(agrees and (placed or not self.on_gpu))
 
     def overruns(self, text: str) -> bool:
-        return self._reader.overruns(text)
+        """Whether the text is longer than the model's window."""
+        return self._tokenizer.overruns(text)
 
     def after_fork(self) -> None:
-        """A session's threads are gone, so it can be neither used nor freed."""
+        """Leaks the sessions, whose threads are gone, so they can be neither used nor freed."""
         for session in self._sessions.values():
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
         self._sessions = {}
@@ -82,34 +84,35 @@ class Encoder:
             return self._sessions[threads]
 
     def outputs(self, inputs: Sequence[tuple[str, ...]]) -> Array:
-        """A row for each text, or for each pair of a query and a text."""
+        """Returns a row for each text, or for each pair of a query and a text."""
         alone = len(inputs) == 1 and is_alone()
-        # One single-threaded stream a core beats one stream spread over all of them.
-        return np.array(on_all_cores(lambda texts: self._run_of(texts, alone)(), inputs))
+        # For many texts, one single-threaded run on each core beats one run spread over them all.
+        return np.array(on_all_cores(lambda texts: self._prepare(texts, alone)(), inputs))
 
-    def _run_of(self, texts: tuple[str, ...], alone: bool) -> Callable[[], Any]:
+    def _prepare(self, texts: tuple[str, ...], alone: bool) -> Callable[[], Any]:
         threads = min(self._cores, _MOST_THREADS_FOR_ONE_TEXT) if alone and not self.on_gpu else 1
-        session, tokens = self._session(threads), self._reader.inputs(*texts)
+        session, tokens = self._session(threads), self._tokenizer.inputs(*texts)
         return lambda: session.run(None, tokens)[0].ravel()
 
     def embed(self, texts: Sequence[str]) -> Array:
+        """Returns a unit vector for each text."""
         return unit(self.outputs([(text,) for text in texts]))
 
     def prepared(self, text: str) -> Callable[[], Array]:
-        """`embed` for one text, with all done that needs the interpreter before the model runs."""
-        run = self._run_of((text,), is_alone())
+        """Tokenises a text now, and returns a function that embeds it mostly outside the GIL."""
+        run = self._prepare((text,), is_alone())
         return lambda: unit(run()[None])
 
 
-def _built(name: str, precision: str) -> Path:
-    """The folder of a built model."""
+def _cached_folder(name: str, precision: str) -> Path:
+    """Returns the folder of a built model, and builds it first if need be."""
     own = f"{name.replace('/', '--')}-{MODELS[name].revision[:12]}-{precision}-{_BUILD}"
     folder = platformdirs.user_cache_path("hybrid-retriever") / "models" / own
     return folder if folder.is_dir() else _build(name, precision, folder)
 
 
 def _build(name: str, precision: str, folder: Path) -> Path:
-    """The folder appears whole or not at all. If it cannot be made, a temporary one is returned."""
+    """Builds the folder atomically. If it cannot be made, returns a temporary one."""
     from hybrid_retriever.models.building import build
 
     try:
@@ -137,4 +140,5 @@ def _remove(folder: Path, maker: int) -> None:
 
 @cache
 def load(name: str) -> Encoder:
+    """Returns the process's one `Encoder` for a model of the catalogue."""
     return Encoder(name)

@@ -11,20 +11,25 @@ from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import MismatchError
 
 _FINGERPRINT_SIZE = 64
-# Runtimes and precisions of one model agree far above this; related models stay far below.
+# Runtimes and precisions of one model have a far higher cosine, and related models a far lower.
 _SAME = 0.9
 
 
 @dataclass(frozen=True)
 class ModelIdentity:
+    """What an index's manifest stores about its model."""
+
     dimension: int
     name: str = ""
-    """Empty when the vectors came from the user, with no embedder."""
+    """The model's name. It is empty if the user supplied the vectors, with no embedder."""
     by_name: bool = False
+    """Whether the model can be loaded again from its name alone."""
     fingerprint: list[float] = field(default_factory=list)
+    """A shortened vector of a fixed sentence, which recognises the model under any name."""
 
 
 def identify(model: Model) -> ModelIdentity:
+    """Returns the identity of a model, which embeds one sentence."""
     vector = unit(model.sample()[None])[0]
     groups = np.array_split(vector, min(len(vector), _FINGERPRINT_SIZE))
     fingerprint = [round(float(group.sum()), 4) for group in groups]
@@ -32,7 +37,7 @@ def identify(model: Model) -> ModelIdentity:
 
 
 def stored_model(stored: ModelIdentity) -> Model | None:
-    """The model to use when the user names none."""
+    """Returns the model that an index was built with, for when the user names none."""
     if not stored.name:
         return None
     if stored.by_name and (model := Model(stored.name)).by_name:
@@ -44,6 +49,7 @@ def stored_model(stored: ModelIdentity) -> Model | None:
 
 
 def check_same(model: Model, stored: ModelIdentity) -> None:
+    """Raises MismatchError unless this is the model that the index was built with."""
     if model.by_name and stored.by_name and model.name == stored.name:
         return
     given = identify(model)
@@ -60,7 +66,7 @@ def check_same(model: Model, stored: ModelIdentity) -> None:
 
 
 def made(model: Model, documents: Sequence[Document], vectors: Array) -> bool:
-    """Whether the model, given these documents, arrives at these vectors."""
+    """Whether embedding these documents with the model reproduces most of these vectors."""
     pairs = [(at, text) for at, document in enumerate(documents) for text in _embedded(document)]
     if not pairs:
         return False
@@ -76,6 +82,7 @@ def made(model: Model, documents: Sequence[Document], vectors: Array) -> bool:
 
 
 def check_made(model: Model, documents: Sequence[Document], vectors: Array) -> None:
+    """Raises MismatchError unless the model reproduces the documents' stored vectors."""
     if any(map(_embedded, documents)) and not made(model, documents, vectors):
         raise MismatchError(
             f"The embedder {model.name} did not make the stored vectors ({vectors.shape[1]} "
@@ -85,5 +92,5 @@ def check_made(model: Model, documents: Sequence[Document], vectors: Array) -> N
 
 
 def _embedded(document: Document) -> list[str]:
-    """What may have been embedded. A blank text's vector says nothing about the model."""
+    """Returns the forms of a document that may have been embedded, except blank ones."""
     return list(filter(str.strip, dict.fromkeys([document.embedded_text, document.text])))

@@ -9,17 +9,20 @@ from hybrid_retriever.support.arrays import Array
 
 GPU = "CUDAExecutionProvider"
 TRIAL = ("When does the night ferry leave for the islands, and can I take a bicycle on board?",)
+"""The text on which a built model's output is checked at each start."""
 # No token is this long, so the tokenizer is spared the rest of a long text.
 _CHARACTERS_PER_TOKEN = 40
 
 
 def lists_a_gpu() -> bool:
+    """Whether onnxruntime offers CUDA, which does not yet mean that it works."""
     import onnxruntime
 
     return GPU in onnxruntime.get_available_providers()
 
 
 def session(model: bytes | Path, threads: int = 1, on_gpu: bool = False) -> Any:
+    """Opens an inference session that uses this many threads for one run."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -30,13 +33,13 @@ def session(model: bytes | Path, threads: int = 1, on_gpu: bool = False) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=providers)
 
 
-class Reader:
-    """From a text, or a query and a text, to a graph's input."""
+class Tokenizer:
+    """Turns a text, or a query and a text, into the token embeddings that a graph takes."""
 
     def __init__(self, folder: Path, window: int) -> None:
-        from tokenizers import Tokenizer
+        import tokenizers
 
-        self._tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer: Any = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(window)
         self._longest = _CHARACTERS_PER_TOKEN * window
@@ -48,12 +51,18 @@ class Reader:
         return self._tokenizer.encode(*(text[: self._longest] for text in texts))
 
     def overruns(self, text: str) -> bool:
+        """Whether the text is longer than the model's window."""
         return bool(self._tokens(text).overflowing)
 
     def inputs(self, *texts: str) -> dict[str, Array]:
+        """Returns the graph's input for one text or one pair."""
         tokens = self._tokens(*texts)
-        places = self._places[tokens.type_ids, np.arange(len(tokens))]
-        return {"tokens": (self._words.take(tokens.ids, axis=0) + places)[None]}
+        vectors = self._words.take(tokens.ids, axis=0).astype(np.float32)
+        if len(texts) == 1:  # all its tokens are of the first segment, so a slice will do
+            vectors += self._places[0, : len(vectors)]
+        else:
+            vectors += self._places[tokens.type_ids, np.arange(len(vectors))]
+        return {"tokens": vectors[None]}
 
 
 def saturates(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Brings an index in memory up to date in the background."""
+"""Embeds chunks into an index in memory, in the background."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from itertools import islice
 
 from hybrid_retriever.files.ingestion import embedded_text
 from hybrid_retriever.index import HybridIndex
-from hybrid_retriever.serving import corpus
+from hybrid_retriever.serving import backend
 from hybrid_retriever.types.documents import Document
 
 _BATCH = 64
@@ -15,13 +15,13 @@ _SAVE_SECONDS = 30.0
 
 
 class EmbeddingQueue:
-    """The changes that the index does not have yet. `save` keeps the vectors made so far."""
+    """The changes that the index does not have yet. `save` stores the vectors made so far."""
 
     def __init__(self, index: HybridIndex, save: Callable[[], None]) -> None:
         self.index, self._save = index, save
         self._changed = threading.Condition()
         self._waiting: dict[str, Document | None] = {}
-        """By id. None stands for a deletion."""
+        """The chunks to write, by id. None stands for a deletion."""
         self._is_paused, self._is_current, self._was_current = True, False, False
         self._next_save = 0.0
         self.failure: str | None = None
@@ -34,13 +34,13 @@ class EmbeddingQueue:
             self._is_current &= not self._waiting
 
     def pause(self, is_paused: bool) -> None:
-        """Reading files comes first, and is slow while another thread holds the interpreter."""
+        """Pauses or resumes embedding, which would slow down the reading of files."""
         with self._changed:
             self._is_paused = is_paused
             self._changed.notify_all()
 
     def is_current(self, patience: float = 0.0) -> bool:
-        """Whether the index has every change. It waits only if few are left, as after an edit."""
+        """Whether the index has every change. If few are left, waits up to `patience` seconds."""
         with self._changed:
             is_near = self._was_current and len(self._waiting) <= 4 * _BATCH and not self.failure
             return self._changed.wait_for(lambda: self._is_current, patience * is_near)
@@ -52,7 +52,7 @@ class EmbeddingQueue:
         return done / max(done + len(self._waiting), 1)
 
     def run(self) -> None:
-        """Works without end. After a failure it tries again."""
+        """Embeds queued changes for ever, and tries again after a failure."""
         while True:
             with self._changed:
                 is_due = self._changed.wait_for(
@@ -63,8 +63,8 @@ class EmbeddingQueue:
                     self._step()
                     self.failure = None
             except Exception as error:
-                self.failure = corpus.failed("Embedding failed", error)
-                time.sleep(corpus.RETRY_SECONDS)
+                self.failure = backend.failed("Embedding failed", error)
+                time.sleep(backend.RETRY_SECONDS)
             self._save_if_due()
 
     def _step(self) -> None:
@@ -86,13 +86,13 @@ class EmbeddingQueue:
                     del self._waiting[id_]
             if not (batch or self._waiting):
                 if not self._was_current:
-                    corpus.log.info(f"{len(self.index):,} chunks are embedded.")
+                    backend.log.info(f"{len(self.index):,} chunks are embedded.")
                     self._next_save = 0.0
                 self._is_current = self._was_current = True
                 self._changed.notify_all()
 
     def _save_if_due(self) -> None:
-        """A server that is killed then loses little."""
+        """Saves the vectors now and then, so that a server that is killed loses little."""
         if time.monotonic() >= self._next_save:
             self._next_save = time.monotonic() + _SAVE_SECONDS
             try:
@@ -100,4 +100,4 @@ class EmbeddingQueue:
                 self.save_failure = None
             except OSError as error:
                 what = "The vectors could not be saved, so the next start will embed them again"
-                self.save_failure = self.save_failure or corpus.failed(what, error)
+                self.save_failure = self.save_failure or backend.failed(what, error)

@@ -1,4 +1,4 @@
-"""Keyword search over chunks in memory that come and go."""
+"""Keyword search over a changing set of chunks in memory."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import batched
@@ -16,7 +16,7 @@ _BATCH = 256
 
 
 class LiveKeywords(KeywordSearch):
-    """Hits have their chunks' own ids. One thread may write while others search."""
+    """A BM25 index that one thread may write while others search. Hits keep their ids."""
 
     def __init__(self, language: str | None) -> None:
         super().__init__([], language=language)
@@ -32,12 +32,12 @@ class LiveKeywords(KeywordSearch):
                 self.documents.update((chunk.id, chunk) for chunk in batch)
 
     def remove(self, ids: Iterable[str]) -> None:
-        """Removes chunks that are here."""
+        """Removes chunks by id. Each must be present."""
         with self._lock.held:
             self._snapshot.remove([self.documents.pop(id_).id for id_ in ids])
 
     def get(self, where: Filter | None, limit: int | None = None) -> list[Document]:
-        """The chunks that pass the filter, in the order in which they were put."""
+        """Returns the chunks that pass the filter, in the order in which they were put."""
         return self.read(where, lambda view: list(view.fetch(view.ids()[:limit]).values()))
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:

@@ -11,8 +11,8 @@ from hybrid_retriever.files.loading import is_failure
 from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.walking import Entry
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.serving import corpus, priority
-from hybrid_retriever.serving.corpus import Answer
+from hybrid_retriever.serving import backend, priority
+from hybrid_retriever.serving.backend import Answer
 from hybrid_retriever.serving.embedding import EmbeddingQueue
 from hybrid_retriever.serving.keywords import LiveKeywords
 from hybrid_retriever.serving.watching import POLL_SECONDS, Changes, Watcher
@@ -26,25 +26,28 @@ _VANISHED = "A served path is missing or empty. Its passages are as they were la
 
 
 class LiveFiles:
-    """One thread watches and reads, and another embeds. Chunks outside `scope` are not kept."""
+    """The backend for files. One thread watches and reads them, and another embeds.
+
+    Chunks outside `scope` are not kept.
+    """
 
     def __init__(self, watcher: Watcher, queue: EmbeddingQueue, scope: Filter | None) -> None:
         self._watcher, self._queue, self._scope = watcher, queue, scope
         self._keywords = LiveKeywords(queue.index.store.manifest.language)
         self._chunks: dict[str, list[Document]] = {}
-        """By their file's real path."""
+        """The chunks of each file that has been read, by its real path."""
         self._unread: OrderedDict[str, Entry] = OrderedDict()
         self._is_read = threading.Event()
-        self._asked: deque[tuple[str, threading.Event]] = deque()
-        """The queries that wait for files, each with what says that its likeliest are read."""
-        self._report, self._told = FileReport(), set[Path]()
+        self._queries: deque[tuple[str, threading.Event]] = deque()
+        """Waiting queries, each with an event that is set once its likeliest files are read."""
+        self._report, self._logged = FileReport(), set[Path]()
         self._failure: str | None = None
         self._has_vanished = False
 
     def start(self) -> None:
         """Begins the work in the background."""
         for work in (self._run, self._queue.run):
-            threading.Thread(target=work, daemon=True).start()
+            backend.run_in_background(work)
 
     @property
     def is_complete(self) -> bool:
@@ -52,35 +55,39 @@ class LiveFiles:
         return self._is_read.is_set() and self._queue.is_current()
 
     def search(self, query: str, k: int, where: Filter | None, stages: Sequence[Stage]) -> Answer:
-        """By both legs if the index is current, or soon is. Otherwise by keywords."""
-        queue, deadline = self._queue, time.monotonic() + corpus.PATIENCE_SECONDS
+        """Searches by keywords and meaning if the index is current, or else by keywords."""
+        queue, deadline = self._queue, time.monotonic() + backend.PATIENCE_SECONDS
         is_read = self._wait_for_files(query)
         notices = [self._failure, queue.save_failure, _VANISHED * self._has_vanished]
         if is_read and queue.is_current(deadline - time.monotonic()):
             result = queue.index.search(query, k, where, stages=stages)
         else:
-            notices[:0] = [corpus.provisional(self._state(is_read)), queue.failure]
+            notices[:0] = [backend.provisional(self._progress_text(is_read)), queue.failure]
             result = self._keywords.search(query, k, where, stages=stages)
         return Answer(result, list(filter(None, notices)), not is_read)
 
     def _wait_for_files(self, query: str) -> bool:
-        """Whether all are read. If that takes long, the likeliest for the query have to do."""
+        """Waits briefly for all files, or else the query's likeliest. True if all are read."""
         if not self._is_read.is_set():
-            self._asked.append((query, has_likeliest := threading.Event()))
-            if not self._is_read.wait(corpus.PATIENCE_SECONDS / 3):
-                has_likeliest.wait(corpus.PATIENCE_SECONDS * 2 / 3)
+            self._queries.append((query, has_likeliest := threading.Event()))
+            if not self._is_read.wait(backend.PATIENCE_SECONDS / 3):
+                has_likeliest.wait(backend.PATIENCE_SECONDS * 2 / 3)
         return self._is_read.is_set()
 
-    def _state(self, is_read: bool) -> str:
+    def _progress_text(self, is_read: bool) -> str:
         if is_read:
             return f"{int(100 * self._queue.progress)}% of the text is embedded"
         share = len(self._chunks) / max(len(self._chunks) + len(self._unread), 1)
         return f"{int(100 * share)}% of the files are read, the likeliest for this query first"
 
     def get(self, where: Filter | None, limit: int | None = None) -> list[Document]:
-        """An id from before a restart may be in a file that is not read yet, so a miss waits."""
+        """Returns the chunks that pass the filter.
+
+        A miss waits briefly, since an id from before a restart may be in a file that is not read
+        yet.
+        """
         if not (found := self._keywords.get(where, limit)):
-            self._is_read.wait(corpus.PATIENCE_SECONDS)
+            self._is_read.wait(backend.PATIENCE_SECONDS)
         return found or self._keywords.get(where, limit)
 
     def _run(self) -> None:
@@ -90,20 +97,20 @@ class LiveFiles:
                 if is_first or (time.monotonic() >= next_try and self._watcher.is_stale()):
                     is_first = False
                     self._queue.pause(True)
-                    self._take(self._watcher.scan())
+                    self._apply_changes(self._watcher.scan())
                     self._failure = None
                 self._read_some()
             except Exception as error:
-                self._failure = corpus.failed("Edits are not being followed", error)
-                next_try = time.monotonic() + corpus.RETRY_SECONDS
+                self._failure = backend.failed("Edits are not being followed", error)
+                next_try = time.monotonic() + backend.RETRY_SECONDS
             if not self._unread:
-                self._rest()
+                self._finish_reading()
 
-    def _take(self, changes: Changes) -> None:
+    def _apply_changes(self, changes: Changes) -> None:
         self._has_vanished = bool(changes.vanished)
         for path, reason in changes.skipped.items():
-            if isinstance(reason, Exception) and path not in self._told:
-                self._told.add(path)
+            if isinstance(reason, Exception) and path not in self._logged:
+                self._logged.add(path)
                 ingestion.report_skipped(self._report, path, reason)
         for real in changes.gone:
             self._unread.pop(real, None)
@@ -116,8 +123,8 @@ class LiveFiles:
     def _read_some(self) -> None:
         deadline = time.monotonic() + _READING_SECONDS
         while self._unread and time.monotonic() < deadline:
-            if self._asked:
-                query, has_likeliest = self._asked.popleft()
+            if self._queries:
+                query, has_likeliest = self._queries.popleft()
                 for entry in priority.likely(self._unread.values(), query)[:_LIKELIEST_FILES]:
                     self._read(self._unread.pop(entry.real))
                 has_likeliest.set()
@@ -144,12 +151,12 @@ class LiveFiles:
             self._keywords.put(chunks)
             self._keywords.remove(gone)
 
-    def _rest(self) -> None:
+    def _finish_reading(self) -> None:
         if (report := self._report).files:
-            corpus.log.info(f"Read {report.files:,} file(s) into {report.chunks:,} chunk(s).")
+            backend.log.info(f"Read {report.files:,} file(s) into {report.chunks:,} chunk(s).")
         self._report = FileReport()
         self._is_read.set()
-        while self._asked:
-            self._asked.popleft()[1].set()
+        while self._queries:
+            self._queries.popleft()[1].set()
         self._queue.pause(False)
         time.sleep(POLL_SECONDS)

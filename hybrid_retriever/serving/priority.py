@@ -3,7 +3,6 @@
 Looking for words in a file's bytes is far quicker than parsing and indexing it.
 """
 
-import math
 import re
 import time
 from collections import Counter
@@ -11,13 +10,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from hybrid_retriever.files.walking import Entry
+from hybrid_retriever.lexical.query import idf
 
 _MOST_WORDS, _MOST_BYTES, _MOST_SECONDS = 16, 2**18, 0.75
 _SHORTEST_STEM, _LONGEST_ENDING = 5, 3
 
 
 def likely(entries: Iterable[Entry], query: str) -> list[Entry]:
-    """The files that hold any of the query's words, by the sum of those words' IDF."""
+    """Returns the files that hold any of the query's words, ranked by those words' IDF."""
     words = sorted(set(re.findall(r"\w+", query.lower())), key=len)[-_MOST_WORDS:]
     stems = {_stem(word).encode() for word in words}
     deadline, held = time.monotonic() + _MOST_SECONDS, []
@@ -28,8 +28,8 @@ def likely(entries: Iterable[Entry], query: str) -> list[Entry]:
             data = (entry.relative.encode() + file.read(_MOST_BYTES)).lower()
             held.append((entry, [stem for stem in stems if stem in data]))
     counts = Counter(stem for _, found in held for stem in found)
-    idf = {stem: math.log(1 + len(held) / count) for stem, count in counts.items()}
-    held.sort(key=lambda pair: -sum(idf[stem] for stem in pair[1]))
+    weights = {stem: idf(count, len(held)) for stem, count in counts.items()}
+    held.sort(key=lambda pair: -sum(weights[stem] for stem in pair[1]))
     return [entry for entry, found in held if found]
 
 

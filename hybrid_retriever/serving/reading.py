@@ -1,4 +1,4 @@
-"""Finds the stored text around a chunk."""
+"""Finds the stored text around a chunk, for the `read` tool."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -26,10 +26,12 @@ class Span(NamedTuple):
 
     @property
     def text(self) -> str:
+        """The span's part of the chunk's text."""
         return self.chunk.text[self.start : self.end]
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """The chunk's metadata, with the place at which the span starts."""
         return _placed(self.chunk).metadata_at(self.start, 0)
 
 
@@ -42,7 +44,7 @@ class Window(NamedTuple):
 
 
 def near(chunk: Document, max_tokens: int) -> dict[str, Any] | None:
-    """A filter for the chunks of its source that could fit beside it, if it has a source."""
+    """Returns a filter for the chunks that could fit beside this one, or None without a source."""
     fields = chunk.fields
     for key in (PATH, SOURCE, "ref_doc_id"):
         if isinstance(source := fields.get(key), str) and source != "None":
@@ -60,7 +62,7 @@ def near(chunk: Document, max_tokens: int) -> dict[str, Any] | None:
 def window(
     chunks: Sequence[Document], id_: str, offset: int, max_tokens: int, direction: Direction
 ) -> Window:
-    """Grows from an offset in one of a source's chunks, a span at a time on each open side."""
+    """Grows a window from an offset in a chunk, a span at a time, until the budget is spent."""
     spans = [span for chunk in _in_order(chunks) for span in _spans(chunk, max_tokens)]
     own = [at for at, span in enumerate(spans) if span.chunk.id == id_]
     first = last = next((at for at in own if offset < spans[at].end), own[-1])
@@ -80,7 +82,7 @@ def window(
 
 
 def _in_order(chunks: Sequence[Document]) -> list[Document]:
-    """By place. Chunks that share one, as on a page, keep the order in which they were stored."""
+    """Sorts chunks by place. Those that share one, as on a page, keep their stored order."""
     sheets: dict[str, int] = {}
 
     def position(chunk: Document) -> list[int]:
@@ -100,7 +102,7 @@ def _placed(chunk: Document) -> Chunk:
 
 
 def _spans(chunk: Document, max_tokens: int) -> list[Span]:
-    """A chunk that is over the budget is cut. No character counts as much as three tokens."""
+    """Cuts a chunk that is over the budget. No character counts as much as three tokens."""
     if estimate_tokens(chunk.text) <= max_tokens:
         return [Span(chunk, 0, len(chunk.text))]
     pieces = TextSplitter(max_tokens // 3, trim=False).chunk_indices(chunk.text)

@@ -1,4 +1,4 @@
-"""The two tools as MCP declares them. What is written here is read by a model."""
+"""Declares the two MCP tools. Their descriptions are written to be read by a language model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
-from hybrid_retriever.serving import corpus
+from hybrid_retriever.serving import backend
 from hybrid_retriever.serving.reading import Direction
 from hybrid_retriever.serving.tools import ArgumentError, Tools
 
@@ -51,7 +51,7 @@ _HINTS = ToolAnnotations(
 
 class _Server(MCPServer):
     async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
-        """The SDK ignores an unknown argument, so a misnamed filter would seem to hold."""
+        """Refuses unknown arguments. The SDK ignores them, so a misnamed filter would pass."""
         for tool in await self.list_tools():
             known = tool.input_schema["properties"]
             if tool.name == name and (unknown := arguments.keys() - known):
@@ -62,7 +62,7 @@ class _Server(MCPServer):
 
 
 def server(tools: Tools, names: str) -> MCPServer:
-    """`names` says what is served, so that a model can tell this server from another."""
+    """Builds the server. `names` says what is served, so that a model can tell servers apart."""
     made = _Server(
         "hybrid-retriever",
         instructions=_INSTRUCTIONS.format(names=names),
@@ -100,4 +100,4 @@ def _tool_errors() -> Iterator[None]:
     except ArgumentError as error:
         raise ToolError(str(error)) from None
     except Exception as error:
-        raise ToolError(corpus.failed("The server could not answer", error)) from None
+        raise ToolError(backend.failed("The server could not answer", error)) from None

@@ -11,8 +11,8 @@ from hybrid_retriever.files.keys import PATH
 from hybrid_retriever.filters import Filter, narrow
 from hybrid_retriever.filters.tree import Not, Or, Satisfies
 from hybrid_retriever.index import HybridIndex
-from hybrid_retriever.serving import corpus
-from hybrid_retriever.serving.corpus import Answer
+from hybrid_retriever.serving import backend
+from hybrid_retriever.serving.backend import Answer
 from hybrid_retriever.stages import Stage
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.places import STAMP
@@ -21,7 +21,7 @@ _NO_MODEL = "This index has no embedding model, so it matches keywords only."
 
 
 class StoredIndex:
-    """It answers by keywords while the model loads, and hides files of credentials."""
+    """The backend for an index folder. It hides files of credentials."""
 
     def __init__(self, index: HybridIndex) -> None:
         self._index, self._shown = index, _without_credentials(index)
@@ -30,7 +30,7 @@ class StoredIndex:
 
     def start(self) -> None:
         """Loads the model in the background, as that may take a download."""
-        threading.Thread(target=self._load, daemon=True).start()
+        backend.run_in_background(self._load)
 
     def _load(self) -> None:
         while not self._is_loaded.is_set():
@@ -40,14 +40,14 @@ class StoredIndex:
                     self._index.calibrate()
                 self._is_loaded.set()
             except Exception as error:
-                self._failure = corpus.failed("Loading the model failed", error)
-                time.sleep(corpus.RETRY_SECONDS)
+                self._failure = backend.failed("Loading the model failed", error)
+                time.sleep(backend.RETRY_SECONDS)
 
     def search(self, query: str, k: int, where: Filter | None, stages: Sequence[Stage]) -> Answer:
-        """By both legs if the model is loaded, or soon is. Otherwise by keywords."""
+        """Searches by keywords and meaning if the model is loaded, or else by keywords."""
         notices = []
-        if not self._is_loaded.wait(0 if self._failure else corpus.PATIENCE_SECONDS):
-            notices = [corpus.provisional("the model is not loaded yet"), self._failure]
+        if not self._is_loaded.wait(0 if self._failure else backend.PATIENCE_SECONDS):
+            notices = [backend.provisional("the model is not loaded yet"), self._failure]
         elif self._index.model.embedder is None:
             notices = [_NO_MODEL]
         result = self._index.search(
@@ -60,12 +60,15 @@ class StoredIndex:
         return Answer(result, list(filter(None, notices)))
 
     def get(self, where: Filter | None, limit: int | None = None) -> list[Document]:
-        """The stored chunks that pass the filter."""
+        """Returns the stored chunks that pass the filter."""
         return self._index.get(where=narrow(self._shown, where), limit=limit)
 
 
 def _without_credentials(index: HybridIndex) -> Filter:
-    """`add_files` stores such a file if it is named, and older releases stored every one."""
+    """Returns a filter that hides files of credentials.
+
+    `add_files` stores such a file if it is named, and older releases stored every one.
+    """
     old: defaultdict[str, list[Document]] = defaultdict(list)
     for chunk in index.get(where=Satisfies(STAMP, lambda stamp, _: stamps.lacks_marks(stamp))):
         old[str(chunk.metadata.get(PATH))].append(chunk)

@@ -1,10 +1,12 @@
-"""Follows files and folders. Events only say when to look; a walk says what has changed."""
+"""Watches files and folders. An event only triggers a walk, which finds what has changed."""
 
 import os
-from collections.abc import Generator, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hybrid_retriever.files import walking
 from hybrid_retriever.files.loading import is_failure
@@ -16,8 +18,10 @@ from hybrid_retriever.files.options import (
     self_and_parents,
     storable,
 )
+from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.sync import root_state
 from hybrid_retriever.files.walking import Entry
+from hybrid_retriever.index import HybridIndex
 from hybrid_retriever.types.errors import require
 
 POLL_SECONDS = 0.25
@@ -29,7 +33,7 @@ type _Version = tuple[int, ...]
 
 @dataclass
 class Changes:
-    """What one walk found that the one before did not."""
+    """The differences between one walk and the previous one."""
 
     changed: list[Entry] = field(default_factory=list)
     gone: list[str] = field(default_factory=list)
@@ -39,21 +43,21 @@ class Changes:
     vanished: list[Path] = field(default_factory=list)
     """The roots that are missing or empty with no deletion seen, as when a disk is unmounted."""
     skipped: dict[Path, str | Exception] = field(default_factory=dict)
-    """All that the walk left out, with the reasons."""
+    """Each path that the walk left out, with the reason."""
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where a root leads. A file's version is part of it, since only folders get events."""
+class _Target:
+    """What a root resolves to. It includes a file's version, since only folders get events."""
 
     real: str
     is_folder: bool
     device: int
-    """For a missing root, that of the nearest folder above it."""
+    """The file system's id. For a missing root, it is that of the nearest folder above."""
     version: _Version | None
 
     @classmethod
-    def of(cls, root: Path) -> _Place:
+    def of(cls, root: Path) -> _Target:
         real = Path(os.path.realpath(root))
         for path in (real, *real.parents):
             with suppress(OSError):
@@ -66,7 +70,10 @@ class _Place:
 
 
 class Watcher:
-    """Call `scan` first, and again whenever `is_stale`. `record` is an index's record of paths."""
+    """Reports changes under some roots. Call `scan` first, and again whenever `is_stale`.
+
+    `record` has an index's stored options for each path, if the files go to an index.
+    """
 
     def __init__(
         self, roots: Sequence[Path], given: CallOptions, record: StoredOptions | None = None
@@ -74,9 +81,9 @@ class Watcher:
         self._watchfiles = require("watchfiles", "mcp")
         self._roots, self._given, self._record = roots, given, record or {}
         self._events: Generator[set[tuple[int, str]]] | None = None
-        self._watched: list[_Place] = []
-        self._filled: dict[Path, _Place] = {}
-        """Where each root led when it last held something."""
+        self._watched: list[_Target] = []
+        self._last_targets: dict[Path, _Target] = {}
+        """What each root resolved to when it last held something."""
         self._versions: dict[str, _Version] = {}
         self._ignored: set[str] = set()
         self._touched: set[str] = set()
@@ -85,19 +92,19 @@ class Watcher:
     def is_stale(self) -> bool:
         """Whether anything may have changed since the last scan. It waits for a burst to end."""
         self._take_events()
-        places = list(map(_Place.of, self._roots))
+        targets = list(map(_Target.of, self._roots))
         # A folder that is made again can get its old inode, but not its old watch.
-        if places != self._watched or not self._deleted.isdisjoint(p.real for p in places):
-            self._watch(places)
+        if targets != self._watched or not self._deleted.isdisjoint(p.real for p in targets):
+            self._watch(targets)
             return True
         return bool(self._touched)
 
-    def _watch(self, places: list[_Place]) -> None:
-        before, self._watched = _folders(self._watched), places
-        if self._events and before == _folders(places) and self._deleted.isdisjoint(before):
+    def _watch(self, targets: list[_Target]) -> None:
+        before, self._watched = _folders(self._watched), targets
+        if self._events and before == _folders(targets) and self._deleted.isdisjoint(before):
             return
         self.close()
-        if folders := _folders(places):
+        if folders := _folders(targets):
             self._events = self._watchfiles.watch(
                 *folders,
                 watch_filter=None,
@@ -143,7 +150,7 @@ class Watcher:
             # Two writes within one tick of the clock leave the same times, but also an event.
             if version != self._versions.get(entry.real) or entry.real in self._touched:
                 changes.changed.append(entry)
-        unreached = {self._filled[root].real for root in changes.vanished}
+        unreached = {self._last_targets[root].real for root in changes.vanished}
         unreached |= {real_path(path) for path, why in changes.skipped.items() if is_failure(why)}
         for real in self._versions.keys() - versions.keys():
             if unreached.isdisjoint(self_and_parents(real)):
@@ -155,19 +162,19 @@ class Watcher:
         return changes
 
     def _is_present(self, root: Path, changes: Changes) -> bool:
-        now = _Place.of(root)
+        now = _Target.of(root)
         if not root_state(root):
-            self._filled[root] = now
+            self._last_targets[root] = now
             return True
-        if before := self._filled.get(root):
+        if before := self._last_targets.get(root):
             if self._saw_deletions(before, now):
                 changes.emptied.append(root)
-                del self._filled[root]
+                del self._last_targets[root]
             else:
                 changes.vanished.append(root)
         return False
 
-    def _saw_deletions(self, before: _Place, now: _Place) -> bool:
+    def _saw_deletions(self, before: _Target, now: _Target) -> bool:
         if not before.is_folder:
             return os.path.isdir(os.path.dirname(before.real)) and before.device == now.device
         inside = (
@@ -176,9 +183,11 @@ class Watcher:
         return before == now or (before.device == now.device and any(inside))
 
     def _ignore(self, skipped: dict[Path, str | Exception]) -> None:
-        """Events inside such folders as .git and build/ need no walk."""
+        """Notes skipped folders such as .git and build/, whose events need no walk."""
         needed = {
-            above for place in self._filled.values() for above in self_and_parents(place.real)
+            above
+            for target in self._last_targets.values()
+            for above in self_and_parents(target.real)
         }
         unread = (path for path, why in skipped.items() if not is_failure(why))
         self._ignored = {real_path(p) for p in unread if p.is_dir(follow_symlinks=False)} - needed
@@ -190,8 +199,39 @@ class Watcher:
         self._events = None
 
 
-def _folders(places: Sequence[_Place]) -> dict[str, _Place]:
-    return {place.real: place for place in places if place.is_folder}
+def follow(
+    index: HybridIndex, roots: Sequence[Path], options: Mapping[str, Any], prune: bool
+) -> Iterator[FileReport]:
+    """Keeps an index current for ever, and yields a report for each sync.
+
+    `options` are those of `add_files`. `prune` applies to the first sync only.
+    """
+    with closing(
+        Watcher(roots, CallOptions.checked(**options), index.store.manifest.paths)
+    ) as watcher:
+        watcher.is_stale()  # it starts the watch, so that nothing is missed during the first sync
+        watcher.scan()
+        yield index.add_files(roots, prune=prune, **options)
+        vanished: list[Path] = []
+        while True:
+            time.sleep(POLL_SECONDS)
+            if not watcher.is_stale():
+                continue
+            changes = watcher.scan()
+            for root in changes.emptied:
+                with suppress(FileNotFoundError):  # the index had nothing of it
+                    yield index.add_files([root], prune=True, **options)
+            # The roots are synced together, since a named file may be a hidden one in a named
+            # folder.
+            if changes.changed or changes.gone or changes.vanished != vanished:
+                vanished = changes.vanished
+                with suppress(FileNotFoundError):  # one has just gone, which the next scan sees
+                    if wanted := [root for root in roots if root.exists() or root in vanished]:
+                        yield index.add_files(wanted, **options)
+
+
+def _folders(targets: Sequence[_Target]) -> dict[str, _Target]:
+    return {target.real: target for target in targets if target.is_folder}
 
 
 def _version(status: os.stat_result) -> _Version:

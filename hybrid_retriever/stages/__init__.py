@@ -1,4 +1,4 @@
-"""Optional steps before the legs (expansion, validity) and after fusion (the rest)."""
+"""Optional steps of a search. `Expand` and `AsOf` act before retrieval, the rest after it."""
 
 from hybrid_retriever.stages.base import Corpus, Stage
 from hybrid_retriever.stages.expansion import Expand

@@ -1,4 +1,4 @@
-"""What a stage is, and what it may ask of the documents behind a search."""
+"""The `Stage` base class, and helpers for changing a hit's score."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -15,46 +15,51 @@ from hybrid_retriever.types.results import Hit
 
 
 class Corpus(Protocol):
-    """The documents behind one search, inside its filter."""
+    """What a stage may ask of the documents behind one search. The search's filter always holds."""
 
     def vectors(self, hits: Sequence[Hit]) -> Array:
-        """The hits' stored unit vectors."""
+        """Returns the hits' stored unit vectors. Raises LookupError if there are none."""
 
-    def documents(self, where: Where) -> list[Document]: ...
+    def documents(self, where: Where) -> list[Document]:
+        """Returns the documents that also pass `where`."""
 
     def neighbours(self, where: Where) -> list[Document]:
-        """`documents`, to be shown beside the hits: none if the caller or a child may hide some."""
+        """Like `documents`, for text that will be shown. Empty if the caller may hide hits."""
 
     def search(
         self, query: str, k: int, where: Where | None = None, abstain: bool = True
     ) -> list[Hit]:
-        """A search without stages."""
+        """Runs another search, without stages."""
 
 
 class Stage:
-    """A step around the legs. Override what it needs; it must not change its input."""
+    """The base class of all stages. Override the methods that you need.
+
+    A stage must not change its arguments, and may be called from several threads at once.
+    """
 
     where: Filter | None = None
-    """Narrows the search before the legs run."""
+    """A filter that narrows the search before any retrieval."""
 
     def candidates(self, k: int) -> int:
-        """How many hits `apply` wants to see, for `k` to be returned."""
+        """Returns how many hits `apply` wants to see, for `k` to be returned in the end."""
         return k
 
     def expand(self, query: str, corpus: Corpus) -> Sequence[Variant]:
-        """Other ways to ask the query, whose legs vote too."""
+        """Returns other wordings of the query. Each is searched, and its rankings vote too."""
         return ()
 
     def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
-        """The hits in their new order, with any dropped or added."""
+        """Returns the hits in their new order, with any dropped or added."""
         return hits
 
     def describe(self) -> str | None:
-        """A line for `explain()`, for an effect that shows on no single hit."""
+        """Returns a line for `explain()`, for an effect that shows on no single hit."""
         return None
 
 
 def check_stages(stages: object) -> tuple[Stage, ...]:
+    """Returns the stages as a tuple, or raises TypeError for anything that is not one."""
     listed = check_list(stages, "stages")
     for stage in listed:
         if not isinstance(stage, Stage):
@@ -66,28 +71,29 @@ def check_stages(stages: object) -> tuple[Stage, ...]:
 
 
 def noted(hit: Hit, note: str, score: float | None = None) -> Hit:
+    """Returns a copy of the hit with a note for `explain()`, and perhaps a new score."""
     return replace(hit, score=hit.score if score is None else score, notes=(*hit.notes, note))
 
 
 def vote_of(score: float) -> float:
-    """A number in proportion to the fused vote that would give this score."""
+    """Converts a score back to a number in proportion to the fused vote that would give it."""
     score = min(score, 0.9999)
     return float((score / (1 - score)) ** (1 / constants.STEEPNESS))
 
 
 def weighted(hit: Hit, factor: float, note: str) -> Hit:
-    """The hit as if its vote had been multiplied."""
+    """Returns the hit with the score that it would have if its vote were multiplied by `factor`."""
     odds = min(vote_of(hit.score) * factor, 1e3) ** constants.STEEPNESS
     return noted(hit, note, odds / (odds + 1))
 
 
 def reordered(hits: Iterable[Hit]) -> list[Hit]:
-    """By score, with the holders of the query's identifiers still first."""
+    """Sorts hits by score, but keeps those that hold the query's identifiers first."""
     return sorted(hits, key=lambda hit: (-hit.exact, -hit.score))
 
 
 def descending(hits: Iterable[Hit]) -> list[Hit]:
-    """The same order, with scores in (0, 1] that never rise."""
+    """Caps each score at the one before, so that scores stay in (0, 1] and never rise."""
     ceiling, capped = 1.0, []
     for hit in hits:
         ceiling = max(min(ceiling, hit.score), LEAST_SCORE)

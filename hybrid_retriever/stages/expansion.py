@@ -1,4 +1,4 @@
-"""Asks the query in more ways: with synonyms, with paraphrases, and with its own best hits."""
+"""Query expansion: with synonyms, with paraphrases, and by pseudo-relevance feedback."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,15 +20,18 @@ _LIST_MARK = regex.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]{2,}")
 _MOST_SYNONYM_VARIANTS = 8
 _FEEDBACK_WORDS = 10
-# Guesses together count for less than what the user typed.
-_GUESS_WEIGHT = 0.7
+# Paraphrases together, and feedback, each weigh less than what the user typed.
+_EXPANSION_WEIGHT = 0.7
 
 
 class Expand(Stage):
-    """
-    synonyms: phrase -> its synonyms; each group works in every direction.
-    paraphrase: a function from the query to texts, or a LangChain or LlamaIndex LLM.
-    feedback: how many top hits lend their words and vectors (Rocchio's feedback).
+    """Searches for other wordings of the query too, and lets their results vote.
+
+    Args:
+        synonyms: Maps a phrase to its synonyms. Each group works in every direction.
+        paraphrase: A function from the query to texts, or a LangChain or LlamaIndex LLM.
+        feedback: How many top hits lend their words and vectors to the query (Rocchio feedback).
+        paraphrases: The most paraphrases to use.
     """
 
     def __init__(
@@ -91,7 +94,7 @@ class Expand(Stage):
         cleaned = (_LIST_MARK.sub("", line).strip(' "')[:MAX_QUERY_CHARACTERS] for line in lines)
         texts = [text for text in dict.fromkeys(cleaned) if text and text != query]
         texts = [text for text in texts if not text.endswith(":")][: self._paraphrases]
-        return [Variant(text, _GUESS_WEIGHT / len(texts), vetted=False) for text in texts]
+        return [Variant(text, _EXPANSION_WEIGHT / len(texts), vetted=False) for text in texts]
 
     def _fed_back(self, query: str, corpus: Corpus) -> list[Variant]:
         hits = corpus.search(query, self._feedback) if self._feedback else []
@@ -107,4 +110,4 @@ class Expand(Stage):
         vector = None
         with suppress(LookupError):  # without stored vectors, the words alone are fed back
             vector = corpus.vectors(hits).mean(axis=0)
-        return [Variant(" ".join([query, *(shared or [*counts][:1])]), _GUESS_WEIGHT, vector)]
+        return [Variant(" ".join([query, *(shared or [*counts][:1])]), _EXPANSION_WEIGHT, vector)]

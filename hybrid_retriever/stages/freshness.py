@@ -1,4 +1,4 @@
-"""Currency and authority, from metadata."""
+"""Stages that filter or weight hits by the dates, versions and other values in their metadata."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -23,7 +23,15 @@ def _moment(value: object, what: str) -> int:
 
 
 class AsOf(Stage):
-    """Only documents valid on a date (by default, now). Both ends count; either may be missing."""
+    """Searches only the documents that are valid on a date.
+
+    Both ends of a document's period count, and either may be missing.
+
+    Args:
+        when: A date or ISO text. The default is the time of each search.
+        start: The metadata key of the first valid day.
+        end: The metadata key of the last valid day.
+    """
 
     def __init__(
         self, when: date | str | None = None, start: str = "valid_from", end: str = "valid_to"
@@ -45,8 +53,13 @@ class AsOf(Stage):
 
 
 class Latest(Stage):
-    """Only the newest version of each document. Where an older one matched better, the best chunk
-    of the newest takes its place. Versions are numbers, dates, or text such as "v2.10".
+    """Keeps only the newest version of each document.
+
+    If an older version matched better, the best chunk of the newest takes its place.
+
+    Args:
+        key: The metadata key whose value all versions of a document share.
+        version: The metadata key of the version: a number, a date, or text such as "v2.10".
     """
 
     def __init__(self, key: str = "source", version: str = "version") -> None:
@@ -56,34 +69,34 @@ class Latest(Stage):
         return max(_CANDIDATES, 2 * k)
 
     def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
-        families = {family for hit in hits if (family := self._family(hit.metadata))}
-        if not families:
+        groups = {group for hit in hits if (group := self._group(hit.metadata))}
+        if not groups:
             return hits
         newest: dict[Scalar, Any] = {}
-        for document in corpus.documents({self.key: {"$in": [name for _, name in families]}}):
-            if family := self._family(document.metadata):
+        for document in corpus.documents({self.key: {"$in": [name for _, name in groups]}}):
+            if group := self._group(document.metadata):
                 version = document.metadata[self.version]
-                newest[family] = max(newest.get(family, version), version, key=self._order)
+                newest[group] = max(newest.get(group, version), version, key=self._order)
         kept: dict[str, Hit] = {}
         seen: set[Scalar] = set()
         for hit in hits:
-            family = self._family(hit.metadata)
+            group = self._group(hit.metadata)
             version = hit.metadata.get(self.version)
-            if family is None or self._order(version) >= self._order(newest.get(family, version)):
+            if group is None or self._order(version) >= self._order(newest.get(group, version)):
                 kept.setdefault(hit.id, hit)
-            elif family not in seen:
-                where = {self.key: family[1], self.version: newest[family]}
+            elif group not in seen:
+                where = {self.key: group[1], self.version: newest[group]}
                 for successor in corpus.search(query, 1, where, abstain=False):
-                    note = f"Latest: version {newest[family]} replaces {hit.id} ({version})"
+                    note = f"Latest: version {newest[group]} replaces {hit.id} ({version})"
                     own = next((h for h in hits if h.id == successor.id), None)
                     successor = replace(successor, exact=own.exact if own else 0.0)
                     kept.setdefault(successor.id, noted(successor, note, hit.score))
-            if family:
-                seen.add(family)
+            if group:
+                seen.add(group)
         # A successor may lack the identifier that put the old version first.
         return sorted(kept.values(), key=lambda hit: -hit.exact)
 
-    def _family(self, metadata: Mapping[str, Any]) -> Scalar | None:
+    def _group(self, metadata: Mapping[str, Any]) -> Scalar | None:
         return None if metadata.get(self.version) is None else scalar(metadata.get(self.key))
 
     def _order(self, version: Any) -> tuple[tuple[float, ...], bool, str]:
@@ -106,7 +119,7 @@ class _Weighting(Stage):
     field: str
 
     def factor(self, value: Any) -> float:
-        """What a hit with this value in the field is multiplied by."""
+        """Returns the factor for a hit that has this value in the field."""
         raise NotImplementedError
 
     def candidates(self, k: int) -> int:
@@ -124,8 +137,12 @@ class _Weighting(Stage):
 
 
 class Recency(_Weighting):
-    """Halves a hit's weight for each `half_life_days` of age. The field is a date, ISO text or
-    Unix seconds; a document without it is left alone.
+    """Halves a hit's weight for each half-life of its age.
+
+    Args:
+        field: The metadata key of a date, ISO text or Unix seconds. A hit without it is left alone.
+        half_life_days: The age at which a hit's weight is halved.
+        now: The date that ages are counted from. The default is the time of each search.
     """
 
     def __init__(
@@ -143,7 +160,13 @@ class Recency(_Weighting):
 
 
 class Boost(_Weighting):
-    """Multiplies a hit's weight by `factors[value]`, or with no table by the field's own number."""
+    """Multiplies a hit's weight by a factor that its metadata gives.
+
+    Args:
+        field: The metadata key. A hit without it is left alone.
+        factors: Maps the field's values to factors. Without it, the field's own number is the
+            factor.
+    """
 
     def __init__(self, field: str, factors: Mapping[Any, float] | None = None) -> None:
         self.field = field

@@ -13,9 +13,13 @@ _CANDIDATES = 150
 
 
 class Group(Stage):
-    """At most `size` hits for each value of a metadata key. Hits that lack the key are all kept.
+    """Keeps at most `size` hits for each value of a metadata key.
 
     `index.search(query, stages=[Group("source")])` gives the best chunk of each file.
+
+    Args:
+        key: The metadata key to group by. Hits that lack it are all kept.
+        size: The most hits for one value.
     """
 
     def __init__(self, key: str = "source", size: int = 1) -> None:

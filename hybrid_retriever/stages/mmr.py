@@ -17,12 +17,19 @@ _COMPARED = 200
 
 
 def _overlap(similarities: Array, least: float) -> Array:
-    """Squaring spares hits that only share a subject."""
+    """Rescales similarities to redundancy. Squaring spares hits that only share a subject."""
     return np.asarray((np.maximum(similarities - least, 0) / (1 - least)) ** 2)
 
 
 class MMR(Stage):
-    """Keeps near-duplicates from filling the top k. Holders of an identifier stay first."""
+    """Keeps near-duplicates from filling the top hits, by Maximal Marginal Relevance.
+
+    Hits that hold the query's identifier stay first.
+
+    Args:
+        diversity: From 0, which keeps the order, to 1, which ignores relevance.
+        candidates: How many hits to choose among.
+    """
 
     def __init__(self, diversity: float = 0.5, candidates: int = 40) -> None:
         self.diversity = check_number(diversity, "diversity", high=1)
@@ -41,7 +48,7 @@ class MMR(Stage):
         least = min(float(pairs.min()), 0.8)
         known = _overlap(pairs, least) if len(hits) <= _COMPARED else None
         log_votes = np.log([vote_of(hit.score) for hit in hits])
-        # Where the hits are all about as good, their small differences are not blown up.
+        # The divisor is at least 1, so that small differences between equal hits stay small.
         relevance = (log_votes - log_votes.max()) / max(float(np.ptp(log_votes)), 1.0)
         merit = (1 - self.diversity) * relevance + 1e6 * np.array([hit.exact for hit in hits])
         redundancy = np.zeros(len(hits))

@@ -19,11 +19,13 @@ from hybrid_retriever.types.results import Hit
 class Rerank(Stage):
     """Lets a model that reads the query and a hit together vote on the best hits.
 
-    model: a cross-encoder or its name, a function `(query, texts) -> scores`, a LangChain
-        document compressor, or a LlamaIndex node postprocessor.
-    candidates: how many hits it reads.
-    weight: multiplies the reranker's say.
-    overrule: order by the reranker alone. Holders of an identifier stay first even so.
+    Args:
+        model: A cross-encoder or its name, a function `(query, texts) -> scores`, a LangChain
+            document compressor, or a LlamaIndex node postprocessor.
+        candidates: How many hits the model reads.
+        weight: Multiplies the weight of the model's vote.
+        overrule: Whether to order by the model alone. Hits that hold the query's identifier stay
+            first even so.
     """
 
     def __init__(
@@ -48,7 +50,7 @@ class Rerank(Stage):
         head, tail = hits[: self.candidates(k)], hits[self.candidates(k) :]
         if len(head) < 2:
             return hits
-        if self._is_default and not _reads(query, head):
+        if self._is_default and not _is_english(query, head):
             return [
                 noted(hit, "Rerank: abstained, as its model reads only English") for hit in hits
             ]
@@ -63,32 +65,37 @@ class Rerank(Stage):
         merit = scores if self.overrule else self._combined(fused, scores)
         # The hits trade places, and each takes the score of its new place.
         places = np.argsort(np.argsort(-merit, kind="stable"))
-        ladder = -np.sort(-fused)
+        sorted_scores = -np.sort(-fused)
         ranks = (-np.sort(scores)[::-1]).searchsorted(-scores) + 1
         moved = [
             noted(
                 head[at],
                 f"Rerank: its rank {ranks[at]}, score {scores[at]:.3f}; was rank {at + 1}",
-                float(ladder[places[at]]),
+                float(sorted_scores[places[at]]),
             )
             for at in np.argsort(places).tolist()
         ]
         return [*reordered(moved), *tail]
 
     def _combined(self, fused: Array, scores: Array) -> Array:
+        """Adds the reranker's vote to the fused one.
+
+        An unknown model's vote weighs more if it agrees with the fused order, or if it splits the
+        hits cleanly in two.
+        """
         votes = np.array(list(map(vote_of, fused.tolist())))
         if self._is_default:  # its logits are known to mean the same for every query
             return np.asarray(votes / votes.max() + self.weight * constants.LOGIT_SAY * scores)
-        standard = _standard(scores)
-        agreement = max(float(_standard(np.log(votes)) @ standard) / len(scores), 0.0)
+        standard = _z_scores(scores)
+        agreement = max(float(_z_scores(np.log(votes)) @ standard) / len(scores), 0.0)
         separation = float(np.diff(np.sort(scores)).max() / np.ptp(scores))
         say = constants.AGREEING_SAY * agreement**3 + constants.SEPARATING_SAY * separation**4
         return np.asarray(votes / votes.max() + self.weight * say * standard)
 
 
-def _reads(query: str, hits: Sequence[Hit]) -> bool:
+def _is_english(query: str, hits: Sequence[Hit]) -> bool:
     return not is_foreign(query, "en") and catalogue.is_english([hit.text for hit in hits])
 
 
-def _standard(values: Array) -> Array:
+def _z_scores(values: Array) -> Array:
     return np.asarray((values - values.mean()) / (values.std() or 1.0))

@@ -1,4 +1,4 @@
-"""Every kind of reranker as a function from a query and hits to scores."""
+"""Adapts every kind of reranker to one function, from a query and hits to scores."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -15,11 +15,12 @@ type Scorer = Callable[[str, Sequence[Hit]], Any]
 
 
 def passage_of(hit: Hit) -> str:
+    """Returns the part of a hit that best answers the query."""
     return hit.text[slice(*hit.passage)]
 
 
 def scorer(model: Any) -> Scorer:
-    """A cross-encoder reads each hit's passage. Others get the whole text, to cut as they like."""
+    """Adapts a reranker. A cross-encoder gets each hit's passage, and others the whole text."""
     if isinstance(model, str):
         return lambda query, hits: loading(model, lambda: _cross_encoder(model))(query, hits)
     if hasattr(model, "compress_documents"):
@@ -62,7 +63,7 @@ def _by_predicting(model: Any, **options: Any) -> Scorer:
 
 
 def _by_order(hits: Sequence[Hit], kept: Sequence[str]) -> list[float]:
-    """Reciprocal ranks for the texts that a framework's reranker kept, and zero for the rest."""
+    """Scores the texts that a framework's reranker kept by reciprocal rank, and the rest 0."""
     ranks = {text: rank for rank, text in reversed(list(enumerate(kept, 2)))}
     if kept and not any(hit.text in ranks for hit in hits):
         raise ModelError("Rerank needs a component that reorders texts; this one rewrote them.")
