@@ -2,6 +2,7 @@
 
 issues SET CORPUS   SET/questions.json names the files and lines that each issue's fix changed.
 answers SET         SET/questions.json has answers, which lie in the files under SET/files.
+packing SET         Times those questions with and without `Pack`, on the default model.
 cases SET           SET/expected.json says what a search of each file beside it must give.
 terms FOLDER        Counts the terms in HTML files that are cut off from their definitions.
 """
@@ -16,9 +17,11 @@ import numpy as np
 from lxml import html
 
 from benchmarks.common import Table, cached
+from benchmarks.timing import medians
 from hybrid_retriever import RRF, HybridIndex, Pack
 from hybrid_retriever.files import loading, readers
 from hybrid_retriever.models import catalogue
+from hybrid_retriever.store.opening import is_index
 
 BUDGETS = (2000, 4000)
 HITS = 50
@@ -178,10 +181,26 @@ def _measure(corpus, score, *columns, packed=None):
             table.row("default, with Pack", *packed(index.search))
 
 
+def time_packing(corpus, queries):
+    """`corpus` is a folder of files, or an index folder that `add_files` has filled."""
+    stored = is_index(corpus)
+    with HybridIndex(corpus if stored else None) as index:
+        if not stored:
+            index.add_files(corpus)
+        systems = {"no stage": index.search} | {
+            f"`Pack({tokens})`": partial(index.search, stages=[Pack(tokens)])
+            for tokens in (500, 1000, 2000)
+        }
+        times = medians(systems, queries)
+        table = Table(f"on {len(index):,} chunks", "median ms", "added")
+        for name, time in times.items():
+            table.row(name, time, f"{time / times['no stage'] - 1:.0%}", digits=2)
+
+
 def main():
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
-    parser.add_argument("task", choices=["issues", "answers", "cases", "terms"])
+    parser.add_argument("task", choices=["issues", "answers", "packing", "cases", "terms"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("corpus", type=Path, nargs="?")
     options = parser.parse_args()
@@ -194,6 +213,8 @@ def main():
             score = partial(score_answers, asked=questions(folder))
             columns = (f"shown in {budget:,} characters" for budget in BUDGETS)
             _measure(corpus, score, *columns, packed=partial(score_packed, asked=questions(folder)))
+        case "packing":
+            time_packing(corpus, [question["query"] for question in questions(folder)])
         case "cases":
             cases = json.loads((folder / "expected.json").read_text(encoding="utf-8"))
             failed = list(failed_cases(folder, cases))

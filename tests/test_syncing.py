@@ -232,3 +232,13 @@ def test_the_model_is_chosen_from_the_whole_walk(tmp_path, monkeypatch):
         (tmp_path / f"{at:02}.txt").write_text(text)
     with HybridIndex() as index, pytest.raises(LookupError, match=catalogue.MULTILINGUAL):
         index.add_files(tmp_path)
+
+
+def test_a_file_that_is_sampled_for_the_model_is_cut_only_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(sync, "BATCH", 10)
+    for at, text in enumerate(FILLER[:25]):
+        (tmp_path / f"{at:02}.txt").write_text(text)
+    cut = []
+    with HybridIndex() as index:
+        index.add_files(tmp_path, splitter=lambda text: cut.append(text) or [text])
+        assert sorted(cut) == sorted(chunk.text for chunk in index) == sorted(FILLER[:25])

@@ -100,15 +100,10 @@ class _Entry:
             fitting = dict(islice(kept.items(), max(room, 0)))
             keys = np.frombuffer(b"".join(fitting), np.uint8).reshape(-1, _KEY_BYTES)
             arrays = {"keys": keys, "vectors": np.array(list(fitting.values()))}
-            before = self._inodes()
-            self.cache.save(self._name, self._stamp, arrays)
-            if self._inodes() == before:  # the shelf raises nothing, but it replaces the file
+            if not self.cache.save(self._name, self._stamp, arrays):
                 return False
             self._saved = set(kept)
         return True
-
-    def _inodes(self) -> list[int]:
-        return [file.stat().st_ino for file in self.cache.files() if file.stem == self._name]
 
 
 class _CachedModel(Model):
