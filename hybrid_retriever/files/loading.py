@@ -84,7 +84,9 @@ def load(path: Path) -> File:
     """Reads a file, and unpacks it if it is gzipped. Raises ValueError if it is too large."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"larger than {MAX_FILE_BYTES >> 20} MB")
-    if len(data := _start(path, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+    # A read with a limit reserves that much memory, so only a gzip of unknown size gets one.
+    data = _start(path, MAX_FILE_BYTES + 1) if _is_gzip(path) else path.read_bytes()
+    if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 20} MB")
     return File(suffix_of(path.name), data, path.name)
 
@@ -95,9 +97,13 @@ def is_binary(path: Path) -> bool:
     return b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
 def _start(path: Path, size: int) -> bytes:
     with path.open("rb") as stream:
-        if path.suffix.lower() != ".gz":
+        if not _is_gzip(path):
             return stream.read(size)
         with parsing("gzip file"):
             return gzip.GzipFile(fileobj=stream).read(size)
