@@ -1,7 +1,7 @@
 """The rate of `add_files` beside that of the model alone: python -m benchmarks.indexing FOLDER...
 
-The model alone gets the very texts that `add_files` embeds, already in memory. The two take turns,
-and `add_files` fills and closes a new index folder each time. Loading the model is not timed.
+The model alone gets the very texts that `add_files` embeds, already in memory. They take turns,
+and `add_files` fills and closes a new index each time. Loading the model is not timed.
 """
 
 import argparse
@@ -25,8 +25,8 @@ def chunks_of(folders):
         return index.get()
 
 
-def add_files(folders):
-    with tempfile.TemporaryDirectory() as home, HybridIndex(home) as index:
+def add_files(folders, in_memory):
+    with tempfile.TemporaryDirectory() as home, HybridIndex(None if in_memory else home) as index:
         index.add_files(folders)
 
 
@@ -42,7 +42,8 @@ def main():
     model.documents(texts[:64])
     systems = {
         "the model alone": partial(model.documents, texts, len(texts)),
-        "`add_files`": partial(add_files, options.folders),
+        "`add_files`, in memory": partial(add_files, options.folders, True),
+        "`add_files`, into a folder": partial(add_files, options.folders, False),
     }
     rounds = [[seconds(work) for work in systems.values()] for _ in range(options.rounds)]
     times = [statistics.median(own) for own in zip(*rounds, strict=True)]

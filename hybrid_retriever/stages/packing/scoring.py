@@ -13,8 +13,9 @@ from hybrid_retriever.stages.packing.merging import Member, MergedText
 from hybrid_retriever.stages.packing.units import Unit
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.languages import detect_language
-from hybrid_retriever.text.terms import STOP, untagged
+from hybrid_retriever.text.terms import STOP, untagged, word_terms
 from hybrid_retriever.text.windows import LONG
+from hybrid_retriever.text.words import plain_word
 
 # The unit with the best BM25 gains this much, where the best hit's vote counts as 1.
 _BM25_WEIGHT = 0.5
@@ -99,7 +100,10 @@ def _candidate_words(words: set[bytes], terms: set[str]) -> set[bytes]:
 @lru_cache(16_384)
 def _terms(word: str, language: str) -> frozenset[str]:
     """Returns a word's terms, without stop words."""
-    return frozenset(term for term in Analyzer(language)(word) if not term.startswith(STOP))
+    # A plain word holds no identifier, so it is spared the analyzer's search for those.
+    plain = plain_word(word)
+    terms = word_terms(plain, language) if plain else Analyzer(language)(word)
+    return frozenset(term for term in terms if not term.startswith(STOP))
 
 
 def _spread(values: list[float]) -> list[float]:
