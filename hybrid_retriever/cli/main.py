@@ -25,7 +25,8 @@ from hybrid_retriever.types import explain
 from hybrid_retriever.types.errors import require
 
 _DASHES = 'A query that starts with a dash goes after --, as in: search -k 2 -- "--force" docs'
-_QUIET = logging.NullHandler()  # what is logged about files is printed from the report
+# The command prints the report, so the same warnings must not also be logged to stderr.
+_QUIET = logging.NullHandler()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -126,7 +127,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options.run(options)
         sys.stdout.flush()
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:
+        # The reader has gone, as `head` does, so the output that is left is discarded.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, OSError, ImportError, ModelError, StoreError) as error:
         _warn(f"hybrid-retriever: {error}")
@@ -254,10 +256,12 @@ def _name_absent_keys(index: HybridIndex, where: Filter | None) -> None:
 
 
 def _index(options: argparse.Namespace) -> None:
-    from hybrid_retriever.files import walking  # it loads the readers, unlike a search
+    # These imports are late because they load the readers, which a search does not need.
+    from hybrid_retriever.files import walking
     from hybrid_retriever.files.options import CallOptions
 
-    CallOptions.checked(**(given := _file_options(options)))  # before a folder is made
+    # The options are checked before an index folder is made.
+    CallOptions.checked(**(given := _file_options(options)))
     if options.watch:
         require("watchfiles", "mcp")
     missing = [path for path in options.paths if not path.exists()]

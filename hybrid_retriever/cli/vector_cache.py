@@ -150,7 +150,8 @@ def _evict(cache: Cache, latest: str) -> None:
     """Removes the least recently used entries, until the rest are recent and fit."""
     files = []
     for file in cache.files():
-        with suppress(OSError):  # another run may be tidying too
+        # Another process may remove a file meanwhile.
+        with suppress(OSError):
             if file.stem == latest:
                 file.chmod(0o600)
                 file.touch()

@@ -60,7 +60,8 @@ def evaluate(
     labels = checked_labels(index, queries, relevant)
     checks.check_count(k)
     everything = {**SYSTEMS, **(systems or {})}
-    index.search(next(iter(labels.queries.values())), where=where)  # loading is not latency
+    # One search comes first, so that loading the model is not timed.
+    index.search(next(iter(labels.queries.values())), where=where)
     outcomes = {}
     with progress(len(everything) * len(labels.queries), "Evaluating", "query") as bar:
         for name, options in everything.items():

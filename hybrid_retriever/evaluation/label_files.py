@@ -84,7 +84,8 @@ def _columns(
 
     text, key, id_ = take(_TEXTS), take(_KEYS), take(_IDS)
     grade = take(_GRADES)
-    if id_ is None and len(left) == 1:  # beside another column, `id` may only number the rows
+    # A column called `id` counts only if no other is left, as it may just number the rows.
+    if id_ is None and len(left) == 1:
         id_ = take(["id"])
     query = text
     if keys is not None and key is not None:

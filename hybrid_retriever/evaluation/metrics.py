@@ -33,6 +33,7 @@ def p_value(differences: Array) -> float:
     differences = differences[~np.isnan(differences)]
     if len(differences) < 2 or not differences.any():
         return 1.0
-    if np.ptp(differences) < 1e-12:  # no variance to test against: the sign test
+    # Without variance the t-test is undefined, so the sign test is used.
+    if np.ptp(differences) < 1e-12:
         return float(0.5 ** (len(differences) - 1))
     return float(require("scipy.stats", "eval").ttest_1samp(differences, 0.0).pvalue)

@@ -72,7 +72,8 @@ def _grades(judged: str | Mapping[str, float] | Iterable[str]) -> dict[str, int]
 
 
 def _read_judgements(path: Path, keys: Container[str] | None) -> dict[str, dict[str, int]]:
-    from hybrid_retriever.evaluation import label_files  # importing the package must load no reader
+    # This import is late, since importing the package must load no file reader.
+    from hybrid_retriever.evaluation import label_files
 
     return label_files.judgements(path, keys)
 

@@ -14,7 +14,8 @@ _LIST_OR_CODE = re.compile(r"\s|[-*•] |\d+[.)] ")
 type Place = dict[str, Any]
 
 
-@dataclass(slots=True)  # not frozen, which is slow to construct, as code has one for each statement
+# A frozen class is slow to construct, and source code has a block for each statement.
+@dataclass(slots=True)
 class Block:
     """A paragraph, heading, table row or statement. It is cut only if it exceeds a chunk."""
 

@@ -189,7 +189,7 @@ def _split_block(block: Block, size: int, taken: int = 0) -> Iterator[Block]:
     header = min(len(block.header), size * 2 // 5) + bool(block.header)
     whole, room = block.text, size - max(taken, header)
     if len(whole) <= room and not whole[-1:].isspace() and whole.partition("\n")[0].strip():
-        yield block  # most blocks fit, and have no blank line to trim
+        yield block  # Most blocks fit, and have no blank line to trim.
         return
     if len(whole) <= room:
         pieces: Iterable[tuple[int, str]] = [(0, whole)]

@@ -113,13 +113,14 @@ def _segment(tokens: list[str]) -> str:
 
 
 def _character(token: str) -> str:
-    if token in ("[", "\\"):  # an unclosed bracket, or a backslash at the end
+    # In git, an unclosed bracket or a trailing backslash matches nothing.
+    if token in ("[", "\\"):
         return _NOTHING
     if not token.startswith("["):
         return "[^/]" if token == "?" else re.escape(token[-1])
     negated, members = token[1] in "!^", ""
     for kind, low, high in _MEMBER.findall(token[1 + negated : -1]):
-        if low:  # a range that runs backwards still matches its first character
+        if low:  # A range that runs backwards still matches its first character.
             members += f"{re.escape(low)}-{re.escape(max(low, high))}"
         elif kind in _CLASSES:
             members += re.escape(_CLASSES[kind])

@@ -67,7 +67,7 @@ class File:
             with zipfile.ZipFile(stream) as archive:
                 if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                     raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB")
-                if damaged := archive.testzip():  # this also catches an understated size
+                if damaged := archive.testzip():  # This also catches an understated size.
                     raise ValueError(f"{damaged} in it is damaged")
         return io.BytesIO(self.data)
 

@@ -63,7 +63,8 @@ class Masker:
             return True
         # A key's last line is short, and so is the rest of a line that a narrow page has wrapped.
         is_rest = self._after_line and _ENDS_LINE.match(match.string, match.end())
-        self._after_line &= match.string.startswith(":", match.end())  # a column's name
+        # A word before a colon is a column's name, and does not end the key's line.
+        self._after_line &= match.string.startswith(":", match.end())
         self._letters_left -= len(word)
         return bool(is_rest) or (self._in_body and word.endswith("="))
 

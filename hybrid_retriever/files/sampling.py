@@ -18,7 +18,7 @@ def sample(entries: Sequence[Entry], texts_of: Callable[[Entry], Sequence[str]])
     texts: list[str] = []
     weights: list[float] = []
     for at, times in drawn.items():
-        with suppress(Exception):  # the sync reports the error when it reaches that file
+        with suppress(Exception):  # The sync reports the error when it reaches that file.
             own = texts_of(entries[at])
             texts += random.choices(own, k=times)
             # Files were drawn by their bytes, and a PDF has many more for each chunk than a text.

@@ -79,7 +79,8 @@ def add_files(index: Index, paths: Paths, given: CallOptions, prune: bool) -> Fi
     if not isinstance(prune, bool):
         raise TypeError(f"prune must be True or False, not {prune!r:.80}.")
     roots = walking.checked(paths)
-    index.store.count()  # another process may have changed the manifest
+    # Counting reloads the manifest, which another process may have changed.
+    index.store.count()
     return _Sync(index, given).run(roots, prune)
 
 
@@ -198,7 +199,7 @@ class _Sync:
                 self.report.binaries.append(entry.path)
                 return
             fingerprint, documents = self._read(entry, indexed)
-        except Exception as error:  # a reader's library or a user's splitter can raise anything
+        except Exception as error:  # A reader's library or a user's splitter can raise anything.
             self._skip(entry.path, error)
             return
         if documents is None:
@@ -222,7 +223,8 @@ class _Sync:
         is_credentials = ingestion.check_credentials(entry, file)
         chunks = self._parse(entry, file, fingerprint)
         fingerprint += stamps.CREDENTIALS * is_credentials
-        if entry.options.splitter:  # only its pieces tell whether it still cuts as it did
+        # Only a splitter's output shows whether its settings have changed.
+        if entry.options.splitter:
             fingerprint += f"{hash_text(ascii(chunks)):x}"
         if file.notes:
             self.notes[fingerprint] = file.notes

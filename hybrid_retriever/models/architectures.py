@@ -99,6 +99,7 @@ def _modernbert(graph: GraphWriter, config: Config, window: int) -> str:
         states = graph("Add", states, graph.linear(attended, f"{layer}.attn.Wo"))
         read = graph.normalized(states, f"{layer}.mlp_norm", epsilon)
         signal, gate = graph.split(graph.linear(read, f"{layer}.mlp.Wi"), 2)
-        hidden = graph("Mul", graph("QuickGelu", signal, alpha=1.0), gate)  # at 1 it is SiLU
+        # QuickGelu with an alpha of 1 is SiLU.
+        hidden = graph("Mul", graph("QuickGelu", signal, alpha=1.0), gate)
         states = graph("Add", states, graph.linear(hidden, f"{layer}.mlp.Wo"))
     return graph.normalized(states, "final_norm", epsilon)

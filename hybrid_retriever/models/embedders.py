@@ -135,7 +135,7 @@ class Model:
             for part in batched(sent, size)
         ]
         if len(parts) == 1 and len(sent) == len(texts):
-            return parts[0].copy()  # the embedder may reuse its array
+            return parts[0].copy()  # The embedder may reuse its array.
         vectors = np.zeros((len(texts), self._dimension or len(self.sample())), np.float32)
         if parts:
             vectors[sent] = np.concatenate(parts)
@@ -266,7 +266,7 @@ def _sentence_transformer(model: Any, name: str) -> _Calls:
         return locked
 
     def overruns(text: str) -> bool:
-        if model.max_seq_length in (None, math.inf):  # static embeddings have no window
+        if model.max_seq_length in (None, math.inf):  # Static embeddings have no window.
             return False
         with lock.held:
             return bool(len(model.tokenizer(text, verbose=False).input_ids) > model.max_seq_length)

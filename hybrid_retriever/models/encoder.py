@@ -35,7 +35,7 @@ class Encoder:
         self._sessions: dict[int, Any] = {}
         watch_forks(self)
         self.precision, self.on_gpu = "fp32", True
-        with suppress(Exception):  # a listed GPU may lack its driver
+        with suppress(Exception):  # A listed GPU may lack its driver.
             if runtime.lists_a_gpu() and self._load_and_check():
                 return
         self.precision, self.on_gpu = "int8", False
@@ -48,10 +48,12 @@ class Encoder:
         folder = _cached_folder(self._name, self.precision)
         try:
             return self._agrees(folder)
-        except Exception:  # each library has errors of its own for a file that is cut short
-            if self.on_gpu:  # more likely its driver is missing
+        except Exception:  # Each library has errors of its own for a file that is cut short.
+            # On a GPU, a missing driver is a likelier cause than a damaged file.
+            if self.on_gpu:
                 raise
-        vars(self).pop("_tokenizer", None)  # its tables are mapped
+        # The tokenizer maps files in the folder, so it is dropped before they are removed.
+        vars(self).pop("_tokenizer", None)
         shutil.rmtree(folder, ignore_errors=True)
         return self._agrees(_build(self._name, self.precision, folder))
 
@@ -118,7 +120,8 @@ def _build(name: str, precision: str, folder: Path) -> Path:
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix="draft-", dir=folder.parent))
-    except OSError:  # a read-only home: it is built again at each start
+    except OSError:
+        # With a read-only cache folder, the model is built again at each start.
         draft = Path(tempfile.mkdtemp())
     try:
         build(name, draft, precision)
@@ -128,13 +131,15 @@ def _build(name: str, precision: str, folder: Path) -> Path:
         raise
     try:
         return draft.rename(folder)
-    except OSError:  # read-only, or another process was first
+    except OSError:
+        # The cache folder is read-only, or another process built the model first.
         atexit.register(_remove, draft, os.getpid())
         return draft
 
 
 def _remove(folder: Path, maker: int) -> None:
-    if maker == os.getpid():  # not a forked child
+    # A forked child must not remove its parent's folder.
+    if maker == os.getpid():
         shutil.rmtree(folder, ignore_errors=True)
 
 

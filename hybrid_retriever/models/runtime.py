@@ -58,7 +58,8 @@ class Tokenizer:
         """Returns the graph's input for one text or one pair."""
         tokens = self._tokens(*texts)
         vectors = self._words.take(tokens.ids, axis=0).astype(np.float32)
-        if len(texts) == 1:  # all its tokens are of the first segment, so a slice will do
+        # A single text has only the first segment type, so a slice will do.
+        if len(texts) == 1:
             vectors += self._places[0, : len(vectors)]
         else:
             vectors += self._places[tokens.type_ids, np.arange(len(vectors))]

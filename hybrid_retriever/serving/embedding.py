@@ -82,7 +82,8 @@ class EmbeddingQueue:
             self.index.calibrate()
         with self._changed:
             for id_, chunk in batch.items():
-                if self._waiting[id_] is chunk:  # or else its file has changed again
+                # A chunk that was queued again meanwhile stays in the queue.
+                if self._waiting[id_] is chunk:
                     del self._waiting[id_]
             if not (batch or self._waiting):
                 if not self._was_current:

@@ -41,6 +41,7 @@ class LiveKeywords(KeywordSearch):
         return self.read(where, lambda view: list(view.fetch(view.ids()[:limit]).values()))
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
+        """Runs `work` on the chunks that pass the filter, while no write can happen."""
         with self._lock.held:
             return super().read(where, work)
 

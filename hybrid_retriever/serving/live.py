@@ -115,7 +115,8 @@ class LiveFiles:
         for real in changes.gone:
             self._unread.pop(real, None)
             self._replace(real, [])
-        for entry in reversed(changes.changed):  # an edit goes before the first reading
+        # Edited files jump the queue of files that were never read.
+        for entry in reversed(changes.changed):
             self._is_read.clear()
             self._unread[entry.real] = entry
             self._unread.move_to_end(entry.real, last=False)
@@ -135,7 +136,7 @@ class LiveFiles:
         chunks = []
         try:
             chunks = ingestion.ingest(entry, self._report)
-        except Exception as error:  # a reader's library or a splitter can raise anything
+        except Exception as error:  # A reader's library or a splitter can raise anything.
             ingestion.report_skipped(self._report, entry.path, error)
             if is_failure(error):
                 return

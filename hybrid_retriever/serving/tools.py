@@ -78,7 +78,8 @@ class Tools:
         chunk, offset = self._resolve_id(id_)
         near = reading.near(chunk, max_tokens)
         chunks = self._backend.get(narrow(self._scope, near)) if near else []
-        if all(other.id != chunk.id for other in chunks):  # its file has just changed
+        # The chunk is missing if its file changed since it was looked up.
+        if all(other.id != chunk.id for other in chunks):
             chunks = [chunk]
         spans, before, after = reading.window(chunks, chunk.id, offset, max_tokens, direction)
         parts = [format_passage(n, span.text, span.metadata) for n, span in enumerate(spans, 1)]

@@ -114,7 +114,8 @@ class Watcher:
                 yield_on_timeout=True,
                 ignore_permission_denied=True,
             )
-            self._take_events()  # the watch begins only now
+            # The generator starts to watch only when it is first advanced.
+            self._take_events()
 
     def _take_events(self) -> None:
         try:
@@ -209,7 +210,8 @@ def follow(
     with closing(
         Watcher(roots, CallOptions.checked(**options), index.store.manifest.paths)
     ) as watcher:
-        watcher.is_stale()  # it starts the watch, so that nothing is missed during the first sync
+        # This starts the watch, so that no edit is missed during the first sync.
+        watcher.is_stale()
         watcher.scan()
         yield index.add_files(roots, prune=prune, **options)
         vanished: list[Path] = []
@@ -219,13 +221,15 @@ def follow(
                 continue
             changes = watcher.scan()
             for root in changes.emptied:
-                with suppress(FileNotFoundError):  # the index had nothing of it
+                # A root of which the index has no chunks raises FileNotFoundError.
+                with suppress(FileNotFoundError):
                     yield index.add_files([root], prune=True, **options)
             # The roots are synced together, since a named file may be a hidden one in a named
             # folder.
             if changes.changed or changes.gone or changes.vanished != vanished:
                 vanished = changes.vanished
-                with suppress(FileNotFoundError):  # one has just gone, which the next scan sees
+                # If a root has just been deleted, the next scan handles that.
+                with suppress(FileNotFoundError):
                     if wanted := [root for root in roots if root.exists() or root in vanished]:
                         yield index.add_files(wanted, **options)
 

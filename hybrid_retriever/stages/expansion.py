@@ -108,6 +108,6 @@ class Expand(Stage):
             counts.update(word for word in found if word not in skipped)
         shared = [word for word, count in counts.most_common(_FEEDBACK_WORDS) if count > 1]
         vector = None
-        with suppress(LookupError):  # without stored vectors, the words alone are fed back
+        with suppress(LookupError):  # Without stored vectors, the words alone are fed back.
             vector = corpus.vectors(hits).mean(axis=0)
         return [Variant(" ".join([query, *(shared or [*counts][:1])]), _EXPANSION_WEIGHT, vector)]

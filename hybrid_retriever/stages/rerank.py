@@ -84,7 +84,8 @@ class Rerank(Stage):
         hits cleanly in two.
         """
         votes = np.array(list(map(vote_of, fused.tolist())))
-        if self._is_default:  # its logits are known to mean the same for every query
+        # The default model's logits have the same scale for every query.
+        if self._is_default:
             return np.asarray(votes / votes.max() + self.weight * constants.LOGIT_SAY * scores)
         standard = _z_scores(scores)
         agreement = max(float(_z_scores(np.log(votes)) @ standard) / len(scores), 0.0)

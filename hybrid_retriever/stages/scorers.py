@@ -53,7 +53,8 @@ def _cross_encoder(name: str) -> Scorer:
 
 def _by_predicting(model: Any, **options: Any) -> Scorer:
     watch_torch()
-    lock = Lock()  # its tokenizer cannot serve two threads at once
+    # The model's tokenizer cannot serve two threads at once.
+    lock = Lock()
 
     def score(query: str, hits: Sequence[Hit]) -> Any:
         with lock.held:
@@ -79,7 +80,8 @@ def _by_compressor(compressor: Any, query: str, hits: Sequence[Hit]) -> list[flo
 def _by_postprocessor(postprocessor: Any, query: str, hits: Sequence[Hit]) -> list[float]:
     schema = require("llama_index.core.schema", "llamaindex")
     nodes = [schema.TextNode(id_=h.id, text=h.text, metadata=dict(h.metadata)) for h in hits]
-    for node in nodes:  # it may put them in a prompt
+    # A postprocessor may put the nodes in a prompt, so our bookkeeping is hidden.
+    for node in nodes:
         hidden = places.bookkeeping(node.metadata)
         node.excluded_llm_metadata_keys = node.excluded_embed_metadata_keys = hidden
     given = [schema.NodeWithScore(node=n, score=h.score) for n, h in zip(nodes, hits, strict=True)]

@@ -25,7 +25,8 @@ _TIME = re.compile(
 def _number(cell: str, point: str, group: str) -> float | None:
     """Parses a number. A leading zero or a long run of digits marks a code, which stays text."""
     cell = _CURRENCY.sub("", cell, count=1).strip().replace("\u2212", "-")
-    cell = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", cell)  # as accountants write it
+    # Accountants write a negative number as (5) or 5-.
+    cell = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", cell)
     whole = rf"0|[1-9]\d{{0,14}}|[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}}){{1,4}}|(?=[{point}]\d)"
     match = re.fullmatch(rf"(-|\+(?!\d{{7}}))? ?({whole})(?:[{point}](\d+))?([eE][-+]\d\d?)?", cell)
     if not match:
@@ -117,7 +118,8 @@ def read_column(cells: Iterable[str], known: dict[str, Any] | None = None) -> Co
     left = [fit for fit in fits[kind] if not any(fit.keys() < o.keys() for o in fits[kind])]
     values = {cell: value for fit in left for cell, value in fit.items()}
     others = [cell for cell in counts if cell not in values]
-    if kind == "number" and any(cell.isdecimal() for cell in others):  # codes, such as 007
+    # A cell such as 007 shows that the column holds codes.
+    if kind == "number" and any(cell.isdecimal() for cell in others):
         return Column({})
     if doubt := _ambiguity(left, values) or (kind == "number" and _why_not_amounts(values, others)):
         return _as_text(doubt)

@@ -145,7 +145,8 @@ def _definition(node: Node) -> tuple[tuple[str, ...], Node, bool] | None:
         return None
     fields = ("name", "key", "left", "property") if value else ("name", "declarator", "type")
     names = _names(next(filter(None, map(field, fields)), None))
-    if receiver := field("receiver"):  # Go names a method's type there
+    # In Go, the receiver names the type that a method belongs to.
+    if receiver := field("receiver"):
         names = tuple(re.findall(r"(\w+)(?:\[.*\])?\s*\)$", _text(receiver))) + names
     return (names, node, is_function) if names else None
 

@@ -10,7 +10,8 @@ from hybrid_retriever.files.blocks import Block, Part, heading, paragraph, short
 from hybrid_retriever.files.loading import File
 from hybrid_retriever.files.readers.embedded_data import strip_base64
 
-type Element = Any  # lxml's
+# This stands for lxml's element, whose stubs are incomplete.
+type Element = Any
 
 # `head` is not listed, because a page that does not close its head has its content there.
 _UNSEEN = frozenset("title script style noscript template svg iframe select nav".split())
@@ -90,7 +91,8 @@ def _is_menu(element: Element) -> bool:
         return True
     if not is_named:
         return False
-    if element.tag == "a":  # the sign beside a heading, and not a heading that is a link
+    # A permalink sign beside a heading is dropped, but a heading that is a link stays.
+    if element.tag == "a":
         return _size(element) < 2
     # A link without text is a picture, and counts as a few words.
     sizes = [_size(link) or 40 for link in element.iterfind(".//a[@href]")]
@@ -217,7 +219,8 @@ def _holds_data(table: Element) -> bool:
 
 def _rows(table: Element) -> Iterator[tuple[str, dict[str, int]]]:
     """Yields a table's rows. A cell that spans rows is repeated, to keep the columns aligned."""
-    above: dict[int, tuple[str, int]] = {}  # column -> a text, and the last row that it spans
+    # For each column, this holds the last cell's text and the last row that it spans.
+    above: dict[int, tuple[str, int]] = {}
     for number, row in enumerate(table.iter("tr")):
         cells: list[str] = []
         for cell in row.xpath("td | th"):

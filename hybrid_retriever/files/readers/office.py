@@ -133,7 +133,7 @@ class _Converter:
         rows = self.rows(node)
         for row, slots in zip(rows, grid, strict=True):
             for at, slot in enumerate(slots):
-                if slot.origin_col == at:  # a cell that spans rows holds for each of them
+                if slot.origin_col == at:  # A cell that spans rows holds for each of them.
                     row[at] = shorten(rows[slot.origin_row][at])
         yield from table([(table_row(row), {}) for row in rows if any(row)])
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from hybrid_retriever.files.loading import xml_member
 
-type Element = Any  # lxml's
+# This stands for lxml's element, whose stubs are incomplete.
+type Element = Any
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _SLIDE = re.compile(r"ppt/slides/[^/]+\.xml")
@@ -32,7 +33,7 @@ def word(archive: io.BytesIO) -> tuple[bytes, str]:
         title = ""
         for paragraph in list(document.iter("{*}p")):
             style = styles.get(_value(paragraph, "{*}pPr/{*}pStyle"), "")
-            if style.startswith("toc "):  # the table of contents only repeats the headings
+            if style.startswith("toc "):  # The table of contents only repeats the headings.
                 paragraph.clear()
             elif style == "title" and not title:
                 title = _text(paragraph)

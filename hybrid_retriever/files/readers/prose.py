@@ -23,7 +23,8 @@ _HEADING = re.compile(
     r"|(?P<number>\d\d?(?:\.\d\d?){1,5})\.?[ \xa0]+[^\W\da-z].{0,100}(?:\n.{1,100})?"
     r"(?<![.,:;])(?=\n\n))[ \t]*$"
 )
-_NUMBERED_LEVEL = 100  # below every underlined one
+# Numbered headings rank below all underlined ones.
+_NUMBERED_LEVEL = 100
 _FRONT_MATTER = re.compile(r"(?s)\s*(---|\+\+\+)[ \t]*\n(.{0,100000}?)\n\1[ \t]*(?:\n|\Z)")
 # The keys of front matter that are written for readers, and so are searched.
 _DESCRIBING = ("description", "summary", "tags", "keywords", "aliases", "alias")
@@ -106,7 +107,8 @@ def _markdown_blocks(text: str, within: Place) -> Iterator[Block]:
         elif token and token.type in _SUPPORTING:
             yield Block(source, place, depth=1, markdown=True)
         elif _BOLD_TERM.fullmatch(source) or any(line[:2] == ": " for line in lines[end : end + 1]):
-            yield Block(source, place, leads=True)  # a term, whose definition follows
+            # This is a term, which must stay with its definition.
+            yield Block(source, place, leads=True)
         else:
             yield paragraph(source, place, markdown=True)
 

@@ -69,7 +69,8 @@ def _distinct(header: list[str]) -> list[str]:
 def _column(table: tables.Table, at: int, name: str, notes: list[str]) -> dict[str, Any]:
     column = [cell for row in table.rows for cell in row.cells[at : at + 1]]
     if re.search(r"(?i)(?<!con)version", name):
-        return {}  # 1.10 is not 1.1
+        # Versions stay text, since 1.10 is not 1.1.
+        return {}
     known = {str(c): json.loads(c) for c in column if isinstance(c, tables.Number)}
     values, note = cells.read_column(column, known)
     if note:
@@ -146,7 +147,8 @@ def json_file(file: File) -> Iterator[Part]:
     text = file.text()
     try:
         values = list(json_values(text))
-    except ValueError as error:  # settings often have comments
+    except ValueError as error:
+        # Settings files often have comments, which JSON forbids.
         file.notes.append(f"it was read as text, since {error}")
         return iter([Part([Block(strip_base64(text), {"line": 1})])])
     # A lone object is indexed whole, since its other keys matter as much as one called "text".

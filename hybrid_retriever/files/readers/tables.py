@@ -149,9 +149,11 @@ def _add_formats(rows: Sequence[Row], grid: Sequence[Sequence[str]]) -> bool:
         for at, text in zip(filled, texts, strict=True) if len(filled) == len(texts) else ():
             if not isinstance(cell := row.cells[at], Number):
                 continue
-            if re.fullmatch(r"0\d+", text):  # a code, which stays text
+            # A number padded with zeros is a code, and stays text.
+            if re.fullmatch(r"0\d+", text):
                 row.cells[at] = text
-            elif not re.fullmatch(r"-?[\d.]+(E[-+]\d+)?", text):  # rounding would only lose digits
+            elif not re.fullmatch(r"-?[\d.]+(E[-+]\d+)?", text):
+                # A format that only rounds is ignored, since it would lose digits.
                 cell.shown = _tidy(text)
     return True
 
@@ -178,12 +180,14 @@ def _cell(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        return Number(f"{value:.15g}")  # the digits that a spreadsheet shows
+        # A spreadsheet shows 15 significant digits.
+        return Number(f"{value:.15g}")
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
     if isinstance(value, date):
         return value.isoformat()
-    return _tidy(str(getattr(value, "value", value)))  # an error, such as #N/A, has a value
+    # An error cell, such as #N/A, keeps its text in `value`.
+    return _tidy(str(getattr(value, "value", value)))
 
 
 def _tidy(cell: str) -> str:
@@ -280,7 +284,8 @@ def _header_place(rows: Sequence[Row]) -> tuple[int, Row | None]:
         return start, None
     below = rows[start + 1 : start + 2]
     if _is_data(row, below) or (not above.cells[0] and above.filled == len(row.cells) - 1):
-        return start - 1, None  # the second is how pandas saves its index
+        # The header is the row above. Pandas leaves its first cell blank, for the index.
+        return start - 1, None
     if _labels_values(row, below) or above.number + 1 < row.number:
         return start, None
     if above.filled > 1 or any(cell.endswith(("?", ".", "!")) for cell in row.cells):

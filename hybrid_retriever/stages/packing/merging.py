@@ -74,7 +74,7 @@ def merge(chunks: Sequence[Chunk], corpus: Corpus) -> list[MergedText]:
     """
     near = _read_neighbours(chunks[0], corpus)
     known, read = {chunk.hit.id for chunk in chunks}, {hit.id for hit in near}
-    keys: list[object] = []  # metadata cannot be hashed, so groups are found by position
+    keys: list[object] = []  # Metadata cannot be hashed, so groups are found by position.
     groups: list[list[Chunk]] = []
     for chunk in [*chunks, *(Chunk(hit) for hit in near if hit.id not in known)]:
         if (key := chunk.merge_key()) and key in keys:
@@ -172,7 +172,8 @@ def _joint_by_lines(
 ) -> Joint | None:
     assert before.line is not None and after.line is not None
     step, lines = after.line - before.last_line, before.text.split("\n")
-    if step <= 0 and (overlap := _overlap(before.text, after.text)):  # a user's splitter
+    # Chunks from a user's splitter may overlap.
+    if step <= 0 and (overlap := _overlap(before.text, after.text)):
         return Joint("", overlap)
     header = _TABLE_HEADER.match(after.text) if lines[-1].startswith("|") else None
     if header and header[0] in before.text and step <= 1:
@@ -185,7 +186,8 @@ def _joint_by_lines(
     ]
     if len({c.line for c in inside}) < len(inside):
         return None
-    if before.layout != "lines":  # such a file's blank lines are not counted
+    # In a converted format, line numbers do not count blank lines.
+    if before.layout != "lines":
         return Joint("\n\n") if after.line == before.line + sum(map(bool, lines)) else None
     return Joint("\n" * step or " ") if (0 if are_read else 1) <= step <= 2 else None
 

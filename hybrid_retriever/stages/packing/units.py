@@ -79,7 +79,7 @@ def split_units(merged: MergedText, fits: Callable[[str], bool]) -> list[Unit]:
                     units.append(Unit(*span, needs))
         last = text[units[-1].start : end]
         is_title = kind == "prose" and end - start < _TITLE and last[-1].isalnum()
-        if kind != "item":  # a lead-in governs every item of its list
+        if kind != "item":  # A lead-in governs every item of its list.
             leads = kind == "prose" and (is_title or last.endswith((":", "：", "?", "？")))
             lead = (len(units) - 1,) * leads
     return units
@@ -138,7 +138,7 @@ def _sentences(text: str, start: int, end: int) -> Iterator[Span]:
         if (
             end - after > _FRAGMENT < stop - start
             and not text[after].islower()
-            and text[stop] not in "?？"  # a question stays with its answer
+            and text[stop] not in "?？"  # A question stays with its answer.
             and not _QUALIFIES.match(text, after)
             and not (text[stop] == "." and _ABBREVIATION.search(text, max(stop - 7, 0), stop))
         ):
