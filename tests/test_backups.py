@@ -185,11 +185,11 @@ def test_compact_names_what_it_cannot_erase(tmp_path, monkeypatch):
 
 
 def test_compact_in_memory_and_on_an_attached_collection(chroma, tmp_path, monkeypatch):
-    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "visits"))
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "collections"))
     attached = HybridIndex.from_chroma(chroma.create_collection("theirs"), WordEmbedder())
     for index in (in_memory := opened(None), attached):
         add_and_drop_secrets(index)
         index.compact()
-        assert not list((tmp_path / "visits").rglob("*.arrays"))
+        assert not list((tmp_path / "collections").rglob("*.arrays"))
         assert (len(index), ids(index.search("harmless", 1))) == (201, ["replaced"])
-    assert not any(word.encode() in pickle.dumps(in_memory.store) for word in SECRETS)
+    assert not any(word.encode() in pickle.dumps(in_memory) for word in SECRETS)

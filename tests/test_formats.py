@@ -2,6 +2,8 @@
 
 import json
 import os
+import pickle
+import pickletools
 import shutil
 import sqlite3
 import zipfile
@@ -12,7 +14,7 @@ from pathlib import Path
 import chromadb
 import pytest
 
-from hybrid_retriever import HybridIndex, MismatchError, StoreError
+from hybrid_retriever import RRF, HybridIndex, MismatchError, StoreError
 from hybrid_retriever.models.embedders import Model
 from tests.conftest import QUIET, read_only
 from tests.samples import AWKWARD, HELP, PARAPHRASE, WordEmbedder, ids
@@ -47,6 +49,42 @@ def test_each_format_opens_whole(tmp_path, monkeypatch, version, keep_cache):
             # It was there already, under the same derived id.
             assert len(index) == index.collection.count() == len(HELP) + 1
             assert json.loads(index.collection.metadata["hybrid:manifest"])["format"] == 3
+
+
+def unpickled(name):
+    with zipfile.ZipFile(Path(__file__).parent / "formats" / "2-pickles.zip") as archive:
+        return pickle.loads(archive.read(f"{name}.pickle"))
+
+
+def test_a_released_pickle_of_an_index_in_memory_keeps_its_documents_and_options():
+    with unpickled("memory") as index:
+        assert {document.id: document.text for document in index} == HELP
+        assert index.search(PARAPHRASE)[0].id == "returns"
+        request = index.request()
+        assert (request.weights, request.fusion, len(request.stages)) == ([1, 0.5], RRF(30), 1)
+        index.add(["Added later."])
+        assert len(pickle.loads(pickle.dumps(index))) == len(HELP) + 1
+    with unpickled("own-vectors") as index:
+        assert ids(index.search("Kettle", where={"n": 1}, vector=[1, 0])) == ["a"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the pickle holds a PosixPath")
+def test_a_released_pickle_of_a_folder_opens_it(tmp_path, monkeypatch):
+    unpack(2, tmp_path / "kb")
+    monkeypatch.chdir(tmp_path)
+    with unpickled("folder") as index:
+        assert index.search(PARAPHRASE)[0].id == "returns"
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_a_pickle_names_none_of_our_private_classes(tmp_path, in_memory):
+    with HybridIndex(None if in_memory else tmp_path, WordEmbedder(), language="en") as index:
+        index.label = "mine"
+        pickled = pickle.dumps(index)
+    named = {text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)}
+    assert {n for n in named if n.startswith("hybrid_retriever.")} == {"hybrid_retriever.index"}
+    with pickle.loads(pickled) as copy:
+        assert (copy.label, copy.path, copy.language) == ("mine", index.path, "en")
 
 
 def check_large(folder):

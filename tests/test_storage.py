@@ -113,6 +113,20 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, name, damage):
         assert ids(index.search("zebra kettle")) == ids(expected)
 
 
+def test_filters_see_cached_metadata_and_what_was_written_after_it(tmp_path):
+    names = [f"n{n}" for n in range(300)]
+    with HybridIndex(tmp_path, WordEmbedder()) as index:
+        index.add(names, names, [{"n": n, "group": f"g{n % 100}"} for n in range(300)])
+    for count in (1, 10):  # The second write is large enough for the cache to be saved again.
+        with HybridIndex(tmp_path, WordEmbedder()) as index:
+            index.add(["late"] * count, names[:count], [{"group": "g99", "new": True}] * count)
+        with HybridIndex(tmp_path, WordEmbedder()) as index:
+            expected = {*names[:count], *names[99::100]}
+            assert set(ids(index.get(where={"group": "g99"}))) == expected
+            assert ids(index.get(where={"n": {"$lte": count}})) == [names[count]]
+            assert len(index.get(where={"new": True})) == count
+
+
 def test_a_pickle_in_the_cache_is_not_run(tmp_path):
     class Trap:
         def __reduce__(self):

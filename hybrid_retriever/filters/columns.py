@@ -21,9 +21,12 @@ from hybrid_retriever.filters.tree import (
 from hybrid_retriever.support.arrays import Array, Growable
 from hybrid_retriever.types.values import Encoder, decode
 
+# Raise this when the saved arrays change, so that caches of the old layout are rebuilt.
+LAYOUT = 2
+
 
 class Column:
-    """The rows that have one key, each with the number of its value among the distinct ones."""
+    """A dictionary-encoded key: `entries` pairs each row with an index into `values`."""
 
     def __init__(self, values: list[Any], entries: Array) -> None:
         self.values = values
@@ -45,14 +48,13 @@ class Column:
         self.entries.extend(np.array([rows, codes], np.int32).T)
 
     def passing(self, condition: Condition) -> Array:
-        """Which of the distinct values pass."""
+        """Return a mask of the distinct values that pass."""
         if isinstance(condition, Exists):
             return np.ones(len(self.values), bool)
         if isinstance(condition, OneOf):
             known, passing = self._codes(), np.zeros(len(self.values), bool)
-            passing[[known[key] for _, v in condition.values if (key := _identity(v)) in known]] = (
-                True
-            )
+            keys = (_identity(value) for _, value in condition.values)
+            passing[[known[key] for key in keys if key in known]] = True
             return passing
         if isinstance(condition, Range) and all(
             map(_fits_a_float, (condition.low, condition.high))
@@ -74,6 +76,26 @@ class Column:
         return Column([self.values[code] for code in used.tolist()], entries)
 
 
+class _SavedColumn:
+    """A column from the cache, which is parsed only when a filter first asks for it.
+
+    Parsing takes time in proportion to the distinct values, so writes are queued until then.
+    """
+
+    def __init__(self, values: Array, entries: Array) -> None:
+        self.values, self.entries = values, entries
+        self.queued: list[tuple[list[int], list[Any]]] = []
+
+    def extend(self, rows: list[int], values: list[Any]) -> None:
+        self.queued.append((rows, values))
+
+    def parsed(self) -> Column:
+        column = Column(decode(json.loads(self.values.tobytes())), self.entries)
+        for rows, values in self.queued:
+            column.extend(rows, values)
+        return column
+
+
 def _as_float(number: float) -> float:
     return float(number if isinstance(number, float) else max(-1e308, min(number, 1e308)))
 
@@ -83,7 +105,7 @@ def _fits_a_float(bound: float) -> bool:
 
 
 def _identity(value: Any) -> Hashable:
-    """Equal for values that no filter can tell apart."""
+    """Return a key that is equal for values that no filter can tell apart."""
     found = scalar(value)
     if found and found[0] != "bool":
         return found[1]  # type: ignore[no-any-return]
@@ -91,7 +113,7 @@ def _identity(value: Any) -> Hashable:
 
 
 def _on_one_key(where: Filter) -> list[Condition]:
-    """A condition, or several that must all hold of one value, as a range's two ends."""
+    """Return the filter's conditions if all of them test one key, as a range's two ends do."""
     parts = where.parts if isinstance(where, And) else [where]
     conditions = [part for part in parts if isinstance(part, Condition)]
     alike = len(conditions) == len(parts) and len({part.key for part in conditions}) == 1
@@ -99,10 +121,19 @@ def _on_one_key(where: Filter) -> list[Condition]:
 
 
 class Columns:
-    def __init__(self, columns: dict[str, Column] | None = None) -> None:
-        self.columns = columns or {}
+    """The metadata of all rows, by key."""
+
+    def __init__(self, columns: Mapping[str, Column | _SavedColumn] = {}) -> None:
+        self.columns = dict(columns)
+
+    def _column(self, key: str) -> Column:
+        column = self.columns[key]
+        if isinstance(column, _SavedColumn):  # Two searches may both parse it, to the same effect.
+            column = self.columns[key] = column.parsed()
+        return column
 
     def extend(self, first_row: int, documents: Iterable[Mapping[str, Any]]) -> None:
+        """Append the metadata of documents whose rows are numbered from `first_row`."""
         by_key: dict[str, tuple[list[int], list[Any]]] = {}
         for row, fields in enumerate(documents, first_row):
             for key, value in fields.items():
@@ -117,6 +148,7 @@ class Columns:
     def mask(
         self, where: Filter, size: int, rows_of: Callable[[Iterable[str]], list[int]]
     ) -> Array:
+        """Return which of `size` rows pass the filter. `rows_of` finds the rows of ids."""
         if isinstance(where, Not):
             return ~self.mask(where.part, size, rows_of)
         mask = np.full(size, isinstance(where, And))
@@ -124,7 +156,8 @@ class Columns:
             mask[rows_of(where.ids)] = True
         elif conditions := _on_one_key(where):
             mask = np.zeros(size, bool)
-            if column := self.columns.get(conditions[0].key):
+            if conditions[0].key in self.columns:
+                column = self._column(conditions[0].key)
                 rows, codes = column.entries.values.T
                 passing = reduce(np.logical_and, map(column.passing, conditions)).take(codes)
                 if len(rows) == size:
@@ -137,18 +170,31 @@ class Columns:
         return mask
 
     def compacted(self, alive: Array) -> Columns:
-        columns = {key: column.compacted(alive) for key, column in self.columns.items()}
+        """Return the columns of the `alive` rows alone, numbered anew."""
+        columns = {key: self._column(key).compacted(alive) for key in self.columns}
         return Columns({key: column for key, column in columns.items() if column.values})
 
     def to_arrays(self) -> dict[str, Array]:
-        listed = {
-            key: [v if type(v) is str else Encoder().encode(v, key) for v in column.values]
-            for key, column in self.columns.items()
-        }
-        entries = {f"column_{at}": c.entries.values for at, c in enumerate(self.columns.values())}
-        return {"columns": np.frombuffer(json.dumps(listed).encode(), np.uint8), **entries}
+        arrays = {"columns": _to_bytes(list(self.columns))}
+        for at, (key, column) in enumerate(list(self.columns.items())):
+            if isinstance(column, _SavedColumn) and not column.queued:
+                values, entries = column.values, column.entries
+            else:
+                column = self._column(key)
+                encoded = [v if type(v) is str else Encoder().encode(v, key) for v in column.values]
+                values, entries = _to_bytes(encoded), column.entries.values
+            arrays |= {f"column_{at}": entries, f"column_values_{at}": values}
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Columns:
-        listed = enumerate(json.loads(arrays["columns"].tobytes()).items())
-        return cls({k: Column(decode(v), arrays[f"column_{at}"]) for at, (k, v) in listed})
+        return cls(
+            {
+                key: _SavedColumn(arrays[f"column_values_{at}"], arrays[f"column_{at}"])
+                for at, key in enumerate(json.loads(arrays["columns"].tobytes()))
+            }
+        )
+
+
+def _to_bytes(values: list[Any]) -> Array:
+    return np.frombuffer(json.dumps(values).encode(), np.uint8)

@@ -1,4 +1,4 @@
-"""Dates, datetimes and their ISO text on one scale: microseconds since 1970, UTC."""
+"""Puts dates, datetimes and their ISO text on one scale: microseconds since 1970, UTC."""
 
 import re
 from datetime import UTC, date, datetime, timedelta
@@ -11,7 +11,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.,+\-Z]{0,24})?")
 
 
 def span(value: object) -> tuple[int, int] | None:
-    """The first and last microsecond that a value names, or None if it is no date."""
+    """Return the first and last microsecond that a value names, or None if it is no date."""
     if isinstance(value, np.datetime64):
         value = str(value)
     if isinstance(value, str):
@@ -32,5 +32,6 @@ def span(value: object) -> tuple[int, int] | None:
 
 
 def moment(value: object) -> int | None:
+    """Return the first microsecond that a value names, or None if it is no date."""
     found = span(value)
     return found[0] if found else None

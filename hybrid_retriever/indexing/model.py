@@ -32,7 +32,7 @@ class IndexModel:
     def __init__(
         self, store: Store, given: Model | bool | None, default: str | None = None
     ) -> None:
-        self._store, self._given, self._default = store, given, default
+        self._store, self.given, self._default = store, given, default
         self._lock = Lock()
         self._bound: ModelIdentity | None = None
         self._chosen = False
@@ -61,15 +61,12 @@ class IndexModel:
     def preparer(self) -> Preparer | None:
         return self._model.preparer if self._bound and self._model else None
 
-    def __reduce__(self) -> tuple[type[IndexModel], tuple[object, ...]]:
-        return type(self), (self._store, self._given)
-
     def _bind(self) -> None:
         with self._lock.held:
             stored = self._store.manifest.model
             if stored is None or not stored.name:
                 stored = self._adopt(stored)
-            elif self._given is None:
+            elif self.given is None:
                 self._model = identity.stored_model(stored)
             elif self._model:
                 identity.check_same(self._model, stored)
@@ -77,7 +74,7 @@ class IndexModel:
 
     def _adopt(self, stored: ModelIdentity | None) -> ModelIdentity | None:
         """For vectors whose model is not on record: see whether ours made them."""
-        if stored and self._given is None:
+        if stored and self.given is None:
             self._model = None
         if (stored and self._model is None) or not self._store.size:
             return stored
@@ -88,7 +85,7 @@ class IndexModel:
             return stored
         rows = self._store.rows([document.id for document in sample[:_VERIFIED_ROWS]])
         documents, vectors = _apart(rows)
-        if self._given is None and (maker := self._default_that_made(documents, vectors)):
+        if self.given is None and (maker := self._default_that_made(documents, vectors)):
             self._model = maker
         elif self._model:
             identity.check_made(self._model, documents, vectors)
@@ -110,21 +107,21 @@ class IndexModel:
 
     def offer(self, embedder: object) -> None:
         """Use this model from now on, if it is the one that made the vectors."""
-        before = self._given, self._model
-        self._given = self._model = Model(embedder)
+        before = self.given, self._model
+        self.given = self._model = Model(embedder)
         try:
             self._bind()
         except BaseException:
-            self._given, self._model = before
+            self.given, self._model = before
             raise
 
     def inherit(self, source: IndexModel) -> None:
         """Take on the model of an index whose vectors are being copied in, or refuse it."""
         if (theirs := source._bound) is None:
             return
-        if self.embedder is not None and self._bound is None and self._given is None:
+        if self.embedder is not None and self._bound is None and self.given is None:
             self._model = source.embedder
-            self._given = self._model or False
+            self.given = self._model or False
         if self._model and theirs.name:
             identity.check_same(self._model, theirs)
         elif self._bound and self._bound.name != theirs.name:
@@ -135,7 +132,7 @@ class IndexModel:
         documents, vectors = _apart(rows[:_VERIFIED_ROWS])
         if self.embedder is not None and self._bound is None:
             with self._lock.held:
-                if self._given is None and not embedded_here:
+                if self.given is None and not embedded_here:
                     self._model = self._default_that_made(documents, vectors)
         if self._bound is None:
             self._bound = self._record(vectors.shape[1])
@@ -150,7 +147,7 @@ class IndexModel:
     @property
     def is_to_be_chosen(self) -> bool:
         """Whether the first texts will decide which default model this index gets."""
-        is_open = self.embedder is not None and self._given is None and self._default is None
+        is_open = self.embedder is not None and self.given is None and self._default is None
         return is_open and self._bound is None and not self._chosen
 
     def choose(self, texts: Sequence[str]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from xxhash import xxh32
 
 from hybrid_retriever.store.database import Database, damaged, replaced
+from hybrid_retriever.support.arrays import BATCH
 from hybrid_retriever.types import values
 from hybrid_retriever.types.documents import Document, Node, Row
 
@@ -33,44 +34,47 @@ CREATE TABLE documents (
 CREATE INDEX deleted ON documents (sequence) WHERE text IS NULL;
 """
 _TEXTS = ("id", "text", "metadata", "node", "embedded")
-# In proportion to the room that a row takes in the folder. Chroma stores its texts several times.
+# A row's weight is in proportion to the room that it takes in the folder, and decides when Chroma
+# is rebuilt. Chroma stores its texts several times.
 WEIGHT = " + ".join(
     ["100 + length(vectors) / 2", *(f"ifnull(length(CAST({c} AS BLOB)), 0)" for c in _TEXTS)]
 )
 _DOCUMENT = "id, text, metadata, node"
 _ROW = f"{_DOCUMENT}, embedded, windows, vectors, checksum"
-_PAGE = 2000
-# History reaches back so many changes more than there are documents.
+# Commits are kept for as many changes as there are documents, plus this many. A copy that is
+# further behind is cheaper to rebuild.
 _EXTRA_HISTORY = 100
 
 
 class Commit(NamedTuple):
-    """One transaction's end. A copy of the log remembers the `head` and `mark` that it reached."""
+    """The end of a transaction. A copy of the log remembers the `head` and `id` it has reached."""
 
     head: int
     """The last sequence number."""
-    mark: str
-    """Random, so it names the exact history: copies of a folder that go their own ways differ."""
+    id: str
+    """It is random, so copies of a folder differ once they diverge. Its column is named `mark`."""
     size: int
-    """How many documents there are."""
+    """The number of documents."""
     weight: int
-    """The sum of their `WEIGHT`."""
+    """The sum of the documents' `WEIGHT`."""
     discarded: int
     """The weight of all rows that were ever replaced or deleted."""
 
 
 class State(NamedTuple):
+    """The one row that describes the log as it is now."""
+
     name: str
-    """Random. It tells this index from others."""
+    """A random name that tells this index from all others."""
     head: int
-    mark: str
+    commit_id: str
     manifest: str
     copy_of: str
     """The name of the index that this one is a backup of. Any other change clears it."""
 
 
 class Log:
-    """Reads and changes belong inside `transaction`."""
+    """The documents, the manifest and the recent commits. Call its methods inside `transaction`."""
 
     def __init__(self, database: Database) -> None:
         self.database, self.transaction, self._run = database, database.transaction, database.run
@@ -78,7 +82,7 @@ class Log:
 
     @classmethod
     def create(cls, path: Path | None, manifest: str, pages: Iterable[Sequence[Row]] = ()) -> Log:
-        """A file appears whole or not at all."""
+        """Create a log that holds these rows. Its file appears whole or not at all."""
         if path is None:
             return cls(Database(None))._filled(manifest, pages)
         draft = path.with_suffix(".draft")
@@ -89,10 +93,10 @@ class Log:
             cls(database)._filled(manifest, pages)
             database.configure("PRAGMA journal_mode = WAL")
         draft.replace(path)
-        with suppress(PermissionError):  # Windows cannot open a folder, and needs no such step
+        with suppress(PermissionError):  # Windows cannot open a folder, and needs no such step.
             folder = os.open(path.parent, os.O_RDONLY)
             try:
-                os.fsync(folder)  # the new name has to be on the disk too
+                os.fsync(folder)  # The new name has to be on the disk too.
             finally:
                 os.close(folder)
         return cls(Database(path))
@@ -108,17 +112,18 @@ class Log:
         self.transaction(fill, writing=True)
         return self
 
-    # Reads.
+    # Reading
 
     def state(self) -> State:
+        """Read the state. It raises if the file now holds another index than it did before."""
         state = State(*self._only("SELECT * FROM state"))
         if (self._name or state.name) != state.name:
             raise replaced(self.database.path)
         self._name = state.name
         return state
 
-    def mark(self) -> str:
-        """The quickest way to see whether anything has changed."""
+    def commit_id(self) -> str:
+        """Read the last commit's id, which is the quickest way to see if anything has changed."""
         return str(self._only("SELECT mark FROM state")[0])
 
     def last_commit(self) -> Commit:
@@ -129,28 +134,30 @@ class Log:
             raise damaged(self.database.path, "a table is empty")
         return rows[0]
 
-    def descends_from(self, head: int, mark: str) -> bool:
+    def descends_from(self, head: int, commit_id: str) -> bool:
         """Whether `since(head)` brings a copy that was made at this commit up to date."""
-        return self._run("SELECT mark FROM commits WHERE head = ?", head) == [(mark,)]
+        return self._run("SELECT mark FROM commits WHERE head = ?", head) == [(commit_id,)]
 
     def has_since(self, sequence: int) -> bool:
-        """Whether any document was written or deleted after this."""
+        """Whether any document was written or deleted after this sequence number."""
         return bool(self._run("SELECT 1 FROM documents WHERE sequence > ? LIMIT 1", sequence))
 
     def documents(self, ids: Sequence[str]) -> dict[str, Document]:
+        """Read the documents that have these ids, without their vectors."""
         return {e[0]: self._parsed(_document, e) for e in self._with_ids(_DOCUMENT, ids)}
 
     def rows(self, ids: Sequence[str]) -> list[Row]:
+        """Read the rows that have these ids, and check their checksums."""
         return [self._parsed(_row, entry) for entry in self._with_ids(_ROW, ids)]
 
     def ids(self) -> list[str]:
         return [id_ for (id_,) in self._run("SELECT id FROM documents WHERE text IS NOT NULL")]
 
     def since(self, sequence: int) -> Iterator[tuple[list[Row], list[str]]]:
-        """Pages of the rows that were written after this, and of the ids that were deleted."""
+        """Yield pages of the rows written, and of the ids deleted, after this sequence number."""
         statement = f"SELECT sequence, {_ROW} FROM documents WHERE sequence > ? ORDER BY 1 LIMIT ?"
         count, whole = 0, not sequence
-        while page := self._run(statement, sequence, _PAGE):
+        while page := self._run(statement, sequence, BATCH):
             rows = [self._parsed(_row, entry[1:]) for entry in page if entry[2] is not None]
             yield rows, [entry[1] for entry in page if entry[2] is None]
             sequence, count = page[-1][0], count + len(rows)
@@ -158,7 +165,7 @@ class Log:
             raise damaged(self.database.path, "documents are missing")
 
     def _with_ids(self, columns: str, ids: Sequence[str]) -> Iterator[Any]:
-        for batch in batched(ids, _PAGE):
+        for batch in batched(ids, BATCH):
             among = f"id IN ({','.join('?' * len(batch))}) AND text IS NOT NULL"
             yield from self._run(f"SELECT {columns} FROM documents WHERE {among}", *batch)
 
@@ -168,11 +175,11 @@ class Log:
         except (TypeError, ValueError) as error:
             raise damaged(self.database.path, f"in the document {entry[0]!r:.80}") from error
 
-    # Changes.
+    # Writing
 
-    def append(self, rows: Sequence[Row], gone: Sequence[str] = ()) -> None:
-        """Adds or replaces the rows, and deletes the documents whose ids are `gone`."""
-        if not (entries := [*map(_entry, rows), *((id_, *[None] * 7) for id_ in gone)]):
+    def append(self, rows: Sequence[Row], deleted: Sequence[str] = ()) -> None:
+        """Add or replace the rows, delete the documents with the `deleted` ids, and commit."""
+        if not (entries := [*map(_entry, rows), *((id_, *[None] * 7) for id_ in deleted)]):
             return
         last, ids = self.last_commit(), [entry[0] for entry in entries]
         old = [weight for (weight,) in self._with_ids(WEIGHT, ids)]
@@ -187,23 +194,25 @@ class Log:
         self.set_copy_of("")
 
     def set_manifest(self, manifest: str) -> None:
+        """Store the manifest's JSON, as a commit of its own if it has changed."""
         if manifest != self.state().manifest:
             self._run("UPDATE state SET manifest = ?, copy_of = ''", manifest)
             self._record_next()
 
     def set_copy_of(self, name: str) -> None:
+        """Record which index this one is an exact backup of; "" stands for none."""
         self._run("UPDATE state SET copy_of = ? WHERE copy_of != ?", name, name)
 
     def forget_history(self) -> None:
-        """Drops the ids of deleted documents. Every copy then has to start again."""
+        """Drop the ids of deleted documents. Every copy of the log then has to be rebuilt."""
         self._record_next()
         self._forget_before(self.last_commit().head)
 
     def record(self, commit: Commit) -> None:
-        """Makes this the last commit, under a new mark."""
-        commit = commit._replace(mark=secrets.token_hex(8))
+        """Make this the last commit, under a new id."""
+        commit = commit._replace(id=secrets.token_hex(8))
         self._run("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", *commit)
-        self._run("UPDATE state SET head = ?, mark = ?", commit.head, commit.mark)
+        self._run("UPDATE state SET head = ?, mark = ?", commit.head, commit.id)
 
     def _record_next(self) -> None:
         last = self.last_commit()
@@ -246,7 +255,7 @@ def _document(id_: str, text: str, metadata: str | None, node: str | None) -> Do
 
 def _row(*entry: Any) -> Row:
     embedded, windows, vectors, checksum = entry[4:]
-    if checksum not in (None, _checksum(*entry[:-1])):  # rows from format 2 have none
+    if checksum not in (None, _checksum(*entry[:-1])):  # Rows from format 2 have none.
         raise ValueError("The checksum is wrong.")
     spans = tuple(map(tuple, json.loads(windows))) if windows else ()
     units = np.frombuffer(vectors, "<f4").reshape(1 + len(spans), -1)

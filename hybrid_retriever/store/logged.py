@@ -1,12 +1,13 @@
-"""An index of our own, in a folder or in memory.
+"""The store of an index of our own, in a folder or in memory.
 
-The log is the record. The mirror, which searches use, and the Chroma collection, which other tools
-use, each name the commit that they have reached, and start again if it is not in the log's history.
+The log is the record, and two copies follow it: the snapshot, which searches use, and the Chroma
+collection, which other tools use. Each copy names the commit that it has reached, and is rebuilt if
+that commit is not in the log's history.
 """
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,17 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from hybrid_retriever.filters import Filter
+from hybrid_retriever.filters import Filter, columns
 from hybrid_retriever.store import format1
 from hybrid_retriever.store.base import View, changed, check_erased, check_open, check_within
 from hybrid_retriever.store.cache import Cache
 from hybrid_retriever.store.chroma import files as chroma_files
 from hybrid_retriever.store.chroma.client import check_process
 from hybrid_retriever.store.chroma.sync import ChromaSync
-from hybrid_retriever.store.database import Database
-from hybrid_retriever.store.log import Log, State
+from hybrid_retriever.store.log import State
 from hybrid_retriever.store.manifest import Manifest, StoreOptions
-from hybrid_retriever.store.opening import folder_lock, open_log
+from hybrid_retriever.store.opening import SNAPSHOT, folder_lock, open_in_memory, open_log
 from hybrid_retriever.store.snapshot import LAYOUT, Snapshot
 from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import Lock, ReadWriteLock
@@ -33,9 +33,20 @@ from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Row
 from hybrid_retriever.types.errors import StoreError
 
+# Saving the snapshot takes time in proportion to the corpus, so it waits until this share of the
+# corpus has changed: a tenth while the index is in use, and a hundredth when it is closed.
+_UNSAVED_SHARE, _UNSAVED_SHARE_AT_CLOSE = 0.1, 0.01
+# The next process has to analyse each unsaved write again, so opening or closing a large index
+# leaves at most this many.
+_MOST_UNSAVED = 1000
+
 
 class LoggedStore:
-    """`image` is that of a log in memory, from a pickle."""
+    """A `Store` whose record is a SQLite log.
+
+    Without a `folder` the log is in memory, and starts from `image` if a pickle gave one. Pickles
+    made by release 0.2 call this constructor, so its name and arguments have to stay.
+    """
 
     keeps_windows = True
 
@@ -43,16 +54,16 @@ class LoggedStore:
         self, folder: Path | None, options: StoreOptions, image: bytes | None = None
     ) -> None:
         self.folder, self._options, self.cache = folder, options, Cache(folder)
+        # Searches share `_lock`, and a commit owns it. `_writer` is held for the whole of a write,
+        # including its slow copy to Chroma, during which searches go on.
         self._lock, self._writer, self._closed = ReadWriteLock(), Lock(), False
         self._state: State | None = None
-        """What the mirror has reached. None while it changes, in case that is cut short."""
-        self._saved = 0
-        """The head that the cache has reached."""
+        """The commit that the snapshot has reached. It is None while the snapshot changes, so an
+        interrupted change is noticed.
+        """
+        self._saved_head = 0
         fresh = options.apply(None)
-        if folder:
-            self._log = open_log(folder, fresh)
-        else:
-            self._log = Log(Database(None, image)) if image else Log.create(None, fresh.to_json())
+        self._log = open_log(folder, fresh) if folder else open_in_memory(image, fresh)
         self._chroma = ChromaSync(folder, self._log, self._writer) if folder else None
         try:
             state = self._log.transaction(self._log.state)
@@ -60,78 +71,37 @@ class LoggedStore:
             self._snapshot = Snapshot(options.indexer(self.manifest))
             if options.apply(self.manifest) != self.manifest:
                 self.update_manifest(options.apply)
-            self.read(None, lambda view: None)
+            self.read(None, lambda view: self._save_snapshot(_MOST_UNSAVED))
         except BaseException:
             self._log.database.close()
             raise
 
-    # Reads.
+    # Reading
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
-        def run(may_catch_up: bool) -> list[T]:
-            if not self._state or self._log.mark() != self._state.mark:
-                if not may_catch_up:
-                    return []
+        log = self._log
+
+        def if_current() -> tuple[T] | None:
+            if self._state and log.commit_id() == self._state.commit_id:
+                return (work(self._snapshot.view(where, log.documents)),)
+            return None
+
+        def after_catching_up() -> T:
+            if not self._state or log.commit_id() != self._state.commit_id:
                 self._catch_up({})
-            if may_catch_up:
-                self._lock.share()
-            return [work(self._snapshot.view(where, self._log.documents))]
+            self._lock.share()
+            return work(self._snapshot.view(where, log.documents))
 
         try:
             self._lock.share()
             check_open(self._closed)
-            if done := self._log.transaction(lambda: run(False)):
+            if done := log.transaction(if_current):
                 return done[0]
             self._lock.own()
             check_open(self._closed)
-            return self._log.transaction(lambda: run(True))[0]
+            return log.transaction(after_catching_up)
         finally:
             self._lock.leave()
-
-    def _catch_up(self, analysed: Mapping[str, list[str]]) -> None:
-        state = self._log.state()
-        before, self._state = self._state, None
-        if before is None or before.manifest != state.manifest:
-            self.manifest = Manifest.from_json(state.manifest)
-        indexer = self._options.indexer(self.manifest)
-        if before and indexer.stamp == self._snapshot.indexer.stamp and self._is_past(before):
-            since = before.head
-        else:
-            self._snapshot, self._saved = self._cached_snapshot(indexer)
-            since, analysed = self._saved, {}
-        self._replay(self._snapshot, since, analysed)
-        self._state = state
-        self._save_snapshot(if_changed=0.1)
-
-    def _is_past(self, state: State) -> bool:
-        return self._log.descends_from(state.head, state.mark)
-
-    def _cached_snapshot(self, indexer: Indexer) -> tuple[Snapshot, int]:
-        """With the head that it has reached. It is empty unless the cache is of our own history."""
-        arrays = self.cache.load("mirror", _stamp(indexer))
-        if arrays and self._log.descends_from(int(arrays["head"]), str(arrays["mark"])):
-            return Snapshot.from_arrays(indexer, arrays), int(arrays["head"])
-        return Snapshot(indexer), 0
-
-    def _replay(self, snapshot: Snapshot, since: int, analysed: Mapping[str, list[str]]) -> None:
-        last = self._log.last_commit()
-        with progress(min(last.head - since, last.size), "Reading the index") as bar:
-            for rows, gone in self._log.since(since):
-                snapshot.remove(gone)
-                snapshot.put(rows, analysed)
-                bar.update(len(rows))
-
-    def _save_snapshot(self, if_changed: float) -> None:
-        """Saving costs as much as the corpus, so it waits until a share of that has changed.
-
-        Call it inside a transaction, which `compact` waits for before it erases the cache.
-        """
-        state, snapshot = self._state, self._snapshot
-        is_due = state and state.head - self._saved > if_changed * len(snapshot)
-        if state and is_due and self._log.database.path and self._is_past(state):
-            commit = {"head": np.array(state.head), "mark": np.array(state.mark)}
-            self.cache.save("mirror", _stamp(snapshot.indexer), snapshot.to_arrays() | commit)
-            self._saved = state.head
 
     @property
     def size(self) -> int:
@@ -147,57 +117,118 @@ class LoggedStore:
     def rows(self, ids: Sequence[str]) -> list[Row]:
         return self.read(None, lambda view: self._log.rows(ids))
 
-    # Writes.
+    def image(self) -> bytes:
+        """Return the bytes of the log's database, for a pickle."""
+        try:
+            self._lock.share()
+            check_open(self._closed)
+            return self._log.database.image()
+        finally:
+            self._lock.leave()
+
+    # Writing. Each write takes the write lock, commits to the log and the snapshot, and then
+    # brings Chroma up to date.
 
     def check(self, rows: Iterable[Row]) -> None:
-        """The log has no limits but the library's."""
+        """The log takes every document that the library does."""
 
     def put(self, rows: Sequence[Row], within: Filter | None) -> None:
         ids, indexer = [row.document.id for row in rows], self._snapshot.indexer
-        # Analysis is the slow part, so searches go on while it runs.
+        # Analysis is slow, so it comes before the locks are taken.
         analysed = self._snapshot.analysed(changed(rows, self.rows(ids)))
 
-        def change() -> None:
-            if indexer.stamp != self._snapshot.indexer.stamp:
+        def append() -> None:
+            if indexer.stamp != self._snapshot.indexer.stamp:  # The language has just changed.
                 analysed.clear()
             stored = self._log.rows(ids)
             check_within((row.document for row in stored), within)
             self._log.append(changed(rows, stored))
 
-        with self._writing():
-            self._commit(change, analysed)
+        with self._write_lock():
+            self._commit(append, analysed)
+            self._sync_chroma()
+
+    def _commit(self, change: Callable[[], None], analysed: Mapping[str, list[str]] = {}) -> None:
+        """Run `change` as one transaction on the log, and apply it to the snapshot."""
+
+        def checked() -> None:
+            self._log.state()  # It raises if another index has taken this one's place.
+            change()
+
+        try:
+            self._lock.own()
+            check_open(self._closed)
+            self._log.transaction(checked, writing=True)
+            self._log.transaction(lambda: self._catch_up(analysed))
+        finally:
+            self._lock.leave()
+
+    def _sync_chroma(self) -> None:
+        """Copy the log's new commits to Chroma. If much of Chroma is dead rows, rebuild it."""
+        if not self._chroma:
+            return
+        try:
+            self._chroma.catch_up()
+            if self._chroma.is_bloated():
+                self._rebuild_snapshot()
+                self._save_whole_snapshot()
+                self._chroma.rebuild()
+        except (StoreError, OSError) as error:
+            raise StoreError(
+                "The change is stored and can be searched, but Chroma's copy could not be "
+                f"written. The next write mends that. {error}"
+            ) from error
+
+    @contextmanager
+    def _write_lock(self, uses_chroma: bool = True) -> Iterator[None]:
+        """Keep out the writers of this process, and then those of others."""
+        with self._writer.held:
+            check_open(self._closed)
+            if self.folder and not self._log.database.path:
+                raise StoreError(
+                    f"Cannot write to {self.folder}: it has an older format, and could not be "
+                    "migrated when it was opened. Make room or give write access, and open it "
+                    "again."
+                )
+            with folder_lock(self.folder) if self.folder else nullcontext():
+                if uses_chroma and self._chroma:
+                    check_process()
+                yield
 
     def remove(self, where: Filter) -> int:
-        with self._writing():
+        with self._write_lock():
             ids = self.read(where, lambda view: view.ids())
             self._commit(lambda: self._log.append((), ids))
+            self._sync_chroma()
         return len(ids)
 
     def update_manifest(self, change: Callable[[Manifest], Manifest]) -> None:
-        with self._writer.held, self._folder_lock():
+        with self._write_lock(uses_chroma=False):
             self._commit(partial(self._change_manifest, change))
 
     def _change_manifest(self, change: Callable[[Manifest], Manifest]) -> None:
         self._log.set_manifest(change(Manifest.from_json(self._log.state().manifest)).to_json())
 
     def refresh(self) -> None:
-        def take(rows: Sequence[Row], gone: Sequence[str]) -> None:
-            self._log.append(rows, gone)
+        def append(rows: Sequence[Row], deleted: Sequence[str]) -> None:
+            self._log.append(rows, deleted)
             if not all(row.vectors.any() for row in rows):
                 self._change_manifest(partial(replace, lost_vectors=True))
 
-        with self._writing():
-            for rows, gone in self._chroma.edits() if self._chroma else ():
-                self._commit(partial(take, rows, gone))
+        with self._write_lock():
+            for rows, deleted in self._chroma.edits() if self._chroma else ():
+                self._commit(partial(append, rows, deleted))
+            self._sync_chroma()
 
     def back_up(self, name: str, manifest: Manifest, pages: Iterable[Sequence[Row]]) -> int | None:
-        """Become an exact copy of the index of this name, all at once, and return its size.
+        """Become an exact copy of the index of this name, in one transaction, and return its size.
 
-        None, with nothing done, unless this one is new or an unchanged backup of that index.
+        Unless this index is new or an unchanged backup of that one, do nothing and return None.
         """
-        sizes: list[int] = []
+        size: int | None = None
 
-        def change() -> None:
+        def copy() -> None:
+            nonlocal size
             state = self._log.state()
             is_new = not state.head and self.manifest == self._options.apply(None)
             # A folder that was restored from this backup has the backup's own name.
@@ -210,19 +241,18 @@ class LoggedStore:
                 self._log.append((), sorted(extra))
                 self._log.set_manifest(manifest.to_json())
                 self._log.set_copy_of(name)
-                sizes.append(self._log.last_commit().size)
+                size = self._log.last_commit().size
 
-        with self._writing():
-            self._commit(change)
-        return sizes[0] if sizes else None
+        with self._write_lock():
+            self._commit(copy)
+            self._sync_chroma()
+        return size
 
     def compact(self) -> None:
-        with self._writer.held, self._folder_lock():
-            if self._chroma:
-                check_process()
-            self._renew_snapshot(self._log.forget_history)
+        with self._write_lock():
+            self._rebuild_snapshot(self._log.forget_history)
             try:
-                if not self._log.database.path:  # in memory, searches share the one connection
+                if not self._log.database.path:  # In memory, searches use the same connection.
                     self._lock.own()
                 left = self._log.database.vacuum()
             finally:
@@ -235,10 +265,89 @@ class LoggedStore:
                 left += erase(old)
         check_erased(left)
 
-    def _renew_snapshot(self, change: Callable[[], None] = lambda: None) -> None:
-        """Builds it without any trace of dead rows, while searches go on with the old one.
+    @property
+    def collection(self) -> Any:
+        """An index in memory gets its collection on first use, in a temporary folder."""
+        with self._write_lock():
+            if self._chroma is None:
+                check_process()
+                self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+                self._chroma = ChromaSync(Path(self._scratch.name), self._log, self._writer)
+            return self._chroma.catch_up().collection
 
-        `change` is committed as the new one takes its place, and must alter no document.
+    def close(self) -> None:
+        with self._writer.held:
+            try:
+                self._lock.own()
+                if not self._closed:
+                    self._closed = True
+                    allowed = min(_UNSAVED_SHARE_AT_CLOSE * self.size, _MOST_UNSAVED)
+                    with suppress(StoreError):  # The folder may have been deleted.
+                        self._log.transaction(lambda: self._save_snapshot(allowed))
+                    if self._chroma:
+                        self._chroma.close()
+                    self._log.database.close()
+                    self._snapshot = Snapshot(self._snapshot.indexer)
+                    vars(self).pop("_scratch", None)
+            finally:
+                self._lock.leave()
+
+    # Keeping the snapshot in step with the log
+
+    def _catch_up(self, analysed: Mapping[str, list[str]]) -> None:
+        """Replay the log's new commits. `analysed` has the terms of texts just written."""
+        state = self._log.state()
+        before, self._state = self._state, None
+        if before is None or before.manifest != state.manifest:
+            self.manifest = Manifest.from_json(state.manifest)
+        indexer = self._options.indexer(self.manifest)
+        if before and indexer.stamp == self._snapshot.indexer.stamp and self._is_ancestor(before):
+            since = before.head
+        else:
+            self._snapshot, self._saved_head = self._load_snapshot(indexer)
+            since, analysed = self._saved_head, {}
+        self._replay(self._snapshot, since, analysed)
+        self._state = state
+        self._save_snapshot(_UNSAVED_SHARE * self.size)
+
+    def _is_ancestor(self, state: State) -> bool:
+        return self._log.descends_from(state.head, state.commit_id)
+
+    def _replay(self, snapshot: Snapshot, since: int, analysed: Mapping[str, list[str]]) -> None:
+        last = self._log.last_commit()
+        with progress(min(last.head - since, last.size), "Reading the index") as bar:
+            for rows, deleted in self._log.since(since):
+                snapshot.remove(deleted)
+                snapshot.put(rows, analysed)
+                bar.update(len(rows))
+
+    def _load_snapshot(self, indexer: Indexer) -> tuple[Snapshot, int]:
+        """Return the cached snapshot and its head, or an empty one if it is of another history."""
+        arrays = self.cache.load(SNAPSHOT, _stamp(indexer))
+        if arrays and self._log.descends_from(int(arrays["head"]), str(arrays["mark"])):
+            return Snapshot.from_arrays(indexer, arrays), int(arrays["head"])
+        return Snapshot(indexer), 0
+
+    def _save_snapshot(self, allowed_unsaved: float) -> None:
+        """Save the snapshot if the cache lacks more than so many writes.
+
+        Call it inside a transaction, as `compact` waits for those before it erases the cache.
+        """
+        state, snapshot = self._state, self._snapshot
+        is_due = state and state.head - self._saved_head > allowed_unsaved
+        if state and is_due and self._log.database.path and self._is_ancestor(state):
+            commit = {"head": np.array(state.head), "mark": np.array(state.commit_id)}
+            self.cache.save(SNAPSHOT, _stamp(snapshot.indexer), snapshot.to_arrays() | commit)
+            self._saved_head = state.head
+
+    def _save_whole_snapshot(self) -> None:
+        self._saved_head = 0
+        self.read(None, lambda view: self._save_snapshot(0))
+
+    def _rebuild_snapshot(self, change: Callable[[], None] = lambda: None) -> None:
+        """Build a snapshot without any trace of dead rows, while searches go on with the old one.
+
+        `change` is committed as the new snapshot takes its place, and must alter no document.
         """
         self.read(None, lambda view: None)
         snapshot = Snapshot(self._snapshot.indexer)
@@ -250,87 +359,6 @@ class LoggedStore:
         finally:
             self._lock.leave()
 
-    def _save_whole_snapshot(self) -> None:
-        self._saved = 0
-        self.read(None, lambda view: self._save_snapshot(if_changed=0))
-
-    def _commit(self, change: Callable[[], None], analysed: Mapping[str, list[str]] = {}) -> None:
-        def checked() -> None:
-            self._log.state()  # it refuses another index that has taken this one's place
-            change()
-
-        try:
-            self._lock.own()
-            check_open(self._closed)
-            self._log.transaction(checked, writing=True)
-            self._log.transaction(lambda: self._catch_up(analysed))
-        finally:
-            self._lock.leave()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """One writer at a time. What it changes in the log is then written through to Chroma."""
-        with self._writer.held, self._folder_lock():
-            if self._chroma:
-                check_process()
-            yield
-            try:
-                if self._chroma:
-                    self._chroma.catch_up()
-                    if self._chroma.is_bloated():
-                        self._renew_snapshot()
-                        self._save_whole_snapshot()
-                        self._chroma.rebuild()
-            except (StoreError, OSError) as error:
-                raise StoreError(
-                    "The change is stored and can be searched, but Chroma's copy could not be "
-                    f"written. The next write mends that. {error}"
-                ) from error
-
-    def _folder_lock(self) -> AbstractContextManager[object]:
-        check_open(self._closed)
-        if self.folder and not self._log.database.path:
-            raise StoreError(
-                f"Cannot write to {self.folder}: it has an older format, and could not be migrated "
-                "when it was opened. Make room or give write access, and open it again."
-            )
-        return folder_lock(self.folder) if self.folder else nullcontext()
-
-    @property
-    def collection(self) -> Any:
-        """An index in memory gets its collection only now, in a temporary folder."""
-        with self._writer.held, self._folder_lock():
-            check_process()
-            if self._chroma is None:
-                self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-                self._chroma = ChromaSync(Path(self._scratch.name), self._log, self._writer)
-            return self._chroma.catch_up().collection
-
-    def close(self) -> None:
-        with self._writer.held:
-            try:
-                self._lock.own()
-                if not self._closed:
-                    self._closed = True
-                    with suppress(StoreError):  # the folder may be gone
-                        self._log.transaction(lambda: self._save_snapshot(if_changed=0.01))
-                    if self._chroma:
-                        self._chroma.close()
-                    self._log.database.close()
-                    self._snapshot = Snapshot(self._snapshot.indexer)
-                    vars(self).pop("_scratch", None)
-            finally:
-                self._lock.leave()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        try:
-            self._lock.share()
-            check_open(self._closed and not self.folder)
-            image = None if self.folder else self._log.database.image()
-        finally:
-            self._lock.leave()
-        return type(self), (self.folder, self._options, image)
-
 
 def _stamp(indexer: Indexer) -> str:
-    return f"{indexer.stamp} {LAYOUT}"
+    return f"{indexer.stamp} {LAYOUT}.{columns.LAYOUT}"

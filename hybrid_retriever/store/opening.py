@@ -1,4 +1,4 @@
-"""Finds the log in a folder: opens it, migrates it, makes it, or says why that cannot be."""
+"""Opens an index's log. A missing log is created, and an older format is migrated."""
 
 import os
 from contextlib import AbstractContextManager, closing
@@ -14,16 +14,19 @@ from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.types.errors import StoreError
 
 _LOCK = "hybrid-retriever.lock"
-_LOCK_SECONDS = 900  # another writer may be rebuilding a large collection
-_SNAPSHOT = Path("cache", "mirror.arrays")
+_LOCK_SECONDS = 900  # Another writer may be rebuilding a large collection.
+# The name of the snapshot's file in the cache. It is part of the stored format.
+SNAPSHOT = "mirror"
+_SNAPSHOT_FILE = Path("cache", f"{SNAPSHOT}.arrays")
 
 
 def is_index(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in (FILE, DATABASE, _SNAPSHOT))
+    """Whether the folder holds an index, or what is left of one."""
+    return any((folder / name).is_file() for name in (FILE, DATABASE, _SNAPSHOT_FILE))
 
 
 def folder_lock(folder: Path) -> AbstractContextManager[object]:
-    """Waits until no other handle or process is writing."""
+    """Wait until no other handle or process is writing to the folder, and take its lock."""
     try:
         return filelock.FileLock(folder / _LOCK).acquire(_LOCK_SECONDS, poll_interval=0.002)
     except filelock.Timeout:
@@ -36,7 +39,10 @@ def folder_lock(folder: Path) -> AbstractContextManager[object]:
 
 
 def open_log(folder: Path, fresh: Manifest) -> Log:
-    """`fresh` is for a new index. An older format that cannot be written is read into memory."""
+    """Open the folder's log, or create one with the manifest `fresh`.
+
+    An older format that cannot be migrated in place, as on a read-only disk, is read into memory.
+    """
     path = folder / FILE
     if not path.exists():
         is_old = format1.is_needed(folder)
@@ -45,20 +51,36 @@ def open_log(folder: Path, fresh: Manifest) -> Log:
             return format1.to_log(folder, None)
         with folder_lock(folder):
             if path.exists():
-                pass  # another process was first
+                pass  # Another process has just created it.
             elif is_old:
                 format1.migrate(folder)
-            elif (folder / _SNAPSHOT).exists():
+            elif (folder / _SNAPSHOT_FILE).exists():
                 raise damaged(path, "it is missing")
             else:
                 Log.create(path, fresh.to_json())
     log = Log(Database(path))
     try:
-        Manifest.from_json(log.transaction(log.state).manifest)  # it refuses a newer format
-        return _migrated(log, folder) if log.transaction(lambda: format2.is_needed(log)) else log
+        return _migrated(log, folder) if _is_format_2(log) else log
     except BaseException:
         log.database.close()
         raise
+
+
+def open_in_memory(image: bytes | None, fresh: Manifest) -> Log:
+    """Load a database's image into memory, or create a log there with the manifest `fresh`."""
+    return _from_image(image) if image else Log.create(None, fresh.to_json())
+
+
+def _from_image(image: bytes) -> Log:
+    log = Log(Database(None, image))
+    if _is_format_2(log):
+        log.transaction(lambda: format2.migrate(log), writing=True)
+    return log
+
+
+def _is_format_2(log: Log) -> bool:
+    Manifest.from_json(log.transaction(log.state).manifest)  # It raises for a newer format.
+    return log.transaction(lambda: format2.is_needed(log))
 
 
 def _migrated(log: Log, folder: Path) -> Log:
@@ -67,9 +89,7 @@ def _migrated(log: Log, folder: Path) -> Log:
             log.transaction(lambda: format2.migrate(log), writing=True)
         return log
     except StoreError as error:
-        if error.__cause__ is None:  # the disk did not refuse; we did
+        if error.__cause__ is None:  # The error is from our own checks, and not from the disk.
             raise
     with closing(log.database):
-        copy = Log(Database(None, log.database.image()))
-    copy.transaction(lambda: format2.migrate(copy), writing=True)
-    return copy
+        return _from_image(log.database.image())

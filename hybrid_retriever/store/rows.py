@@ -1,4 +1,4 @@
-"""A `Document` as a Chroma row, and back.
+"""Converts a `Document` to a Chroma row, and back.
 
 Plain values stay plain. Whatever Chroma would refuse or alter is stored as the nearest plain
 value, with the exact one under a reserved key.
@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import PurePath
 from typing import Any
@@ -26,14 +27,16 @@ from hybrid_retriever.types.documents import PARENT_KEYS, Document, Node
 RESERVED = "hybrid:"
 EXACT = RESERVED + "exact"
 EMBEDDED, OVERFLOW = RESERVED + "embedded", RESERVED + "overflow"
-# Chroma logs a row of over 5,461 values, cannot apply it, and never opens again. Replacing a row
-# also sends each of its old keys.
+# Chroma logs a row of over 5,461 values, fails to apply it, and then never opens again. The limit
+# is under half of that, because replacing a row also sends each of its old keys.
 _MOST_VALUES = 2_000
 NODE_CONTENT, NODE_TYPE = "_node_content", "_node_type"
 
 
 def plain(value: Any) -> Any:
-    """The nearest value that Chroma can hold, or None."""
+    """Return the nearest value that Chroma can hold, or None if there is none."""
+    if type(value) is str or (type(value) is int and -(2**63) <= value < 2**63):
+        return value  # These are by far the commonest, and the tests below are slow.
     if isinstance(value, np.datetime64 | UUID | PurePath):
         return str(value)
     if isinstance(value, Decimal):
@@ -56,30 +59,37 @@ def _survives(value: Any) -> bool:
     """Whether Chroma gives the value back unchanged."""
     if type(value) is list:
         return plain(value) is not None and all(map(_survives, value))
-    if type(value) is float:  # its parser can change the last of 16 or 17 digits
+    if type(value) is float:  # Chroma's parser can change the last of 16 or 17 digits.
         return len(text := repr(value)) <= 16 and text.lstrip("-").replace(".", "").isdigit()
     return type(value) in (str, bool, int) and plain(value) is not None
 
 
+@lru_cache(1024, typed=True)  # Most documents of a corpus have the same few keys.
+def _checked_key(given: object) -> tuple[str, bool]:
+    """Return the key as a plain string, and whether Chroma takes it."""
+    key = checks.check_text(given, f"The metadata key {given!r:.80}", checks.MAX_ID_CHARACTERS)
+    if key.startswith(RESERVED) or key in (NODE_CONTENT, NODE_TYPE):
+        raise ValueError(f"The metadata key {key!r} is reserved; rename it.")
+    return key, is_chroma_key(key)
+
+
 def to_row(document: Document, times: bool = True) -> dict[str, Any]:
-    """The row's metadata. With `times`, each date also gets a number that a server can compare."""
+    """Return the row's metadata. With `times`, each date also gets a number for filters."""
     if not isinstance(document.metadata, Mapping):
         raise TypeError(f"Metadata must be a dict, not {type(document.metadata).__name__}.")
     row: dict[str, Any] = {}
     exact: dict[str, list[Any]] = {}
     encoder = values.Encoder()
-    for key, value in document.metadata.items():
-        key = checks.check_text(key, f"The metadata key {key!r:.80}", checks.MAX_ID_CHARACTERS)
-        if key.startswith(RESERVED) or key in (NODE_CONTENT, NODE_TYPE):
-            raise ValueError(f"The metadata key {key!r} is reserved; rename it.")
+    for given_key, value in document.metadata.items():
+        key, chroma_takes_key = _checked_key(given_key)
         encoded = encoder.encode(value, key)
         taken = document.node is not None and key in PARENT_KEYS
-        stored = plain(value) if is_chroma_key(key) and not taken else None
+        stored = plain(value) if chroma_takes_key and not taken else None
         if stored is not None:
             row[key] = stored
         if stored is None or not _survives(value):
             exact[key] = [stored, encoded]
-        if stored is None and value is not None and is_chroma_key(key):
+        if stored is None and value is not None and chroma_takes_key:
             row[HIDDEN + key] = True
         if times and (at := moment(value)) is not None:
             row[TIME + key] = at
@@ -93,7 +103,7 @@ def to_row(document: Document, times: bool = True) -> dict[str, Any]:
 
 
 def bounded(row: dict[str, Any]) -> dict[str, Any]:
-    """A row that Chroma can apply: what is too much for it goes into one text."""
+    """Return a row that Chroma can apply, with the values beyond its limit in one JSON text."""
     sizes = {key: len(value) if isinstance(value, list) else 1 for key, value in row.items()}
     if sum(sizes.values()) <= _MOST_VALUES:
         return row
@@ -104,6 +114,7 @@ def bounded(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_row(id_: str, text: str, row: Mapping[str, Any] | None) -> Document:
+    """Rebuild a document from a row, whether we or another tool wrote it."""
     if not row:
         return Document(id_, text)
     if OVERFLOW in row:

@@ -43,7 +43,10 @@ _budget = Budget(0.2, most=64 * _DESCRIPTORS)
 
 
 class Position(NamedTuple):
-    mark: str
+    """How far the collection has followed the log. It is stored as a JSON list."""
+
+    id: str
+    """The id of the commit that the collection has reached."""
     head: int
     discarded: int
     """The log's, when the collection was built."""
@@ -110,14 +113,14 @@ class ChromaSync:
     def _advance(self, rows: ChromaRows, at: Position) -> bool:
         log = self._log
         last, is_past, is_behind = log.transaction(
-            lambda: (log.last_commit(), log.descends_from(at.head, at.mark), log.has_since(at.head))
+            lambda: (log.last_commit(), log.descends_from(at.head, at.id), log.has_since(at.head))
         )
         if not is_past or (is_behind and not self._is_as_left(at)):
             return False
         if is_behind:
             self._copy(rows, at)
-        elif at.mark != last.mark:  # only the manifest has changed
-            self._set_position(rows, at._replace(mark=last.mark, head=last.head))
+        elif at.id != last.id:  # only the manifest has changed
+            self._set_position(rows, at._replace(id=last.id, head=last.head))
         return True
 
     def _look(self) -> object:
@@ -207,7 +210,7 @@ class ChromaSync:
     def _reached(self, at: Commit | Position, discarded: int) -> Position:
         """With the vector files as we have just written them."""
         (files := self._vector_files).blank_unsaved()
-        return Position(at.mark, at.head, discarded, files.sizes(), files.checksum())
+        return Position(at.id, at.head, discarded, files.sizes(), files.checksum())
 
     def _set_position(self, rows: ChromaRows, position: Position) -> None:
         self._note(rows, noted := json.dumps(position))

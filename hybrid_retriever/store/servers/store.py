@@ -22,9 +22,9 @@ from hybrid_retriever.store.rows import to_row
 from hybrid_retriever.store.servers import versions
 from hybrid_retriever.store.servers.cache import ClusterCache
 from hybrid_retriever.store.servers.cluster import Cluster, Json, key_of
-from hybrid_retriever.store.servers.deadlines import TimedRows
 from hybrid_retriever.store.servers.globs import GlobResolver
 from hybrid_retriever.store.servers.terms import SMALL_SCOPE, Statistics, measure, tokens, within
+from hybrid_retriever.store.servers.timeouts import TimedRows
 from hybrid_retriever.store.servers.view import ServerView
 from hybrid_retriever.store.servers.windows import ServerWindows
 from hybrid_retriever.support.arrays import BATCH, tiebreak

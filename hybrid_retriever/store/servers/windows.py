@@ -17,7 +17,7 @@ from hybrid_retriever.filters.chroma import OVERFLOWS
 from hybrid_retriever.store import rows as layout
 from hybrid_retriever.store.chroma.quotas import size_of
 from hybrid_retriever.store.servers.cluster import key_of
-from hybrid_retriever.store.servers.deadlines import TimedRows
+from hybrid_retriever.store.servers.timeouts import TimedRows
 from hybrid_retriever.support.arrays import Array, hash_text
 from hybrid_retriever.text.windows import LONG, Span, windows_of
 from hybrid_retriever.types.documents import Document, Row
