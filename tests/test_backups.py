@@ -1,6 +1,5 @@
 """`copy_to` keeps a backup exact, and `compact` erases."""
 
-import pickle
 import shutil
 import sqlite3
 from contextlib import closing
@@ -192,4 +191,4 @@ def test_compact_in_memory_and_on_an_attached_collection(chroma, tmp_path, monke
         index.compact()
         assert not list((tmp_path / "collections").rglob("*.arrays"))
         assert (len(index), ids(index.search("harmless", 1))) == (201, ["replaced"])
-    assert not any(word.encode() in pickle.dumps(in_memory) for word in SECRETS)
+    assert not any(word.encode() in in_memory.store.image() for word in SECRETS)

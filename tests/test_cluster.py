@@ -357,7 +357,7 @@ def test_writes_are_seen_on_return_without_refresh():
     assert [name for name, _ in client.requests].count("_refresh") == 1
 
 
-def test_bulks_and_the_shelf_are_cut_by_bytes():
+def test_bulks_and_the_cache_are_cut_by_bytes():
     index = connect(embedder=WordEmbedder(), client=(client := gated()))
     index.add(NOTES[:6], metadatas=[{"blob": "é" * 200_000}] * 6)
     arrays = {"vectors": np.random.default_rng(0).random(10**6)}
@@ -390,7 +390,7 @@ def test_the_newest_stemmer_rewrites_the_index_once(monkeypatch):
     assert (bulks, ids(new.get())) == (0, ["a"])
 
 
-def test_the_age_follows_writes_and_not_the_shelf(large):
+def test_the_write_count_follows_writes_and_not_the_cache(large):
     age = measure(large.store._cluster, None).writes
     large.store.cache.save("progress", "stamp", {"a": np.ones(1)})
     opensearch().indices.refresh(index=large.store._cluster.name)
@@ -400,7 +400,7 @@ def test_the_age_follows_writes_and_not_the_shelf(large):
 @pytest.fixture
 def counted(monkeypatch):
     """Opens an index again, and gives a search of it that lists its requests to both servers."""
-    monkeypatch.setattr("hybrid_retriever.store.servers.store._LOOK_SECONDS", 1000)
+    monkeypatch.setattr("hybrid_retriever.store.servers.store._POLL_SECONDS", 1000)
     send, client = httpx.Client.send, gated()
     monkeypatch.setattr(
         httpx.Client, "send", lambda *a, **k: client.requests.append(a[1].url) or send(*a, **k)
@@ -412,7 +412,7 @@ def counted(monkeypatch):
         index.search("n47", where=where)
 
         def search(query, after_a_pause=False):
-            index.store._looked -= 2000 * after_a_pause
+            index.store._polled_at -= 2000 * after_a_pause
             client.requests.clear()
             return index.search(query, where=where), list(client.requests)
 

@@ -82,6 +82,7 @@ def test_in_llamaindexs_vector_store():
     store = for_llamaindex.HybridVectorStore(embed_model=MiniLM(), min_score=1)
     index = VectorStoreIndex.from_vector_store(store, MiniLM())
     index.insert_nodes(NODES)
+    store.client.calibrate()  # Otherwise it ends between two searches, and the scores change.
 
     def found(**options):
         return index.as_retriever(similarity_top_k=4, vector_store_kwargs=options).retrieve(QUERY)

@@ -17,9 +17,10 @@ from hybrid_retriever.filters.tree import (
 )
 from hybrid_retriever.types.documents import PARENT_KEYS
 
-# Shadow keys: a date as microseconds, and a flag for a value that has no plain form.
+# These prefix extra keys on a row: a date as microseconds, and a flag for a value that Chroma
+# cannot hold.
 TIME, HIDDEN = "hybrid:time:", "hybrid:hidden:"
-# Marks a row with more metadata than Chroma can hold, of which it cannot filter the rest.
+# This flags a row with more metadata than Chroma can hold. Every filter has to let it through.
 OVERFLOWS = "hybrid:overflows"
 # SQLite, behind a single Chroma node, limits a query's variables and the depth of its expressions.
 _MOST_VALUES, _MOST_CLAUSES = 10_000, 200
@@ -29,7 +30,7 @@ type Clause = dict[str, Any]
 
 
 def to_chroma(where: Filter | None, times: bool) -> Clause | None:
-    """A `where` that passes at least what ours does, or None if Chroma can rule nothing out.
+    """Return a clause that passes at least what the filter does, or None to pass everything.
 
     `times` says that the rows carry their dates as numbers too.
     """
@@ -40,7 +41,7 @@ def to_chroma(where: Filter | None, times: bool) -> Clause | None:
 def for_our_rows(
     where: Filter | None, times: bool, predicates: int | None = None, key_bytes: float = math.inf
 ) -> Clause | None:
-    """`predicates` and `key_bytes` are the most that the server takes."""
+    """Like `to_chroma`, but within the server's quotas, and passing every overflowing row."""
     clause = to_chroma(where, times)
     if clause and predicates is not None:
         clause = _within(clause, predicates - 1, key_bytes)
@@ -48,7 +49,7 @@ def for_our_rows(
 
 
 def _within(clause: Clause, predicates: int, key_bytes: float) -> Clause | None:
-    """A clause that passes no less, with the conditions that fit, the shortest first."""
+    """Drop conditions until the clause fits the quotas. The shortest are kept."""
     [(key, operand)] = clause.items()
     if key not in ("$and", "$or"):
         return clause if _count(clause) <= predicates and len(key.encode()) <= key_bytes else None
@@ -60,7 +61,7 @@ def _within(clause: Clause, predicates: int, key_bytes: float) -> Clause | None:
 
 
 def _count(clause: Clause) -> int:
-    """Chroma counts each value of a list as a predicate."""
+    """Count the clause's predicates as Chroma does, with one for each value of a list."""
     [(key, operand)] = clause.items()
     if key in ("$and", "$or"):
         return sum(map(_count, operand))
@@ -95,6 +96,7 @@ def _translate(where: Filter, negated: bool, times: bool) -> Clause | None:
 
 
 def is_chroma_key(key: str) -> bool:
+    """Whether a user's metadata key can be stored in Chroma as it is."""
     return bool(key) and not key.startswith(("#", "$", "chroma:", "hybrid:"))
 
 

@@ -6,7 +6,7 @@ _MOST_ALTERNATIVES = 256
 
 
 def alternatives(pattern: str) -> list[str]:
-    """The patterns that one with braces stands for: `*.{md,txt}` is `*.md` and `*.txt`."""
+    """Expand a pattern's braces: `*.{md,txt}` is `*.md` and `*.txt`."""
     import bracex
 
     try:
@@ -18,7 +18,7 @@ def alternatives(pattern: str) -> list[str]:
 
 
 def segments(path: str) -> tuple[str, ...]:
-    """Either slash separates them, so that a path written on Windows matches too."""
+    """Split a path at either kind of slash, so that one written on Windows matches too."""
     return tuple(name for name in path.replace("\\", "/").split("/") if name != ".")
 
 
@@ -28,7 +28,7 @@ def matches(pattern: tuple[str, ...], path: tuple[str, ...]) -> bool:
     for at, part in enumerate(pattern, 1):
         if part != "**":
             reached = {n + 1 for n in reached if n < len(path) and fnmatchcase(path[n], part)}
-        else:  # at the end, it stands for what is inside a folder and not for the folder
+        else:  # A final `**` matches what is inside a folder, and not the folder itself.
             reached = set(range(min(reached) + (at == len(pattern)), len(path) + 1))
         if not reached:
             return False

@@ -30,7 +30,7 @@ from hybrid_retriever.filters.tree import (
 )
 
 FIELD = "facts"
-_MOST_TERMS = 60_000  # OpenSearch takes 65,536 in one query
+_MOST_TERMS = 60_000  # OpenSearch takes 65,536 in one query.
 
 type Query = dict[str, Any]
 
@@ -46,7 +46,10 @@ def _equal(key: str, value: Scalar) -> str:
 
 
 def _ordered(key: str, scale: str, value: float) -> str:
-    """The nearest float's bits, made to sort, then what a large integer has beyond that float."""
+    """Return a token that sorts as the value does.
+
+    It holds the bits of the nearest float, and then a large integer's distance from that float.
+    """
     nearest = value + 0.0 if abs(value) < 1e308 else math.inf if value > 0 else -math.inf
     [bits] = struct.unpack(">Q", struct.pack(">d", nearest))
     rest = value - int(nearest) if isinstance(value, int) and math.isfinite(nearest) else 0
@@ -55,6 +58,7 @@ def _ordered(key: str, scale: str, value: float) -> str:
 
 
 def facts(fields: Mapping[str, Any]) -> list[str]:
+    """Return the keyword tokens of a document's metadata."""
     tokens = []
     for key, value in fields.items():
         tokens.append(_token("has", key))
@@ -78,7 +82,10 @@ def is_exact(where: Filter | None) -> bool:
 
 
 def to_opensearch(where: Filter, negated: bool = False) -> Query:
-    """`negated` says that an odd number of `Not`s stand above."""
+    """Return a query that passes at least what the filter does.
+
+    `negated` says that it stands inside an odd number of `Not`s, and so must pass no more instead.
+    """
     if isinstance(where, Not):
         return {"bool": {"must_not": [to_opensearch(where.part, not negated)]}}
     if isinstance(where, And):
@@ -105,6 +112,7 @@ def _has_key(where: Condition) -> Query:
 
 
 def any_of(queries: list[Query]) -> Query:
+    """Return a query that matches what any of these does."""
     return (
         {"bool": {"should": queries, "minimum_should_match": 1}} if queries else {"match_none": {}}
     )

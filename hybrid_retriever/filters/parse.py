@@ -21,6 +21,7 @@ from hybrid_retriever.filters.tree import (
 from hybrid_retriever.support import checks
 
 type Where = Mapping[str, Any] | Filter
+"""A filter on metadata, such as `{"tenant": "a", "year": {"$gte": 2024}}`."""
 
 _NEGATIONS = {"$ne": "$eq", "$nin": "$in", "$not_contains": "$contains"}
 _ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
@@ -30,14 +31,14 @@ _OPERATORS = (
 
 
 def parse(where: Where | None) -> Filter | None:
-    """None and `{}` mean no filter."""
+    """Check a `where` dict and return its tree. None and `{}` mean no filter."""
     if where is None or isinstance(where, Filter.__value__):
         return where
     return None if isinstance(where, Mapping) and not where else _Parser().clauses(where, 0)
 
 
 def narrow(*wheres: Where | None) -> Filter | None:
-    """The filter that holds where all of these do."""
+    """Return the filter that passes only what all of these do."""
     parts = [part for where in wheres if (part := parse(where)) is not None]
     return _all(parts) if parts else None
 
@@ -51,7 +52,7 @@ class _Parser:
         self._conditions = self._values = 0
 
     def clauses(self, where: object, depth: int, key: str | None = None) -> Filter:
-        """A dict of keys or, under `key`, a dict of operators."""
+        """Parse a dict of keys or, under `key`, a dict of operators."""
         if depth > checks.MAX_NESTING:
             raise ValueError(f"The filter is nested more than {checks.MAX_NESTING} levels deep.")
         if not isinstance(where, Mapping):

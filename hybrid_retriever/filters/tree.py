@@ -19,7 +19,7 @@ type Scalar = tuple[Literal["text", "bool", "number"], Any]
 
 
 def scalar(value: object) -> Scalar | None:
-    """A value as equality sees it: 1 equals 1.0, but neither True nor "1"."""
+    """Return the value in the form that is compared: 1 equals 1.0, but neither True nor "1"."""
     if isinstance(value, np.bool_ | np.integer | np.floating):
         value = value.item()
     elif isinstance(value, UUID | time | PurePath):
@@ -36,7 +36,7 @@ def scalar(value: object) -> Scalar | None:
 
 
 def _exactly(value: Decimal) -> int | float | Decimal:
-    """As a plain number if one is spelt the same, since rounding would make two tenants one."""
+    """Convert to an int or a float only if nothing is lost, as rounding could merge two ids."""
     if value == value.to_integral_value() and value.adjusted() < 4000:
         return int(value)
     if Decimal(repr(float(value))) == value:
@@ -47,7 +47,7 @@ def _exactly(value: Decimal) -> int | float | Decimal:
 
 
 def number(value: object) -> float | None:
-    """A value's place on the scale that ranges use."""
+    """Return the value as a number for a range, or None if it is no number."""
     found = scalar(value)
     if not found or found[0] != "number":
         return None
@@ -69,12 +69,16 @@ class Condition:
 
 @dataclass(frozen=True)
 class Exists(Condition):
+    """The key is present, with any value."""
+
     def test(self, value: Any) -> bool:
         return True
 
 
 @dataclass(frozen=True)
 class OneOf(Condition):
+    """The value equals one of these."""
+
     values: frozenset[Scalar]
 
     def test(self, value: Any) -> bool:
@@ -83,6 +87,8 @@ class OneOf(Condition):
 
 @dataclass(frozen=True)
 class Range(Condition):
+    """The value is a number or a date between two bounds."""
+
     scale: Literal["number", "time"]
     low: float = -math.inf
     high: float = math.inf
@@ -93,7 +99,7 @@ class Range(Condition):
         return moment(value) if self.scale == "time" else number(value)
 
     def covers(self, at: Any) -> Any:
-        """For one position on the scale, or an array of them."""
+        """Test one position on the scale, or an array of them."""
         above = at > self.low if self.low_open else at >= self.low
         return above & (at < self.high if self.high_open else at <= self.high)
 
@@ -103,13 +109,15 @@ class Range(Condition):
 
 
 def element(value: object) -> str | None:
-    """A list's item as `$contains` sees it. As in Chroma, 1 is not 1.0 here."""
+    """Return a list's item as `$contains` compares it. As in Chroma, 1 is not 1.0 here."""
     found = scalar(value)
     return repr(found[1]) if found else None
 
 
 @dataclass(frozen=True)
 class Contains(Condition):
+    """The value is a list that holds the item. `spelling` is the item's `element`."""
+
     item: str | bool | float
     spelling: str
 
@@ -119,7 +127,7 @@ class Contains(Condition):
 
 @dataclass(frozen=True)
 class Glob(Condition):
-    """A path that one of the patterns matches. Each is given as its segments."""
+    """The value is a path that one of the patterns matches. Each is split into segments."""
 
     patterns: tuple[tuple[str, ...], ...]
 
@@ -143,6 +151,8 @@ class Satisfies(Condition):
 
 @dataclass(frozen=True)
 class HasId:
+    """The document's id is one of these."""
+
     ids: frozenset[str]
 
     def matches(self, fields: Mapping[str, Any]) -> bool:
@@ -151,6 +161,8 @@ class HasId:
 
 @dataclass(frozen=True)
 class And:
+    """All of the parts hold."""
+
     parts: tuple[Filter, ...]
 
     def matches(self, fields: Mapping[str, Any]) -> bool:
@@ -159,6 +171,8 @@ class And:
 
 @dataclass(frozen=True)
 class Or:
+    """At least one of the parts holds."""
+
     parts: tuple[Filter, ...]
 
     def matches(self, fields: Mapping[str, Any]) -> bool:
@@ -167,6 +181,8 @@ class Or:
 
 @dataclass(frozen=True)
 class Not:
+    """The part does not hold."""
+
     part: Filter
 
     def matches(self, fields: Mapping[str, Any]) -> bool:
@@ -177,6 +193,7 @@ type Filter = Condition | HasId | And | Or | Not
 
 
 def conjuncts(where: Filter) -> Iterator[Filter]:
+    """Yield the parts that must all hold, with nested `And`s flattened."""
     if isinstance(where, And):
         for part in where.parts:
             yield from conjuncts(part)

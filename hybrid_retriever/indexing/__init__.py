@@ -1,1 +1,1 @@
-"""Which model belongs to an index, and how documents get their vectors."""
+"""How documents get into a store: `writer` is the way of a write, and `model` the embedder."""

@@ -1,4 +1,4 @@
-"""Copies one index into another."""
+"""Copies documents with their vectors, to another index or to new ids."""
 
 from collections.abc import Iterator, Mapping
 from itertools import batched
@@ -14,10 +14,10 @@ from hybrid_retriever.types.documents import Document, Row
 
 
 def back_up(source: Store, target: Store) -> int | None:
-    """Makes the target an exact copy, if it is new or a backup of the source. Otherwise None."""
+    """Make the target an exact copy, and return its size. Return None if it is another index."""
     if not isinstance(target, LoggedStore):
         return None
-    source.count()  # another process may have changed the manifest
+    source.count()  # This takes in another process's changes to the manifest.
     return target.back_up(source.name, source.manifest, _pages(source))
 
 
@@ -29,11 +29,11 @@ def copy(
     reembed: bool,
     batch_size: int | None,
 ) -> int:
-    """Adds the source's documents to the target's, and returns how many they are."""
+    """Add the source's documents to the target, and return how many they are."""
     if not reembed:
         model.inherit(made_by)
     empty = not target.read(None, lambda view: view.size)
-    target.update_manifest(lambda theirs: theirs.inheriting(source.manifest, empty))
+    target.update_manifest(lambda tsuccessors: tsuccessors.inheriting(source.manifest, empty))
     if reembed:
         model.choose([d.text for d in source.read(None, lambda view: sample_of(view, 200))])
     count = 0
@@ -48,15 +48,18 @@ def copy(
 
 
 def _pages(store: Store) -> Iterator[list[Row]]:
-    """Others may write meanwhile. The documents come in the store's own order."""
+    """Yield all rows in the store's own order. Others may write meanwhile."""
     for ids in batched(store.read(None, lambda view: view.ids()), BATCH):
         if rows := {row.document.id: row for row in store.rows(ids)}:
             yield [rows[id_] for id_ in ids if id_ in rows]
 
 
-def copy_vectors(store: Store, heirs: Mapping[str, Document], within: Filter | None) -> None:
-    """Store each heir with the vectors of the document, of the same text, whose id it is under."""
-    ready = dict(zip(heirs, as_stored(list(heirs.values())), strict=True))
+def copy_vectors(store: Store, successors: Mapping[str, Document], within: Filter | None) -> None:
+    """Store each document with the vectors of the stored one whose id is its key.
+
+    The two must have the same text. This gives a document a new id without embedding it again.
+    """
+    ready = dict(zip(successors, as_stored(list(successors.values())), strict=True))
     for ids in batched(list(ready), BATCH):
         store.put(
             [row._replace(document=ready[row.document.id]) for row in store.rows(ids)], within

@@ -1,4 +1,4 @@
-"""What this machine remembers of a collection between runs, so that no model is asked twice."""
+"""What this machine keeps about a collection between runs, so that no model is paid twice."""
 
 import json
 import os
@@ -18,11 +18,12 @@ from hybrid_retriever.store.snapshot import Snapshot
 from hybrid_retriever.support.arrays import Array
 
 CACHE_VARIABLE = "HYBRID_RETRIEVER_COLLECTION_CACHE"
-_WITNESSES = 16
+# How many vectors are kept, to tell whether a collection has been filled anew by another model.
+_SAMPLE_SIZE = 16
 
 
 class CollectionCache(Cache):
-    """A `Shelf` in the user's cache folder. For a collection in memory it keeps nothing."""
+    """An `ArrayCache` in the user's cache folder. For a collection in memory it keeps nothing."""
 
     def __init__(self, chroma: ChromaRequests) -> None:
         collection = chroma.collection
@@ -32,14 +33,14 @@ class CollectionCache(Cache):
         self._home = root / str(collection.id) if lasts else None
         super().__init__(self._home)
 
-    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None:
+    def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> bool:
         if self._home:
             with suppress(OSError):
                 self._home.mkdir(0o700, parents=True, exist_ok=True)
-        super().save(name, stamp, arrays)
+        return super().save(name, stamp, arrays)
 
-    def age(self, snapshot: Snapshot) -> int:
-        """The count of writes at the last visit, plus the documents that have changed since."""
+    def write_count(self, snapshot: Snapshot) -> int:
+        """Return the last run's count of writes, plus the documents that have changed since."""
         now = np.array([snapshot.digest(id_) for id_ in snapshot.row_of], np.uint64)
         last = self.load("contents", "") or {"digests": now[:0], "age": np.array(0)}
         same = int(np.isin(now, last["digests"]).sum())
@@ -49,14 +50,14 @@ class CollectionCache(Cache):
             self.save("contents", "", {"digests": now, "age": np.array(age)})
         return age
 
-    def note_model(self, model: ModelIdentity, snapshot: Snapshot) -> None:
-        """With some vectors that it made, since a collection can be filled anew by another."""
-        units = snapshot.units(list(islice(snapshot.row_of, _WITNESSES)))
+    def save_model(self, model: ModelIdentity, snapshot: Snapshot) -> None:
+        """Remember that this model made the collection's vectors, with a sample of them."""
+        units = snapshot.units(list(islice(snapshot.row_of, _SAMPLE_SIZE)))
         noted = np.frombuffer(json.dumps([asdict(model), list(units)]).encode(), np.uint8)
         self.save("model", model.name, {"noted": noted, "units": np.array(list(units.values()))})
 
-    def model(self, name: str, snapshot: Snapshot) -> ModelIdentity | None:
-        """The model of this name that was found to have made the vectors, if they are still its."""
+    def load_model(self, name: str, snapshot: Snapshot) -> ModelIdentity | None:
+        """Return the remembered model of this name, if most of the sample is unchanged."""
         if not (last := self.load("model", name)):
             return None
         model, ids = json.loads(last["noted"].tobytes())

@@ -20,17 +20,19 @@ from hybrid_retriever.support.locks import watch_forks
 from hybrid_retriever.types.errors import StoreError
 
 _budget = Budget(0.5)
-# The database, its `-wal` and `-shm` files, and the folder.
+# A connection opens the database, its `-wal` and `-shm` files, and the folder.
 _DESCRIPTORS = 4
 # How long a write waits for other processes' searches, before it leaves itself in the WAL.
 _CHECKPOINT_SECONDS = 0.05
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
 _NO_SHARED_MEMORY = ("SQLITE_IOERR_SHM", "SQLITE_IOERR_LOCK", "SQLITE_PROTOCOL")
-# Connections that a forked child inherited. Freeing one would act on the parent's files.
+# A forked child keeps the connections that it inherited, since freeing one would
+# act on the parent's files.
 _inherited: list[Connection] = []
 
 
 def damaged(path: Path | None, cause: object) -> StoreError:
+    """Return the error for a log that cannot be read."""
     return StoreError(
         f"The index's log, {path}, is damaged ({cause}), and it is the one file that cannot be "
         "rebuilt. Restore a backup. Without one, save the texts, metadata and vectors from the "
@@ -40,6 +42,7 @@ def damaged(path: Path | None, cause: object) -> StoreError:
 
 
 def stale_wal(path: Path | None) -> StoreError:
+    """Return the error for a `-wal` file that belongs to another version of the log."""
     return StoreError(
         f"{path}-wal is stale: a writer that was killed left it, and the log beside it has since "
         "been replaced, as by a backup. Delete that -wal file to open the log as it is."
@@ -47,14 +50,16 @@ def stale_wal(path: Path | None) -> StoreError:
 
 
 def replaced(path: Path | None) -> StoreError:
+    """Return the error for a log that was deleted or replaced while it was open."""
     return StoreError(
         f"The index in {path and path.parent} was deleted or replaced. Open it again."
     )
 
 
 class Database:
-    """Statements belong inside `transaction`. Without a path it is in memory, and `image` is what
-    `Database.image` gave.
+    """A pool of connections to one database. Run statements inside `transaction`.
+
+    Without a `path` the database is in memory, and starts from `image` if that is given.
     """
 
     def __init__(self, path: Path | None, image: bytes | None = None) -> None:
@@ -72,10 +77,10 @@ class Database:
             watch_forks(self)
 
     def transaction[T](self, work: Callable[[], T], writing: bool = False) -> T:
-        """All of `work` sees one moment. What it wrote is on the disk when this returns."""
+        """Run `work` in one transaction. What it wrote is on the disk when this returns."""
 
         def read(connection: sqlite3.Connection) -> T:
-            if self.path:  # in memory there is one connection, and a lock keeps writers out
+            if self.path:  # In memory, all threads share one connection, under the store's lock.
                 connection.execute("BEGIN")
             return work()
 
@@ -87,8 +92,8 @@ class Database:
                 if begins_wal:
                     connection.begin_wal()
                 connection.commit()
-                # At rest, the database file alone holds everything, so a copy of it is whole.
-                with suppress(sqlite3.OperationalError):  # a full disk: the WAL has the write
+                # After a checkpoint the database file holds everything, so a copy of it is whole.
+                with suppress(sqlite3.OperationalError):  # On a full disk, the WAL keeps it.
                     connection.checkpoint(_CHECKPOINT_SECONDS)
             connection.commit()
             return result
@@ -96,17 +101,19 @@ class Database:
         return self._using(write if writing else read, writing)
 
     def run(self, statement: str, *arguments: Any) -> list[Any]:
+        """Run a statement in this thread's transaction, and return its rows."""
         return list(self._busy[threading.get_ident()].execute(statement, arguments))
 
     def run_for_each(self, statement: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        """Run a statement once for each row of arguments."""
         self._busy[threading.get_ident()].executemany(statement, rows)
 
     def configure(self, script: str) -> None:
-        """For statements that cannot be part of a transaction."""
+        """Run statements that cannot be part of a transaction."""
         self._using(lambda connection: connection.executescript(script), writing=True)
 
     def vacuum(self) -> list[Path]:
-        """Writes the file anew, without what was deleted. Returns files that may still hold it."""
+        """Rewrite the file without deleted data, and return the files that may still hold some."""
 
         def rewrite(connection: sqlite3.Connection) -> bool:
             connection.execute("VACUUM")
@@ -116,6 +123,7 @@ class Database:
         return [] if done else [Path(f"{self.path}{suffix}") for suffix in ("", "-wal")]
 
     def image(self) -> bytes:
+        """Return the whole database as the bytes of its file."""
         return self._using(sqlite3.Connection.serialize, writing=False)
 
     def _using[T](self, work: Callable[[sqlite3.Connection], T], writing: bool) -> T:
@@ -156,8 +164,8 @@ class Database:
             now = signature(self.path)
             while connection := self._take_idle():
                 # SQLite would not notice a file that was overwritten from outside.
-                is_blind = connection.immutable and (writing or has_wal(self.path))
-                if connection.signature == now and not is_blind:
+                is_unfit = connection.immutable and (writing or has_wal(self.path))
+                if connection.signature == now and not is_unfit:
                     return connection
                 connection.close()
             _budget.make_room(self)
@@ -184,15 +192,16 @@ class Database:
 
     @property
     def idle(self) -> int:
+        """How many file descriptors the unused connections hold."""
         return _DESCRIPTORS * len(self._idle)
 
     def release(self) -> None:
-        """Closes the connections that are not in use."""
+        """Close the connections that are not in use."""
         while connection := self._take_idle():
             connection.close()
 
     def before_fork(self) -> None:
-        """SQLite's locks go wrong in a child that inherits an open connection."""
+        """Close the connections, because SQLite's locks go wrong in a child that inherits one."""
         patience = time.monotonic() + 5
         while self._busy.keys() - {threading.get_ident()} and time.monotonic() < patience:
             time.sleep(0.001)

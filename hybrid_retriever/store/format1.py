@@ -28,6 +28,7 @@ from hybrid_retriever.store.log import Log
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.store.sqlite import address
 from hybrid_retriever.support.arrays import BATCH, Array, hash_text, unit
+from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.documents import Row
 from hybrid_retriever.types.errors import StoreError
@@ -41,7 +42,7 @@ DELETE FROM embeddings_queue WHERE seq_id > coalesce((SELECT max(seq_id) FROM ma
 
 
 def is_needed(folder: Path) -> bool:
-    """For a folder without a log. Someone else's Chroma folder is refused, and left untouched."""
+    """Whether a folder without a log has format 1. Someone else's Chroma folder is refused."""
     if not (folder / DATABASE).exists():
         return False
     try:
@@ -51,7 +52,7 @@ def is_needed(folder: Path) -> bool:
             listed = database.execute("SELECT name FROM collections") if tables.fetchone() else []
             names = [name for (name,) in listed]
     except sqlite3.Error:
-        return True  # a kill left it half written; Chroma rolls that back in our copy
+        return True  # A kill left it half written, and Chroma will roll that back in our copy.
     if names and COLLECTION not in names:
         raise StoreError(
             f"{folder} holds the Chroma collections {names} and no index of ours. To search one of "
@@ -61,26 +62,29 @@ def is_needed(folder: Path) -> bool:
 
 
 def migrate(folder: Path) -> None:
-    doubtful: list[str] = []
-    made = to_log(folder, folder / log.FILE, doubtful)
+    """Create the folder's log from its Chroma collection, and remove format 1's own files."""
+    damage: list[str] = []
+    made = to_log(folder, folder / log.FILE, damage)
     chroma = ChromaSync(folder, made, Lock())
     with closing(made.database), closing(chroma), suppress(StoreError):
-        chroma.rebuild() if doubtful else chroma.adopt()
-    for leftover in leftovers(folder):
-        shutil.rmtree(leftover, ignore_errors=True) if leftover.is_dir() else leftover.unlink()
+        chroma.rebuild() if damage else chroma.adopt()
+    erase(leftovers(folder))
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """What format 1 or an interrupted migration has left in the folder."""
+    """Return what format 1 or an interrupted migration has left in the folder."""
     return [path for pattern in _LEFTOVERS for path in folder.glob(pattern)]
 
 
-def to_log(folder: Path, path: Path | None, doubtful: list[str] | None = None) -> Log:
-    """A lost vector is stored as zeros. `doubtful` collects signs that Chroma's files are torn."""
-    doubtful = [] if doubtful is None else doubtful
-    doubtful += [name for name in (_KILLED, _REPAIRING) if (folder / name).exists()]
-    for abandoned in folder.glob("migrating-*") if path else ():
-        shutil.rmtree(abandoned, ignore_errors=True)
+def to_log(folder: Path, path: Path | None, damage: list[str] | None = None) -> Log:
+    """Copy the collection into a new log at `path`, or in memory. A lost vector becomes zeros.
+
+    Each sign that Chroma's files are damaged is appended to `damage`.
+    """
+    damage = [] if damage is None else damage
+    damage += [name for name in (_KILLED, _REPAIRING) if (folder / name).exists()]
+    if path:
+        erase(folder.glob("migrating-*"))
     # Chroma closes its files a moment after it is told to.
     scratch = tempfile.TemporaryDirectory(
         prefix="migrating-", dir=path and folder, ignore_cleanup_errors=True
@@ -91,25 +95,26 @@ def to_log(folder: Path, path: Path | None, doubtful: list[str] | None = None) -
         for file in folder.glob(f"{DATABASE}*"):
             shutil.copyfile(file, texts / file.name)
         with closing(sqlite3.connect(texts / DATABASE)) as database, database:
-            doubtful += ["a write was not applied"] * database.execute(_UNAPPLIED).rowcount
+            damage += ["a write was not applied"] * database.execute(_UNAPPLIED).rowcount
         shutil.copytree(texts, whole)
         for file in segment_files(folder):
             (whole / file.parent.name).mkdir(exist_ok=True)
             shutil.copyfile(file, whole / file.parent.name / file.name)
-        # Where this file is cut short, Chroma scales vectors by whatever is in memory. Zeros show.
-        for lengths in whole.glob("*/length.bin") if doubtful else ():
+        # If this file is cut short, Chroma scales vectors by whatever is in memory. Padding it with
+        # zeros makes those vectors zero, so that they count as lost.
+        for lengths in whole.glob("*/length.bin") if damage else ():
             os.truncate(lengths, lengths.stat().st_size + (whole / DATABASE).stat().st_size)
         vectors, _ = vectors_in(whole)
         with closing(Client(texts)) as client:
             rows = ChromaRows(client.api.get_collection(COLLECTION, None))
-            if POSITION in (rows.collection.metadata or {}):  # only a log's copy has one
+            if POSITION in (rows.collection.metadata or {}):  # Later formats write this key.
                 raise damaged(folder / log.FILE, "it is missing")
             manifest = manifest_in(rows.collection.metadata or {}) or Manifest()
             lost = [id_ for id_ in rows.ids() if id_ not in vectors]
-            doubtful += lost
+            damage += lost
             manifest = replace(manifest, lost_vectors=bool(lost))
             return Log.create(
-                path, manifest.to_json(), _rows(folder, rows, vectors, manifest, doubtful)
+                path, manifest.to_json(), _rows(folder, rows, vectors, manifest, damage)
             )
 
 
@@ -118,9 +123,9 @@ def _rows(
     rows: ChromaRows,
     vectors: dict[str, Array],
     manifest: Manifest,
-    doubtful: list[str],
+    damage: list[str],
 ) -> Iterator[list[Row]]:
-    cached = _cached_vectors(folder / "cache") if doubtful else {}
+    cached = _cached_vectors(folder / "cache") if damage else {}
     lost = np.zeros(manifest.model.dimension if manifest.model else 1, np.float32)
     for batch in batched(rows.ids(), BATCH):
         page = []
@@ -136,7 +141,7 @@ def _rows(
 
 
 def _cached_vectors(cache: Path) -> dict[tuple[str, int], Array]:
-    """By id and digest: format 1's snapshot of the mirror, then its list of later vectors."""
+    """Read the vectors in format 1's cache, by id and digest. Later ones are in a separate file."""
     known: dict[tuple[str, int], Array] = {}
     with suppress(Exception), np.load(cache / "mirror.npz") as old:
         keys = zip(json.loads(old["listed"].tobytes())["ids"], old["digests"].tolist(), strict=True)

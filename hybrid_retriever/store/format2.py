@@ -7,16 +7,16 @@ from hybrid_retriever.store.sqlite import has_wal
 
 
 def is_needed(log: Log) -> bool:
-    """Call it inside a transaction."""
+    """Whether the log has format 2. Call this inside a transaction."""
     return not log.database.run("SELECT 1 FROM sqlite_master WHERE name = 'commits'")
 
 
 def migrate(log: Log) -> None:
-    """Call it inside a write transaction. No document is rewritten."""
-    if not is_needed(log):  # another process was first
+    """Migrate the log, without rewriting any document. Call this inside a write transaction."""
+    if not is_needed(log):  # Another process has just migrated it.
         return
     run, path = log.database.run, log.database.path
-    # Format 2 does not say which file its WAL belongs to, so all we can see is a misfit.
+    # Format 2 does not say which file its WAL belongs to, so a stale one shows only as damage.
     if path and has_wal(path) and run("PRAGMA integrity_check(1)") != [("ok",)]:
         raise stale_wal(path)
     [(name, head, manifest)] = run("SELECT name, head, manifest FROM state")
@@ -24,6 +24,7 @@ def migrate(log: Log) -> None:
     for statement in ("DROP TABLE state", STATE, COMMITS, "ALTER TABLE documents ADD checksum INT"):
         run(statement)
     run("INSERT INTO state VALUES (?, 0, '', ?, '')", name, Manifest.from_json(manifest).to_json())
-    # The Chroma collection has the log's name where a mark now stands, and so need not be rebuilt.
+    # Format 2's Chroma collection holds the log's name in place of a commit's id. A commit with
+    # that id spares the collection a rebuild.
     run("INSERT INTO commits VALUES (?, ?, ?, ?, 0)", head, name, size, int(weight))
     log.record(Commit(head + 1, "", size, int(weight), 0))

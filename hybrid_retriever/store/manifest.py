@@ -1,4 +1,4 @@
-"""What cannot be rebuilt from the documents."""
+"""An index's stored settings, and the options that a user opens it with."""
 
 import json
 from collections.abc import Iterable
@@ -17,10 +17,17 @@ FORMAT = 3
 
 @dataclass(frozen=True)
 class Manifest:
+    """Everything about an index that cannot be rebuilt from its documents.
+
+    The fields' names are part of the stored format.
+    """
+
     model: ModelIdentity | None = None
+    """The model that made the vectors. The first write sets it."""
     analyzer: str = ""
     """The name of the user's own analyzer; empty for the built-in one."""
     analyzer_stamp: str = ""
+    """A fingerprint of the terms that the user's analyzer makes."""
     language: str | None = None
     """The language that the user named for every document. Otherwise each has its own."""
     fields: list[str] | None = None
@@ -28,17 +35,18 @@ class Manifest:
     windows: bool | None = None
     """Whether the user asked for windows, or for none."""
     has_windows: bool = False
-    """On servers: whether any have been written, and so have to be searched."""
+    """Whether any windows have been written to the servers, and so have to be searched."""
     tuned: dict[str, Any] = field(default_factory=dict)
+    """The weights and the fusion that `store_tuning` was given."""
     paths: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The options that `add_files` was given for each path, as JSON values."""
     shadowed: bool = False
-    """Whether every row came from us, and so has the numeric twins of its dates."""
+    """Whether we wrote every Chroma row, so that each date is also stored as a number."""
     lost_vectors: bool = False
     """Whether zeros stand in for vectors that could not be read from Chroma's files."""
 
     def inheriting(self, source: Manifest, empty: bool) -> Manifest:
-        """With the settings of the index whose documents are being copied in."""
+        """Fill in the unset settings from those of an index that is being copied into this one."""
         manifest = replace(self, tuned=self.tuned or source.tuned, paths=source.paths | self.paths)
         chosen = ("language", "fields", "windows") if empty else ()
         return replace(
@@ -46,24 +54,26 @@ class Manifest:
         )
 
     def to_json(self) -> str:
+        """Return the manifest as it is stored, in the current format."""
         return json.dumps({"format": FORMAT, **asdict(self)}, sort_keys=True)
 
     @classmethod
     def from_json(cls, text: str) -> Manifest:
+        """Read a stored manifest of any older format, and refuse a newer one."""
         stored = json.loads(text)
         if stored["format"] > FORMAT:
             raise MismatchError(
                 f"This index has format {stored['format']}, newer than the format {FORMAT} that "
                 "this release reads. Upgrade hybrid-retriever."
             )
-        if stored.pop("format") == 1:  # it also kept a language that was only detected
+        if stored.pop("format") == 1:  # Format 1 also stored a language that was only detected.
             del stored["language_age"]
             stored["language"] = stored["language"] if stored.pop("language_given") else None
         return cls(**{**stored, "model": stored["model"] and ModelIdentity(**stored["model"])})
 
 
 class StoreOptions:
-    """What the user asks of an index when opening it, reconciled with what it was built with."""
+    """The options that decide how documents are indexed, as the user gave them when opening."""
 
     def __init__(
         self,
@@ -89,13 +99,14 @@ class StoreOptions:
         self._chosen: dict[str, Any] = {k: v for k, v in chosen.items() if v is not None}
 
     def apply(self, manifest: Manifest | None) -> Manifest:
-        """The stored manifest, or a new one, with the user's choices in it."""
+        """Return the stored manifest, or a new one, with these options set in it."""
         if manifest is None and self._custom:
             manifest = Manifest(analyzer=self._custom.name, analyzer_stamp=self._custom.stamp)
         self._check(manifest := manifest or Manifest())
         return replace(manifest, **self._chosen)
 
     def indexer(self, manifest: Manifest) -> Indexer:
+        """Return what makes this index's terms. Another analyzer than its own is refused."""
         self._check(manifest)
         return Indexer(self._custom or Analyzer(manifest.language), manifest.fields)
 

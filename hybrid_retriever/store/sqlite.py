@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 try:
     import fcntl
-except ImportError:  # without POSIX locks, SQLite's own cannot be lost either
+except ImportError:  # Windows has no POSIX locks to lose.
     fcntl = None  # type: ignore[assignment]
 
 WAIT_SECONDS = 60
@@ -33,12 +33,12 @@ class StaleWalError(sqlite3.DatabaseError):
 
 
 def address(path: Path, options: str = "mode=rw") -> str:
-    """The whole path is escaped, as SQLite would take the server of a UNC path for a URL's host."""
+    """Return the file's URI. All of the path is escaped, or a UNC server would pass for a host."""
     return f"file:{quote(os.fsencode(path), safe='')}?{options}"
 
 
 def signature(path: Path) -> Signature:
-    """It changes when the file is written to or replaced."""
+    """Return a value that changes when the file is written to or replaced."""
     status = os.stat(path)
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -52,7 +52,7 @@ def has_wal(path: Path) -> bool:
 
 
 class Connection(sqlite3.Connection):
-    """An `immutable` one takes no locks and ignores the `-wal` file."""
+    """A connection with our settings. An `immutable` one takes no locks and ignores the WAL."""
 
     def __init__(self, path: Path, immutable: bool = False) -> None:
         self.path, self.immutable, self.signature = path, immutable, signature(path)
@@ -68,7 +68,7 @@ class Connection(sqlite3.Connection):
         try:
             self.setconfig(sqlite3.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE)
             if fcntl and not immutable:
-                with suppress(OSError):  # we then never take ourselves for the last
+                with suppress(OSError):  # Without the lock, we never clean up.
                     self._folder = os.open(path.parent, os.O_RDONLY)
                     fcntl.flock(self._folder, fcntl.LOCK_SH)
             self.executescript(_SETTINGS)
@@ -80,25 +80,25 @@ class Connection(sqlite3.Connection):
             raise
 
     # SQLite applies a `-wal` file to whichever database it lies beside, such as a restored backup.
-    # To tell, `user_version` holds a random token for the WAL's writes and the token before it.
+    # To detect that, `user_version` holds a random token for this WAL, and the previous token.
 
     def _tokens(self) -> tuple[int, int]:
         version: int = self.execute("PRAGMA user_version").fetchall()[0][0]
         return divmod(version, _TOKENS)
 
     def begin_wal(self) -> None:
-        """Call it in a write transaction that found the WAL empty."""
+        """Give the WAL a new token. Call this in a write transaction that found the WAL empty."""
         token = 1 + secrets.randbelow(_TOKENS - 1)
         self.execute(f"PRAGMA user_version = {self._tokens()[1] * _TOKENS + token}")
 
     def _check_wal(self) -> None:
-        self.execute("BEGIN")  # so that no later write reaches the database file meanwhile
+        self.execute("BEGIN")  # This keeps later writes out of the database file meanwhile.
         try:
             expected = self._tokens()
             try:
                 with closing(Connection(self.path, immutable=True)) as file_alone:
                     _, found = file_alone._tokens()
-            except sqlite3.DatabaseError:  # a checkpoint was cut short, and the WAL completes it
+            except sqlite3.DatabaseError:  # A checkpoint was cut short, and the WAL completes it.
                 return
             if found not in expected:
                 raise StaleWalError
@@ -106,7 +106,7 @@ class Connection(sqlite3.Connection):
             self.rollback()
 
     def checkpoint(self, patience: float) -> bool:
-        """Moves the WAL's writes into the database file. False if a reader is still using them."""
+        """Move the WAL's writes into the database file. Return False if a reader prevents it."""
         self.execute(f"PRAGMA busy_timeout = {patience * 1000:.0f}")
         try:
             [(blocked, _, _)] = self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
@@ -116,11 +116,11 @@ class Connection(sqlite3.Connection):
         return not blocked
 
     def close(self) -> None:
-        """In a forked child it does nothing, as the files and their locks are the parent's."""
+        """Close the connection, except in a forked child, where the files are the parent's."""
         if not self._is_open or self._process != os.getpid():
             return
         self._is_open = False
-        with suppress(OSError, ValueError):  # others hold the folder too, or we never did
+        with suppress(OSError, ValueError):  # Others hold the folder too, or we never did.
             if fcntl:
                 fcntl.flock(self._folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if not has_wal(self.path):
@@ -128,9 +128,9 @@ class Connection(sqlite3.Connection):
         super().close()
         if self._folder >= 0:
             with suppress(OSError):
-                fcntl.flock(self._folder, fcntl.LOCK_UN)  # a child may hold a copy of it
+                fcntl.flock(self._folder, fcntl.LOCK_UN)  # A child may share the descriptor.
             os.close(self._folder)
 
     def __del__(self) -> None:
-        with suppress(Exception):  # at exit, modules may be gone already
+        with suppress(Exception):  # At exit, modules may be gone already.
             self.close()

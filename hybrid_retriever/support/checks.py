@@ -16,6 +16,7 @@ MAX_FILTER_VALUES = 200_000
 
 
 def check_text(value: object, what: str, limit: int) -> str:
+    """Return a plain string, or refuse a value that is none, too long, or not valid Unicode."""
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a str, not {type(value).__name__}.")
     if len(value) > limit:
@@ -32,10 +33,12 @@ def check_text(value: object, what: str, limit: int) -> str:
 
 
 def check_query(query: object) -> str:
+    """Check the text of a query."""
     return check_text(query, "The query", MAX_QUERY_CHARACTERS)
 
 
 def check_count(value: object, what: str = "k") -> int:
+    """Check a whole number from 1 to `MAX_K`."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{what} must be a whole number, not {value!r}.")
     if not 1 <= int(value) <= MAX_K:
@@ -44,12 +47,14 @@ def check_count(value: object, what: str = "k") -> int:
 
 
 def check_size(value: object, what: str) -> int:
+    """Check a whole number that may be zero."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
         raise ValueError(f"{what} must be a whole number that is not negative, not {value!r}.")
     return int(value)
 
 
 def check_number(value: object, what: str, low: float = 0.0, high: float = math.inf) -> float:
+    """Check a finite number between two bounds."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{what} must be a number, not {value!r}.")
     if not (math.isfinite(value) and low <= float(value) <= high):
@@ -59,6 +64,7 @@ def check_number(value: object, what: str, low: float = 0.0, high: float = math.
 
 
 def check_list(values: object, what: str) -> list[Any]:
+    """Return an iterable as a list. A lone string or dict is a mistake, and is refused."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise TypeError(
             f"{what} must be a list, not {type(values).__name__}. Put a single item in brackets."
@@ -67,6 +73,7 @@ def check_list(values: object, what: str) -> list[Any]:
 
 
 def check_ids(ids: object) -> list[str]:
+    """Check a list of document ids."""
     checked = [check_text(id_, "An id", MAX_ID_CHARACTERS) for id_ in check_list(ids, "ids")]
     if "" in checked:
         raise ValueError("An id must not be empty.")
@@ -74,6 +81,7 @@ def check_ids(ids: object) -> list[str]:
 
 
 def check_same_length(count: int, what: str, values: list[Any], per: str = "text") -> list[Any]:
+    """Check that there is one value for each of `count` texts."""
     if len(values) != count:
         raise ValueError(f"Got {len(values)} {what} for {count} {per}s; give one for each {per}.")
     return values

@@ -18,18 +18,18 @@ class Holder(Protocol):
         """About how many descriptors it keeps open while nobody uses it."""
 
     def release(self) -> None:
-        """Close those, unless they are in use just now."""
+        """Close those descriptors, unless they are in use just now."""
 
 
 class Budget:
-    """A share of the limit. Beyond it, the holders that were used longest ago close their files."""
+    """A share of the limit on open files. Beyond it, the least recently used holders let go."""
 
     def __init__(self, share: float, most: int = _UNSTATED_LIMIT) -> None:
         self._share, self._most = share, most
         self._holders: weakref.WeakValueDictionary[int, Holder] = weakref.WeakValueDictionary()
 
     def make_room(self, opener: Holder) -> None:
-        """Call it before opening anything."""
+        """Close idle files if the budget is spent. Call this before opening any."""
         self._holders[id(opener)] = opener
         limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else _UNSTATED_LIMIT
         room = min(self._share * limit, self._most) if limit > 0 else self._most

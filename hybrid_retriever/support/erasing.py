@@ -10,7 +10,10 @@ _PATIENCE_SECONDS = 2.0
 
 
 def erase(paths: Iterable[Path]) -> list[Path]:
-    """Returns those that are left. On Windows an open file stays, so each gets a few tries."""
+    """Remove files and folders, and return those that are left.
+
+    On Windows an open file cannot be removed, so each gets a few tries.
+    """
     left, deadline = list(paths), time.monotonic() + _PATIENCE_SECONDS
     while True:
         for path in left:

@@ -14,9 +14,9 @@ _watching: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def watch_forks(owner: _Forkable) -> None:
-    """In a forked child, which has none of its parent's other threads, call `after_fork`.
+    """Call the owner's `after_fork` in each forked child, which lacks the parent's other threads.
 
-    A `before_fork`, if there is one, is called in the parent.
+    Its `before_fork`, if it has one, is called in the parent.
     """
     _watching[id(owner)] = owner
 
@@ -66,7 +66,7 @@ class ReadWriteLock:
         self._owner: int | None = None
 
     def share(self) -> None:
-        """An owner becomes a sharer without letting another owner in between."""
+        """Share the lock. An owner becomes a sharer without letting another owner in between."""
         me = threading.get_ident()
         with self._mutex:
             if self._owner is not None:
@@ -75,6 +75,7 @@ class ReadWriteLock:
             self._sharers.add(me)
 
     def own(self) -> None:
+        """Give up this thread's hold, and wait until it is the only one."""
         with self._mutex:
             self.leave()
             self._changed.wait_for(lambda: self._owner is None)
@@ -82,6 +83,7 @@ class ReadWriteLock:
             self._changed.wait_for(lambda: not self._sharers)
 
     def leave(self) -> None:
+        """Give up this thread's hold, if it has one."""
         me = threading.get_ident()
         with self._mutex:
             self._sharers.discard(me)

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def progress(total: int, what: str, unit: str = "doc") -> Any:
-    """Shown after a second, in a terminal or a notebook; never in a log file."""
+    """Return a bar that shows after a second, in a terminal or a notebook but not in a log."""
     from tqdm import tqdm
 
     hidden = False if "ipykernel" in sys.modules else None

@@ -1,4 +1,4 @@
-"""Opens embedded Chroma, where that is safe."""
+"""Opens embedded Chroma, unless this process is a fork in which it would hang."""
 
 import ctypes
 import os
@@ -18,7 +18,7 @@ _choosing = Lock()
 
 
 def _was_forked_from_a_user() -> bool:
-    """For a process that imports us only after the fork. Linux alone can tell."""
+    """Detect a fork that happened before this module was imported. Only Linux can tell."""
     own = Path("/proc/self")
     if _ENGINE not in sys.modules or not own.exists():
         return False
@@ -29,7 +29,7 @@ def _was_forked_from_a_user() -> bool:
 def _note_fork() -> None:
     global _unusable
     if _unusable := _ENGINE in sys.modules:
-        # Its engines are kept from being freed at exit, which would wait for their threads.
+        # Freeing Chroma's engines at exit would wait for threads that the child does not have.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(sys.modules["chromadb.api.client"].Client))
 
 
@@ -39,7 +39,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def check_process() -> None:
-    """Embedded Chroma hangs in the child of any process that has used it, even on a new client."""
+    """Raise in the child of a process that used embedded Chroma, where any client would hang."""
     if _unusable:
         raise StoreError(
             "This process was forked after its parent used embedded Chroma, which does not survive "
@@ -49,8 +49,10 @@ def check_process() -> None:
 
 
 class Client:
-    """Chroma shares one engine among the clients of a path, and insists on equal settings. Ours
-    spell the path in a way of their own, so they never clash with a user's and can be reopened.
+    """An embedded Chroma client with an engine of its own.
+
+    Chroma shares one engine among the clients of a path, and insists on equal settings. Each of
+    ours spells the path differently, so it never clashes with a user's client and can be reopened.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -65,7 +67,7 @@ class Client:
         try:
             settings = chromadb.config.Settings(anonymized_telemetry=False)
             self.api: Any = chromadb.PersistentClient(self._address, settings)
-        except BaseException as error:  # its Rust core's panics are no Exceptions
+        except BaseException as error:  # A panic in Chroma's Rust core is not an `Exception`.
             if isinstance(error, KeyboardInterrupt | SystemExit):
                 raise
             raise StoreError(f"Chroma could not open {folder}: {error}.") from error
@@ -77,5 +79,5 @@ class Client:
             _addresses.discard(self._address)
 
     def __del__(self) -> None:
-        with suppress(Exception):  # at exit, Chroma may be gone already
+        with suppress(Exception):  # At exit, Chroma may be gone already.
             self.close()

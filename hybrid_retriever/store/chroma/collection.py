@@ -18,8 +18,13 @@ MANIFEST = rows.RESERVED + "manifest"
 
 
 class ChromaRows(ChromaRequests):
+    """Reads and writes documents in a collection, and our keys in its metadata.
+
+    Wherever it appears, `times` says that the rows also carry their dates as numbers.
+    """
+
     def embedder(self) -> Any:
-        """The embedding function that the collection was given, unless it is Chroma's default."""
+        """Return the collection's embedding function, or None if it is Chroma's default."""
         function = self.collection._embedding_function
         if function is None or is_chromas_default(function):
             stored = self.collection.configuration_json.get("embedding_function") or {}
@@ -34,17 +39,18 @@ class ChromaRows(ChromaRequests):
         return stored.get("name") == "default"
 
     def pushed(self, where: Filter | None, times: bool) -> Clause | None:
-        """As much of the filter as this server takes."""
+        """Translate as much of the filter as this server takes."""
         if (quotas := self.quotas) is None:
             return for_our_rows(where, times)
         return for_our_rows(where, times, quotas.predicates, quotas.metadata_key_bytes)
 
     def get(self, ids: Iterable[str]) -> dict[str, Document]:
+        """Read the documents that have these ids, without their vectors."""
         replies = self.replies(list(ids), ["documents", "metadatas"])
         return {d.id: d for reply in replies for d in documents_in(reply) if d}
 
     def page(self, ids: Sequence[str]) -> list[Row]:
-        """Documents with their vectors. Rows without text are left out."""
+        """Read documents with their vectors. Rows without text are left out."""
         found = []
         for reply in self.replies(ids, ["documents", "metadatas", "embeddings"]):
             vectors = np.asarray(reply["embeddings"], np.float32)
@@ -53,7 +59,7 @@ class ChromaRows(ChromaRequests):
         return found
 
     def check(self, written: Iterable[Row], times: bool) -> None:
-        """Refuses what is over the server's quotas."""
+        """Refuse rows that are over the server's quotas."""
         for row in written if self.quotas else ():
             self._metadata(row, times)
 
@@ -65,9 +71,10 @@ class ChromaRows(ChromaRequests):
         return metadata
 
     def upsert(self, written: Sequence[Row], times: bool, replacing: bool = True) -> None:
+        """Add or replace rows. Without `replacing`, they are known to be new, which is faster."""
         metadatas = {row.document.id: self._metadata(row, times) for row in written}
         later = {}
-        # Chroma merges metadata; None removes a key.
+        # Chroma merges new metadata into the old, so each old key has to be removed with None.
         for old in self.replies(list(metadatas) if replacing else [], ["metadatas"]):
             for id_, keys in zip(old["ids"], old["metadatas"], strict=True):
                 gone = dict.fromkeys((keys or {}).keys() - metadatas[id_].keys())
@@ -85,22 +92,23 @@ class ChromaRows(ChromaRequests):
         self.write(self.collection.update, ids=list(later), metadatas=list(later.values()))
 
     def delete(self, ids: Sequence[str]) -> None:
+        """Delete the rows that have these ids."""
         self.write(self.collection.delete, ids=ids)
 
     # A handle has no public way to read its collection's current metadata, to change one key of it,
     # or to reach another collection. Only attached collections and servers need that,
     # as they come without their client.
 
-    def notes(self) -> dict[str, Any]:
-        """The collection's metadata as it is now; the handle's own copy is a snapshot."""
+    def read_metadata(self) -> dict[str, Any]:
+        """Read the collection's current metadata. The handle's own copy may be out of date."""
         return dict(self._on_client("get_collection", name=self.collection.name).metadata or {})
 
-    def note(self, key: str, text: str) -> dict[str, Any]:
-        """Set a key in the collection's metadata, and return what that held before.
+    def set_metadata(self, key: str, text: str) -> dict[str, Any]:
+        """Set a key in the collection's metadata, and return all of the earlier metadata.
 
         An ASCII text that is too long for one value goes on under `key:1`, `key:2` and so on.
         """
-        before = self.notes()
+        before = self.read_metadata()
         kept = {name: value for name, value in before.items() if not name.startswith(f"{key}:")}
         parts = (
             map("".join, batched(text, self.quotas.collection_value_bytes))
@@ -114,7 +122,7 @@ class ChromaRows(ChromaRequests):
         return before
 
     def sibling(self, name: str, space: str) -> Any:
-        """Another collection in the same database, which is made if need be."""
+        """Return another collection in the same database, and create it if need be."""
         settings = {"name": name, "configuration": {"hnsw": {"space": space}}}
         found = self._on_client("get_or_create_collection", **settings)
         return type(self.collection)(self.collection._client, found, embedding_function=None)
@@ -125,20 +133,22 @@ class ChromaRows(ChromaRequests):
         return self.call(getattr(collection._client, method), **arguments, **place)
 
 
-def manifest_in(notes: Mapping[str, Any]) -> Manifest | None:
-    if MANIFEST not in notes:
+def manifest_in(metadata: Mapping[str, Any]) -> Manifest | None:
+    """Read the manifest from a collection's metadata, where it may be split over several keys."""
+    if MANIFEST not in metadata:
         return None
-    rest = takewhile(bool, (notes.get(f"{MANIFEST}:{at}", "") for at in count(1)))
-    return Manifest.from_json("".join([notes[MANIFEST], *rest]))
+    rest = takewhile(bool, (metadata.get(f"{MANIFEST}:{at}", "") for at in count(1)))
+    return Manifest.from_json("".join([metadata[MANIFEST], *rest]))
 
 
 def documents_in(reply: Mapping[str, Any]) -> list[Document | None]:
+    """Return the documents in one of Chroma's replies, with None for a row that has no text."""
     columns = zip(reply["ids"], reply["documents"], reply["metadatas"], strict=True)
     return [None if text is None else rows.from_row(id_, text, row) for id_, text, row in columns]
 
 
 class LiveCollection:
-    """A store's collection, which stays valid when the store reopens or rebuilds it."""
+    """A proxy for a store's collection, which stays valid when the store reopens or rebuilds it."""
 
     def __init__(self, store: Any) -> None:
         self._store, self._type = store, type(store.collection)

@@ -1,4 +1,4 @@
-"""What we do to Chroma's files behind its back: read torn ones, empty them, and erase from them.
+"""Works on Chroma's files directly, to check, salvage, empty and erase them.
 
 Other clients may have the database open, so it is emptied through SQLite and never removed.
 """
@@ -59,11 +59,15 @@ _STOPPED_FROM_OUTSIDE = (-2, -9, -15)
 
 
 def segment_files(folder: Path) -> list[Path]:
+    """List the vector files of all collections in the folder."""
     return sorted(folder.glob(f"{_SEGMENT}/*"))
 
 
 class VectorFiles:
-    """Those of our collection. Chroma reads none until it has saved them, at about 1,000 rows."""
+    """The vector files of our collection.
+
+    They count only once Chroma has first saved them, at about 1,000 rows. It reads none before.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -78,20 +82,21 @@ class VectorFiles:
         return sorted(f for s in segments if (s / _SAVED).exists() == saved for f in s.glob("*"))
 
     def blank_unsaved(self) -> None:
-        """Until then, each client fills them with its unused memory, which holds old texts."""
+        """Zero the unsaved files. Chroma fills them with unused memory, which holds old texts."""
         for file in self._files(saved=False):
             if file.name in _UNINITIALISED and (data := file.read_bytes()) != bytes(len(data)):
                 with file.open("r+b") as stream:
                     stream.write(bytes(len(data)))
 
     def sizes(self) -> dict[str, int]:
+        """Return the size of each saved file."""
         return {
             f"{file.parent.name}/{file.name}": file.stat().st_size
             for file in self._files(saved=True)
         }
 
     def checksum(self) -> str:
-        """The files are read again only when they have been written to."""
+        """Hash the saved files. They are read again only when they have been written to."""
         now = {file: signature(file) for file in self._files(saved=True)}
         if now != self._hashed[0]:
             digest = xxh3_64()
@@ -116,7 +121,7 @@ def holds_others(folder: Path) -> bool:
 
 
 def _unused_segments(folder: Path) -> list[Path]:
-    """The vector folders of collections that are gone."""
+    """List the vector folders of collections that are gone."""
     used = []
     if (folder / DATABASE).exists():
         with _connect(folder) as database:
@@ -126,28 +131,28 @@ def _unused_segments(folder: Path) -> list[Path]:
 
 
 def leftovers(folder: Path) -> list[Path]:
-    """What no collection uses, though it may hold their old contents."""
+    """List the files that no collection uses, and that may still hold deleted documents."""
     return [*_unused_segments(folder), *folder.glob(f"{_SET_ASIDE}*")]
 
 
 def clear(folder: Path, keep_others: bool) -> None:
-    """Erases everything or, with `keep_others`, what deleted collections have left."""
+    """Erase everything or, with `keep_others`, what deleted collections have left."""
     try:
         if (folder / DATABASE).exists():
             with _connect(folder) as database:
                 if keep_others:
                     database.executescript(_LEFTOVERS)
-                else:  # it works even on a damaged file
+                else:  # A reset works even on a damaged file.
                     database.setconfig(sqlite3.SQLITE_DBCONFIG_RESET_DATABASE)
                 database.execute("VACUUM")
         for segment in _unused_segments(folder):
-            shutil.rmtree(segment, ignore_errors=True)  # one that is open goes next time
+            shutil.rmtree(segment, ignore_errors=True)  # One that is open is removed next time.
     except sqlite3.Error as error:
         raise StoreError(f"Could not empty {folder / DATABASE}: {error}.") from error
 
 
 def set_aside(folder: Path) -> None:
-    """What Chroma cannot open may hold others' collections, so a copy of it is kept."""
+    """Empty files that Chroma cannot open, but keep a copy: they may hold others' collections."""
     aside = folder / f"{_SET_ASIDE}{secrets.token_hex(4)}"
     for file in [*folder.glob(f"{DATABASE}*"), *segment_files(folder)]:
         (copy := aside / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
@@ -156,9 +161,9 @@ def set_aside(folder: Path) -> None:
 
 
 def vectors_in(folder: Path) -> tuple[dict[str, Array], bool]:
-    """The vectors that can be read, and whether Chroma got through the reading.
+    """Return the vectors that can be read, and whether Chroma survived reading them.
 
-    They are read in another process, since torn files can crash whoever reads them.
+    They are read in another process, since damaged files can crash whoever reads them.
     """
     found: dict[str, Array] = {}
     with tempfile.TemporaryDirectory() as scratch:

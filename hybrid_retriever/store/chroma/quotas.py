@@ -10,6 +10,8 @@ from hybrid_retriever.types.documents import Document
 
 
 class Quotas(NamedTuple):
+    """The limits on a request and on a row."""
+
     results: int = 300
     records_per_write: int = 300
     predicates: int = 8
@@ -23,6 +25,7 @@ class Quotas(NamedTuple):
 
     @classmethod
     def raised(cls, given: Mapping[str, int]) -> Quotas:
+        """Check the user's `quotas=`, and return the defaults with those changed."""
         if not isinstance(given, Mapping) or given.keys() - cls._fields:
             raise TypeError(f"quotas must be a dict with some of {', '.join(cls._fields)}.")
         if not all(checks.check_size(value, name) > 1 for name, value in given.items()):
@@ -30,13 +33,17 @@ class Quotas(NamedTuple):
         return cls(**given)
 
     def fitted(self, row: dict[str, Any]) -> dict[str, Any]:
-        """The keys that only help Chroma to filter give way. We then filter that row ourselves."""
+        """If a row is too large, drop the keys that only help Chroma to filter it.
+
+        The row is flagged instead, so that Chroma always returns it and we apply the filter.
+        """
         if self.excess(row) is None:
             return row
         kept = {key: value for key, value in row.items() if not key.startswith((TIME, HIDDEN))}
         return row if len(kept) == len(row) else kept | {OVERFLOWS: True}
 
     def check(self, document: Document, row: Mapping[str, Any]) -> None:
+        """Refuse a document that exceeds a quota, and name the quota."""
         excess = (
             self._over("id_bytes", "Its id", document.id)
             or self._over("document_bytes", "Its text", document.text)
@@ -51,7 +58,7 @@ class Quotas(NamedTuple):
             )
 
     def excess(self, row: Mapping[str, Any]) -> tuple[str, str] | None:
-        """What is too large in this metadata, and for which quota."""
+        """Return what is too large in this metadata and the quota's name, or None if it fits."""
         if len(row) > self.metadata_keys:
             ours = sum(key.startswith(RESERVED) for key in row)
             of_them = f" ({ours} of them this library's)" if ours else ""
@@ -72,4 +79,5 @@ class Quotas(NamedTuple):
 
 
 def size_of(text: str) -> int:
+    """Return the text's size in UTF-8, which is what the quotas count."""
     return len(text.encode())

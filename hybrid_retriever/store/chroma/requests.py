@@ -14,20 +14,23 @@ from hybrid_retriever.store.chroma.quotas import Quotas, size_of
 from hybrid_retriever.support.retries import retrying
 from hybrid_retriever.types.errors import ServerError, StoreError
 
-_PAGE, _DEEPEST = 4096, 16_000
-# A tenth of what `chroma run` takes by default.
+_PAGE, _MOST_RESULTS = 4096, 16_000
+# A request is at most a tenth of what `chroma run` takes by default.
 _REQUEST_BYTES = 4 * 2**20
-_BYTES_PER_DIMENSION = 6  # in base64
+_BYTES_PER_DIMENSION = 6  # A float32 takes about this much in base64.
 _QUOTA = re.compile(r"(?is)quota(?:.*exceeds limit of (\d+))?")
 _BUSY = re.compile(r"(?i)rate ?limit|too many (concurrent )?requests")
-# What a server says when a read meets another client's write between its two segments.
+# A server says this when a read races with another client's write. A retry succeeds.
 _RACE = re.compile("Nothing found on disk|Error finding id")
-# How far back a listing looks for its place, after others' deletes have moved the rows up.
+# A listing remembers this many pages, to find its place again after others have deleted rows.
 _REMEMBERED_PAGES = 16
 
 
 class ChromaRequests:
-    """`quotas` are the user's changes to Chroma Cloud's."""
+    """Sends requests with retries, paging and our own errors.
+
+    `quotas` are those that the user says Chroma Cloud has raised.
+    """
 
     def __init__(self, collection: Any, quotas: Mapping[str, int] | None = None) -> None:
         from chromadb.api.models.Collection import Collection
@@ -40,16 +43,16 @@ class ChromaRequests:
         self.collection = collection
         self.is_embedded = type(collection._client).__name__ == "RustBindingsAPI"
         self._quotas = None if quotas is None else Quotas.raised(quotas)
-        self._settled = False
-        self._turns: AbstractContextManager[Any] = nullcontext()
+        self._knows_quotas = False
+        self._slots: AbstractContextManager[Any] = nullcontext()
 
     @property
     def quotas(self) -> Quotas | None:
-        """None if the server has none."""
-        if not self._settled:
+        """The server's quotas, or None if it has none. The first use asks the server."""
+        if not self._knows_quotas:
             if found := self._quotas or self._ask_for_quotas():
-                self._turns = threading.BoundedSemaphore(found.concurrent_requests)
-            self._quotas, self._settled = found, True
+                self._slots = threading.BoundedSemaphore(found.concurrent_requests)
+            self._quotas, self._knows_quotas = found, True
         return self._quotas
 
     def _ask_for_quotas(self) -> Quotas | None:
@@ -64,15 +67,17 @@ class ChromaRequests:
         return None
 
     def call(self, method: Any, **arguments: Any) -> Any:
+        """Call one of Chroma's methods, and repeat it while the server is busy."""
+
         def attempt() -> Any:
-            with self._turns:
+            with self._slots:
                 return self._send(method, arguments)
 
         if self.is_embedded:
             check_process()
             return attempt()
-        passing = [_BUSY, _RACE] if method.__name__ in ("get", "query") else [_BUSY]
-        return retrying(attempt, lambda e: any(p.search(repr(e.__cause__)) for p in passing))
+        transient = [_BUSY, _RACE] if method.__name__ in ("get", "query") else [_BUSY]
+        return retrying(attempt, lambda e: any(p.search(repr(e.__cause__)) for p in transient))
 
     def _send(self, method: Any, arguments: Mapping[str, Any]) -> Any:
         import httpx
@@ -84,7 +89,7 @@ class ChromaRequests:
             raise ServerError(
                 f"The Chroma server at {url.host}:{url.port} did not answer ({error})."
             ) from error
-        except Exception as error:  # its HTTP client raises bare Exceptions, too
+        except Exception as error:  # Chroma's HTTP client also raises bare `Exception`s.
             advice = (
                 " Another process has written to this embedded Chroma folder. Reopen it, or share "
                 "it through a Chroma server (`chroma run`)."
@@ -94,18 +99,21 @@ class ChromaRequests:
             ) from error
 
     def count(self) -> int:
+        """Return the number of rows."""
         return int(self.call(self.collection.count))
 
     @property
-    def deepest(self) -> int:
+    def most_results(self) -> int:
         """The most results that one request may ask for."""
-        return self.quotas.results if self.quotas else _DEEPEST
+        return self.quotas.results if self.quotas else _MOST_RESULTS
 
     @property
     def page_size(self) -> int:
-        return min(self.deepest, _PAGE)
+        """How many rows to read in one request."""
+        return min(self.most_results, _PAGE)
 
     def ids(self, where: Any = None, limit: int | None = None) -> list[str]:
+        """List the ids of the rows that pass one of Chroma's own filters."""
         if self.is_embedded:
             return list(self.call(self.collection.get, where=where, limit=limit, include=[])["ids"])
         found: dict[str, None] = {}
@@ -116,8 +124,10 @@ class ChromaRequests:
         return list(found)[:limit]
 
     def pages(self, where: Any = None) -> Iterator[list[str]]:
-        """Ids, until a reply has no more. Each reply starts with one that we have seen: if it does
-        not, others have deleted earlier rows, and we step back so as to skip none.
+        """Yield the ids page by page, and skip none even while others delete rows.
+
+        Pages overlap by one id. If a page starts with an id that we have not seen, earlier rows
+        were deleted, so we step back.
         """
         recent: deque[set[str]] = deque(maxlen=_REMEMBERED_PAGES)
         offset, size = 0, self.page_size
@@ -135,7 +145,7 @@ class ChromaRequests:
             offset += len(page) - 1
 
     def replies(self, ids: Sequence[str], include: Sequence[str]) -> Iterator[Mapping[str, Any]]:
-        """What is stored under these ids. What a server's reply lacks is asked for again."""
+        """Yield Chroma's replies for these ids. What a short reply lacks is asked for again."""
         quotas = self.quotas
         possible = [i for i in dict.fromkeys(ids) if not quotas or size_of(i) <= quotas.id_bytes]
         for wanted in map(list, batched(possible, self.page_size)):
@@ -146,7 +156,7 @@ class ChromaRequests:
                 wanted = [i for i in wanted if i not in got] if got and not self.is_embedded else []
 
     def write(self, method: Any, **columns: Sequence[Any]) -> None:
-        """Calls `upsert`, `update` or `delete` with as many of the rows at a time as fit."""
+        """Call `upsert`, `update` or `delete` with as many of the rows at a time as fit."""
         most = self.quotas.records_per_write if self.quotas else _PAGE
         start = size = 0
         rows = zip(*columns.values(), strict=True)

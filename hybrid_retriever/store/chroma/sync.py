@@ -1,9 +1,9 @@
-"""The index's Chroma collection: a copy of the log for other tools, which is never trusted.
+"""Keeps the index's Chroma collection in step with the log. The collection is for other tools.
 
-The collection's metadata names the commit that it has reached. That is taken away while we write,
-so after a kill, which may have torn Chroma's files, the collection is rebuilt without being read.
-Nor do we write into vector files that anyone else has changed: a client that was out of date leaves
-a graph that reads well and crashes the next writer.
+The collection's metadata holds its position, which names the commit that it has reached. The
+position is cleared while we write. So after a kill, which may have damaged Chroma's files, the
+collection is rebuilt without being read. It is also rebuilt before a write if anyone else has
+changed its vector files, because an outdated client leaves a graph that crashes the next writer.
 """
 
 import json
@@ -36,6 +36,7 @@ POSITION = RESERVED + "position"
 _UNKNOWN = '[""]'
 # Chroma never reclaims space, so it is rebuilt when this share of the log's weight is dead in it.
 _BLOAT, _SLACK = 0.6, 50_000
+# With less free space than this, a failure to open Chroma is put down to a full disk.
 _ROOM = 2**22
 # A client also has threads and an index in memory, so few are kept even where files are plenty.
 _DESCRIPTORS = 14
@@ -49,23 +50,23 @@ class Position(NamedTuple):
     """The id of the commit that the collection has reached."""
     head: int
     discarded: int
-    """The log's, when the collection was built."""
+    """The log's discarded weight when the collection was last rebuilt."""
     sizes: dict[str, int]
-    """Of the vector files, as we left them."""
+    """The sizes of the vector files, as we left them."""
     checksum: str = ""
-    """Of their contents."""
+    """A hash of the vector files' contents."""
 
 
 class ChromaSync:
-    """Its user holds the folder's lock, and `writer` too."""
+    """Copies the log to Chroma. The caller must hold both the folder's lock and `writer`."""
 
     def __init__(self, folder: Path, log: Log, writer: Lock) -> None:
         self.folder, self._log, self._writer = folder, log, writer
         self._client: Client | None = None
         self._rows: ChromaRows | None = None
         self._position: Position | None = None
-        self._left: object = None
-        """What `_look` saw when we last wrote."""
+        self._last_state: object = None
+        """What `_current_state` was after our last write."""
         self._vector_files, self.last_used = VectorFiles(folder), 0.0
 
     def catch_up(self) -> ChromaRows:
@@ -73,12 +74,13 @@ class ChromaSync:
         return self._replayed() or self.rebuild()
 
     def is_bloated(self) -> bool:
+        """Whether so much of the collection is dead rows that a rebuild is due."""
         last, built = self._log.transaction(self._log.last_commit), self._position
         return bool(built and last.discarded - built.discarded > _BLOAT * last.weight + _SLACK)
 
     def rebuild(self) -> ChromaRows:
-        """From the log alone."""
-        # A damaged log must fail before it costs the only other copy.
+        """Empty the collection, and copy the whole log into it."""
+        # The log is read through first, so that damage to it cannot cost the only other copy.
         self._log.transaction(lambda: sum(1 for _ in self._log.since(0)))
         try:
             self._rows = rows = self._emptied()
@@ -89,18 +91,18 @@ class ChromaSync:
         return rows
 
     def adopt(self) -> None:
-        """Take the collection as it stands for a copy of the whole log."""
+        """Record that the collection, as it stands, is a copy of the whole log."""
         self._open()
         if self._rows:
             last = self._log.transaction(self._log.last_commit)
             self._set_position(self._rows, self._reached(last, last.discarded))
 
     def _replayed(self) -> ChromaRows | None:
-        """None unless the collection is a sound copy of this log at some commit."""
+        """Copy the new commits. Return None if the collection needs a rebuild instead."""
         self.last_used = time.monotonic()
         try:
             # A client never sees the vectors that another has written.
-            if self._rows is None or self._look() != self._left:
+            if self._rows is None or self._current_state() != self._last_state:
                 self._open()
             with suppress(StoreError):
                 if self._rows and self._position and self._advance(self._rows, self._position):
@@ -119,12 +121,12 @@ class ChromaSync:
             return False
         if is_behind:
             self._copy(rows, at)
-        elif at.id != last.id:  # only the manifest has changed
+        elif at.id != last.id:  # Only the manifest has changed.
             self._set_position(rows, at._replace(id=last.id, head=last.head))
         return True
 
-    def _look(self) -> object:
-        """It changes when another writer has been here, or the files were replaced."""
+    def _current_state(self) -> object:
+        """Return a value that changes when another process writes, or the files are replaced."""
         with suppress(Exception):
             now = self._client and self._client.api.get_collection(COLLECTION, None)
             return now and ((self.folder / DATABASE).stat().st_ino, now.id, now.metadata[POSITION])
@@ -149,10 +151,10 @@ class ChromaSync:
                 position = Position(*json.loads(self._rows.collection.metadata[POSITION]))
                 self._position = position if self._is_readable(position) else None
             if self._position:
-                with suppress(StoreError):  # it makes the client write its vector files now
+                with suppress(StoreError):  # This read makes Chroma write its vector files now.
                     self._rows.call(self._rows.collection.get, limit=1, include=["embeddings"])
                 self._vector_files.blank_unsaved()
-            self._left = self._look()
+            self._last_state = self._current_state()
 
     def _connected(self) -> Any:
         if self._client is None:
@@ -164,7 +166,7 @@ class ChromaSync:
         return self._vector_files.checksum() == position.checksum
 
     def _is_readable(self, position: Position) -> bool:
-        """Files that have changed since we left them are another tool's work, or damage."""
+        """Whether Chroma can read its vector files. Changed ones may be damaged, so we try it."""
         now, left = self._vector_files.sizes(), position.sizes
         if any(now.get(name, size) < size for name, size in left.items() if name.endswith(".bin")):
             return False
@@ -187,7 +189,7 @@ class ChromaSync:
         return ChromaRows(made)
 
     def _copy(self, rows: ChromaRows, start: Position | None) -> None:
-        """Writes what followed `start`, or everything."""
+        """Copy the commits after `start`, or the whole log."""
         last, since = self._log.transaction(self._log.last_commit), start.head if start else 0
 
         def copy() -> None:
@@ -198,31 +200,31 @@ class ChromaSync:
                     bar.update(len(written))
 
         self._position = None
-        self._note(rows, _UNKNOWN)
+        self._write_metadata(rows, _UNKNOWN)
         try:
             self._log.transaction(copy)
-        except KeyboardInterrupt:  # it comes between Chroma's calls, and tears nothing
+        except KeyboardInterrupt:  # It arrives between Chroma's calls, so no file is damaged.
             if start:
                 self._set_position(rows, self._reached(start, start.discarded))
             raise
         self._set_position(rows, self._reached(last, (start or last).discarded))
 
     def _reached(self, at: Commit | Position, discarded: int) -> Position:
-        """With the vector files as we have just written them."""
+        """Return the position of this commit, with the vector files as they are now."""
         (files := self._vector_files).blank_unsaved()
         return Position(at.id, at.head, discarded, files.sizes(), files.checksum())
 
     def _set_position(self, rows: ChromaRows, position: Position) -> None:
-        self._note(rows, noted := json.dumps(position))
+        self._write_metadata(rows, encoded := json.dumps(position))
         self._position = position
-        self._left = (self.folder / DATABASE).stat().st_ino, rows.collection.id, noted
+        self._last_state = (self.folder / DATABASE).stat().st_ino, rows.collection.id, encoded
 
-    def _note(self, rows: ChromaRows, position: str) -> None:
+    def _write_metadata(self, rows: ChromaRows, position: str) -> None:
         ours = {MANIFEST: self._log.transaction(self._log.state).manifest, POSITION: position}
         rows.call(rows.collection.modify, metadata=(rows.collection.metadata or {}) | ours)
 
     def edits(self) -> Iterator[tuple[list[Row], list[str]]]:
-        """Pages of the rows that other tools have written, and of the ids that they deleted.
+        """Yield pages of the rows that other tools have written, and of the ids they deleted.
 
         A document whose text is unchanged keeps the log's vectors. A new vector that cannot be read
         comes as zeros. If anything is amiss, the next `catch_up` rebuilds the collection.
@@ -236,7 +238,7 @@ class ChromaSync:
                 found = rows.get(batch)
                 missing -= found.keys()
                 yield self._edited(rows, found), []
-        except StoreError:  # what cannot be read deletes nothing
+        except StoreError:  # A collection that cannot be read must delete nothing.
             self._position = None
         else:
             yield [], sorted(missing)
@@ -258,10 +260,11 @@ class ChromaSync:
 
     @property
     def idle(self) -> int:
+        """About how many file descriptors the client holds."""
         return _DESCRIPTORS * bool(self._client)
 
     def release(self) -> None:
-        """Closes the client, unless a write is using it."""
+        """Close the client, unless a write is using it."""
         if (held := self._writer.held).acquire(blocking=False):
             try:
                 self.close()
@@ -269,6 +272,7 @@ class ChromaSync:
                 held.release()
 
     def close(self) -> None:
+        """Close the client. The next write opens it again."""
         client, self._client, self._rows, self._position = self._client, None, None, None
         self._vector_files = VectorFiles(self.folder)
         if client:
@@ -276,7 +280,7 @@ class ChromaSync:
 
 
 def _vectors(rows: ChromaRows, ids: Sequence[str]) -> dict[str, Array]:
-    """Those that can be read. One that cannot fails a whole request, so it is sought by halves."""
+    """Return the readable vectors. One bad vector fails a whole request, so we bisect."""
     try:
         page = rows.page(ids)
     except StoreError:
@@ -286,5 +290,5 @@ def _vectors(rows: ChromaRows, ids: Sequence[str]) -> dict[str, Array]:
 
 
 def _agree(vector: Array, ours: Row) -> bool:
-    """Chroma changes the last digits."""
+    """Whether Chroma's vector is the log's, but for the last digits, which Chroma changes."""
     return bool(np.abs(vector - ours.vectors[0]).max() <= 1e-4 * np.abs(ours.vectors[0]).max())

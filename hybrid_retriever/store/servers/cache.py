@@ -15,10 +15,10 @@ from hybrid_retriever.types.errors import ServerError
 
 
 class ClusterCache:
-    """A client that may not write there keeps its `own` instead.
+    """An `ArrayCache` in OpenSearch. A client that may not write there uses its `own` cache.
 
-    A note is the stamp, the first part of the arrays, and a mark for each further part. Those are
-    notes of their own that repeat their mark, so that two clients' parts are never joined.
+    An entry holds the stamp, the first part of the arrays, and a token for each further part. Each
+    of those parts repeats its token, so that parts from two clients are never joined.
     """
 
     def __init__(self, cluster: Cluster, own: Cache) -> None:
@@ -27,24 +27,24 @@ class ClusterCache:
     def load(self, name: str, stamp: str) -> Mapping[str, Array] | None:
         if own := self._own.load(name, stamp):
             return own
-        stored, encoded, *marks = self._cluster.note(name) or (None, "")
+        stored, encoded, *tokens = self._cluster.get_metadata(name) or (None, "")
         if stored != stamp:
             return None
-        for at, mark in enumerate(marks):
-            marked, part = self._cluster.note(f"{name}-{at}") or (None, "")
-            if marked != mark:
+        for at, token in enumerate(tokens):
+            found, part = self._cluster.get_metadata(f"{name}-{at}") or (None, "")
+            if found != token:
                 return None
             encoded += part
         return dict(np.load(io.BytesIO(base64.b64decode(encoded)), allow_pickle=False))
 
     def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> None:
-        packed, mark = io.BytesIO(), secrets.token_hex(8)
+        packed, token = io.BytesIO(), secrets.token_hex(8)
         np.savez(packed, allow_pickle=False, **arrays)
         text = base64.b64encode(packed.getvalue()).decode()
         first, *rest = map("".join, batched(text, BULK_BYTES // 2))
-        parts = {f"{name}-{at}": [mark, part] for at, part in enumerate(rest)}
+        parts = {f"{name}-{at}": [token, part] for at, part in enumerate(rest)}
         try:
-            self._cluster.leave_notes({**parts, name: [stamp, first, *[mark] * len(rest)]})
+            self._cluster.set_metadata({**parts, name: [stamp, first, *[token] * len(rest)]})
             self._own.discard(name)
         except ServerError:
             self._own.save(name, stamp, arrays)

@@ -45,11 +45,13 @@ type Json = dict[str, Any]
 
 
 def key_of(id_: str) -> str:
-    """OpenSearch's own ids are at most 512 bytes."""
+    """Return a document's id in OpenSearch. It is a hash, as those are limited to 512 bytes."""
     return xxh3_128_hexdigest(id_.encode())
 
 
 class Cluster:
+    """Sends requests to one OpenSearch index, and turns every failure into a `ServerError`."""
+
     def __init__(self, client: Any, name: str, seconds: float) -> None:
         self._library = require("opensearchpy", "opensearch")
         if not isinstance(client, self._library.OpenSearch):
@@ -69,12 +71,12 @@ class Cluster:
             raise self._failure(f"{type(error).__name__}: {str(error)[:500]}{advice}") from error
 
     def _read(self, method: Any, **arguments: Any) -> Json:
-        """It is repeated while a node is overloaded, or an index that was just made is starting."""
+        """Send a read, and repeat it while a node is overloaded or a new index is starting."""
         attempt = partial(self._call, method, index=self.name, **arguments)
         return retrying(attempt, lambda error: _status(error) in (429, 503))
 
     def _failure(self, what: str) -> ServerError:
-        # Only host and port: the client's other settings may hold credentials.
+        # Only host and port are named, as the client's other settings may hold credentials.
         hosts = self._client.transport.hosts
         where = ", ".join(f"{h.get('host', 'localhost')}:{h.get('port', 9200)}" for h in hosts)
         return ServerError(f"OpenSearch at {where} failed on the index {self.name!r}: {what}")
@@ -83,9 +85,9 @@ class Cluster:
         """Create the index unless it exists. Writes go through an alias, since OpenSearch would
         otherwise answer a write to a deleted index by making one with the wrong layout.
 
-        A note repeats whose index it is, as a role that only reads may not see the mapping.
+        The collection's id is also stored as metadata, as a read-only role cannot see the mapping.
         """
-        if self.note("collection") == collection:
+        if self.get_metadata("collection") == collection:
             return
         indices = self._client.indices
         found = self._call(indices.get_mapping, index=self.name, ignore=404)
@@ -103,22 +105,23 @@ class Cluster:
                 f"The OpenSearch index {self.name!r} was not made for this Chroma collection. "
                 "Delete it, or choose another opensearch_index=."
             )
-        with suppress(ServerError):  # only a reader needs it
-            self.leave_notes({"collection": collection})
+        with suppress(ServerError):  # Only read-only clients need this.
+            self.set_metadata({"collection": collection})
 
     def update_mappings(self) -> None:
-        """An index from an earlier release gets the fields that it lacks."""
+        """Give an index from an earlier release the fields that it lacks."""
         body = {"properties": _MAPPINGS["properties"]}
         self._call(self._client.indices.put_mapping, index=self.name, body=body)
 
     def expunge(self) -> None:
-        """Asks OpenSearch to rewrite the index without its deleted documents."""
+        """Ask OpenSearch to rewrite the index without its deleted documents."""
         indices = self._client.indices
         self._call(indices.flush, index=self.name)
         self._call(indices.forcemerge, index=self.name, max_num_segments=1)
         self._call(indices.refresh, index=self.name)
 
     def search(self, body: Json, **options: Any) -> Json:
+        """Run a search. A failed shard is an error, never a shorter list."""
         reply = self._read(
             self._client.search,
             body=body,
@@ -129,11 +132,11 @@ class Cluster:
         shards = reply["_shards"]
         if reply["timed_out"] or shards["successful"] < shards["total"]:
             raise self._failure(f"only {shards['successful']} of {shards['total']} shards answered")
-        reply.setdefault("hits", {}).setdefault("hits", [])  # filter_path leaves out an empty list
+        reply.setdefault("hits", {}).setdefault("hits", [])  # filter_path drops an empty list.
         return reply
 
     def scan(self, query: Json) -> Iterator[dict[str, str]]:
-        """Pages of id -> stamp, for every document that matches."""
+        """Yield pages of the matching documents, as a dict from each id to its stamp."""
         body = {
             "query": query,
             "size": _PAGE,
@@ -148,7 +151,7 @@ class Cluster:
             body["search_after"] = hits[-1]["sort"]
 
     def copies(self, keys: Sequence[str]) -> list[Any]:
-        """What was stored beside the tokens, for those of these keys that exist."""
+        """Return OpenSearch's own copies of the documents that have these keys."""
         return [hit["_source"]["kept"] for hit in self._hits(keys)]
 
     def _hits(self, keys: Sequence[str], **options: Any) -> list[Json]:
@@ -158,12 +161,13 @@ class Cluster:
         )
         return [hit for body in bodies for hit in self.search(body)["hits"]["hits"]]
 
-    def note(self, key: str) -> Any:
-        """The value that was left under this key, or None."""
+    def get_metadata(self, key: str) -> Any:
+        """Return the value that `set_metadata` stored under this key, or None."""
         return self._read(self._client.get, id=key, ignore=404).get("_source", {}).get("kept")
 
-    def leave_notes(self, notes: Mapping[str, Any]) -> None:
-        self._bulk({key: {"kept": value} for key, value in notes.items()})
+    def set_metadata(self, values: Mapping[str, Any]) -> None:
+        """Store values as documents without terms, which no search finds."""
+        self._bulk({key: {"kept": value} for key, value in values.items()})
 
     def write(self, changes: Mapping[str, Json | None]) -> None:
         """Index each key's body, or delete it where that is None. Searches see it on return."""
@@ -181,7 +185,7 @@ class Cluster:
         self._await(versions, written={key for key, body in changes.items() if body is not None})
 
     def _await(self, versions: Mapping[str, int], written: set[str]) -> None:
-        """For a service or a role without `_refresh`: until its own next one shows the changes."""
+        """Wait until the changes are visible, on a service or role that lacks `_refresh`."""
         waiting, deadline = list(versions), time.monotonic() + self._seconds
         while True:
             hits = self._hits(waiting, version=True, _source=False)
@@ -194,14 +198,14 @@ class Cluster:
             time.sleep(_POLL_SECONDS)
 
     def _bulk(self, changes: Mapping[str, Json | None]) -> dict[str, int]:
-        """Returns each key's new version."""
+        """Send the changes, and return each key's new version."""
         actions = (
             {"_id": key, "_op_type": "delete"} if body is None else {"_id": key, "_source": body}
             for key, body in changes.items()
         )
 
         def send(**options: Any) -> Json:
-            """It repeats only the items that were refused for overload."""
+            """Send the bulk requests. Only items that were refused for overload are repeated."""
             helpers = self._library.helpers
             outcomes = helpers.streaming_bulk(
                 self._client, actions, raise_on_error=False, **options

@@ -36,7 +36,7 @@ class GlobResolver:
         self._values: dict[str, frozenset[Scalar]] = {}
 
     def resolved(self, where: Filter, fetch: Fetch) -> Filter:
-        """A filter that passes the same documents."""
+        """Return an equivalent filter in which each glob is a list of values."""
         match where:
             case And(parts) | Or(parts):
                 return type(where)(tuple(self.resolved(part, fetch) for part in parts))
@@ -48,7 +48,7 @@ class GlobResolver:
 
     def _all_values(self, key: str, fetch: Fetch) -> frozenset[Scalar] | None:
         known = self._values.get(key, frozenset())
-        passed_over: set[str] = set()  # their values are lists, or OpenSearch's copy is behind
+        passed_over: set[str] = set()  # These hold lists, or OpenSearch's copy of them is behind.
         while len(known) + len(passed_over) <= MOST_VALUES:
             seen = Or((OneOf(key, known), HasId(frozenset(passed_over))))
             ids = ids_in(self._cluster.search(sampling(And((Exists(key), Not(seen))), BATCH)))

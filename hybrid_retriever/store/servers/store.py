@@ -1,4 +1,4 @@
-"""A store whose client holds nothing that grows with the corpus."""
+"""The store on a Chroma server and OpenSearch. Its client holds nothing of the corpus."""
 
 import json
 import time
@@ -35,12 +35,15 @@ from hybrid_retriever.support.progress import progress
 from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import ServerError
 
-_LOOK_SECONDS = 5.0
-_SETTLING_ROUNDS = 5
+# How long the manifest and the statistics are used before they are read again.
+_POLL_SECONDS = 5.0
+_MOST_SYNC_ROUNDS = 5
 _REMEMBERED_FILTERS = 256
 
 
 class ServerStore:
+    """A `Store` whose record is the Chroma collection. OpenSearch holds a copy, as postings."""
+
     keeps_windows = True
 
     def __init__(
@@ -60,26 +63,26 @@ class ServerStore:
         self.name, self._local_cache = str(collection.id), CollectionCache(chroma)
         self.cache = ClusterCache(self._cluster, self._local_cache)
         self._statistics: LRUCache[Filter | None, Statistics] = LRUCache(_REMEMBERED_FILTERS)
-        """Those measured since the last look."""
+        """The statistics of each filter that was measured since the last poll."""
         self._statistics_lock = Lock()
         self._tolerated = (ServerError,) if allow_one_leg else ()
-        self._closed, self._looked, self._writer = False, float("-inf"), Lock()
+        self._closed, self._polled_at, self._writer = False, float("-inf"), Lock()
         self.size, self.write_count = self._chroma.count(), 0
-        stored = manifest_in(self._chroma.notes())
+        stored = manifest_in(self._chroma.read_metadata())
         shadowed = stored.shadowed if stored else not self.size
         self.manifest = replace(options.apply(stored), shadowed=shadowed)
         self._indexer = options.indexer(self.manifest)
         if self.manifest != stored:
-            self._chroma.note(MANIFEST, self.manifest.to_json())
+            self._chroma.set_metadata(MANIFEST, self.manifest.to_json())
         with suppress(*self._tolerated):
             self._cluster.ensure(layout, str(collection.id))
             # A new or half-built index, or one made by another analyzer, would answer wrongly.
-            if self._cluster.note("analyzer") != self._indexer.stamp:
+            if self._cluster.get_metadata("analyzer") != self._indexer.stamp:
                 self.refresh()
 
     def _read_manifest(self) -> None:
         check_open(self._closed)
-        self._use(manifest_in(self._chroma.notes()) or self.manifest)
+        self._use(manifest_in(self._chroma.read_metadata()) or self.manifest)
 
     def _use(self, manifest: Manifest) -> None:
         if (manifest.language, manifest.fields) != (self.manifest.language, self.manifest.fields):
@@ -91,18 +94,18 @@ class ServerStore:
         self._read_manifest()
         before, after = self._indexer.stamp, change(self.manifest)
         if after != self.manifest:
-            self._chroma.note(MANIFEST, after.to_json())
+            self._chroma.set_metadata(MANIFEST, after.to_json())
             self._use(after)
             if self._indexer.stamp != before:
                 self.refresh()
 
     def read[T](self, where: Filter | None, work: Callable[[ServerView], T]) -> T:
-        if self._closed or not self.size or time.monotonic() - self._looked > _LOOK_SECONDS:
-            self._look()
+        if self._closed or not self.size or time.monotonic() - self._polled_at > _POLL_SECONDS:
+            self._poll()
         return work(self._view(where))
 
-    def _look(self) -> None:
-        """At what other clients have done. Its three requests go side by side."""
+    def _poll(self) -> None:
+        """Take in other clients' changes, with three requests in parallel."""
         check_open(self._closed)
         self._statistics = LRUCache(_REMEMBERED_FILTERS)
         count, whole = start(self._chroma.count), start(partial(self._measure, None))
@@ -110,7 +113,7 @@ class ServerStore:
             self._read_manifest()
             self.size = count.result()
             self.write_count = whole.result().writes
-        self._looked = time.monotonic()
+        self._polled_at = time.monotonic()
 
     def _view(self, where: Filter | None) -> ServerView:
         windows = self._windows if self.manifest.has_windows else None
@@ -118,7 +121,7 @@ class ServerStore:
         return ServerView(*servers, where, self.manifest.shadowed, self._tolerated, self.size)
 
     def _measure(self, where: Filter | None) -> Statistics:
-        """A few seconds of others' writes hardly change those of many documents."""
+        """Return a filter's statistics. A large scope's change slowly, so they are kept."""
         with self._statistics_lock.held:
             known = (remembered := self._statistics).get(where)
         if known is None:
@@ -140,18 +143,18 @@ class ServerStore:
         stored = self._chroma.page(ids)
         return self._windows.restored(stored) if self.manifest.has_windows else stored
 
-    # Writes: the record first, then OpenSearch. Unchanged rows are sent too, as that is how a
-    # repeated call mends a half-written one.
+    # A write goes to Chroma first, and then to OpenSearch. Unchanged rows are sent too, so that
+    # repeating a call mends one that was half written.
 
     def _prepare_to_write(self) -> None:
         self._read_manifest()
-        with suppress(ServerError):  # `_follow` meets it too, and says what to do
+        with suppress(ServerError):  # `_sync_opensearch` meets the same error, and says what to do.
             versions.check_not_older(self._cluster, self._indexer)
 
     def put(self, rows: Sequence[Row], scope: Filter | None, /) -> None:
         self._prepare_to_write()
         documents = {row.document.id: row.document for row in rows}
-        with self._writer.held:  # Chroma has no transactions, so this holds within one client
+        with self._writer.held:  # Chroma has no transactions, so only this client is kept out.
             if scope is not None:
                 check_within(self._chroma.get(documents).values(), scope)
             self._chroma.upsert(rows, self.manifest.shadowed)
@@ -160,7 +163,7 @@ class ServerStore:
             if self.manifest.has_windows:
                 self._windows.delete(list(documents))
                 self._windows.add(rows, self.manifest.shadowed)
-        self._follow(documents)
+        self._sync_opensearch(documents)
 
     def remove(self, where: Filter) -> int:
         self._prepare_to_write()
@@ -168,8 +171,8 @@ class ServerStore:
         if self.manifest.has_windows:
             self._windows.delete(ids)
         for batch in batched(ids, BATCH):
-            self._follow(dict.fromkeys(batch))
-        for page in self._cluster.scan(within(where)):  # what an earlier, failed call left there
+            self._sync_opensearch(dict.fromkeys(batch))
+        for page in self._cluster.scan(within(where)):  # An earlier call may have failed.
             self._mend(page)
         return len(ids)
 
@@ -188,12 +191,13 @@ class ServerStore:
             "kept": json.dumps([document.id, document.text, to_row(document, times=False)]),
         }
 
-    def _follow(self, changes: Mapping[str, Document | None]) -> None:
-        """Bring OpenSearch to these states. Another client may write the same ids in between, so
-        the record is read again until the two agree.
+    def _sync_opensearch(self, changes: Mapping[str, Document | None]) -> None:
+        """Write these documents to OpenSearch, where None deletes one.
+
+        Another client may write the same ids meanwhile, so Chroma is read again until both agree.
         """
         try:
-            for _ in range(_SETTLING_ROUNDS):
+            for _ in range(_MOST_SYNC_ROUNDS):
                 if not changes:
                     return
                 sent = {id_: self._stamp(document) for id_, document in changes.items()}
@@ -211,11 +215,12 @@ class ServerStore:
                 f"refresh(). {error}"
             ) from error
         finally:
-            self._looked = float("-inf")
+            self._polled_at = float("-inf")
 
     def _mend(self, indexed: Mapping[str, str | None]) -> None:
+        """Rewrite the documents whose stamp in OpenSearch does not match Chroma."""
         now = self._chroma.get(indexed)
-        self._follow(
+        self._sync_opensearch(
             {
                 id_: now.get(id_)
                 for id_, stamp in indexed.items()
@@ -224,7 +229,7 @@ class ServerStore:
         )
 
     def refresh(self) -> None:
-        """Page by page, so that memory stays flat."""
+        """Compare OpenSearch with Chroma and mend it, page by page so that memory stays flat."""
         self._read_manifest()
         versions.claim(self._cluster, self._indexer)
         self._cluster.update_mappings()
@@ -238,7 +243,7 @@ class ServerStore:
         for page in self._cluster.scan(within(None)):
             held = (id_ for reply in self._chroma.replies(list(page), []) for id_ in reply["ids"])
             self._mend(dict.fromkeys(page.keys() - held, ""))
-        self._cluster.leave_notes({"analyzer": self._indexer.stamp})
+        self._cluster.set_metadata({"analyzer": self._indexer.stamp})
 
     def compact(self) -> None:
         """Chroma's server has no call that erases, so its files are left to its owner."""

@@ -24,13 +24,13 @@ from hybrid_retriever.text import languages
 from hybrid_retriever.text.terms import STOP, language_term
 from hybrid_retriever.types.evidence import WordMatches
 
-DEEPEST = 10_000  # OpenSearch's default limit on a page of hits
-# A filter that passes so few is measured at each search, and its vectors are scanned exactly.
+DEEPEST = 10_000  # This is OpenSearch's default limit on a page of hits.
+# A filter that passes at most this many is measured at each search, and scanned exactly.
 SMALL_SCOPE = 256
 _ONLY_IDS = {"stored_fields": "_none_", "docvalue_fields": ["id"]}
 # Lucene's scores are near ours, so this many candidates for each hit are enough.
 _CANDIDATES = 3
-_MOST_TERMS = 256  # the rarest; a query may have 1,024 clauses
+_MOST_TERMS = 256  # The rarest are kept, as OpenSearch limits a query to 1,024 clauses.
 _MOST_FOUND_INSIDE = 500
 _FORMULA = """
 double norm = params.k1 * (1 - params.b + params.b * doc['length'].value / params.average);
@@ -52,7 +52,7 @@ type Passing = Callable[[list[str], Filter | None], list[str]]
 
 
 def _token(term: str) -> str:
-    """A hash has no spaces, no syntax and a fixed length, whatever the analyzer produced."""
+    """Hash a term, so that OpenSearch sees no spaces, no syntax and no overlong token."""
     return f"{hash_text(term):016x}"
 
 
@@ -65,7 +65,7 @@ def _pair(first: str, second: str) -> str:
 
 
 def tokens(terms: Sequence[str]) -> Json:
-    """A document's searchable fields."""
+    """Return the searchable fields of a document that has these terms."""
     words = [term for term in terms if term[:1] != STOP]
     stop_pairs = [(a, b) for a, b in pairwise(terms) if a[:1] == b[:1] == STOP]
     marks = {_pair(*pair) for pair in (*pairwise(words), *stop_pairs)}
@@ -81,20 +81,20 @@ def tokens(terms: Sequence[str]) -> Json:
 
 
 def within(where: Filter | None, *more: Json) -> Json:
-    """Documents only: the index also holds a few notes, which have no id and no terms."""
+    """Return a query for the documents in a filter. Our metadata entries have no id or terms."""
     pushed = [] if where is None else [to_opensearch(where)]
     return {"bool": {"filter": [*pushed, *(more or [{"exists": {"field": "id"}}])]}}
 
 
 class Statistics(NamedTuple):
-    """Of the documents inside one filter."""
+    """The statistics of the documents inside one filter."""
 
     size: int
     average_length: float
     languages: dict[str, int]
     shards: int
     writes: int
-    """About how many there have been. Each shard numbers its own."""
+    """An estimate of the number of writes, from the shards' sequence numbers."""
     sample: list[str]
     """Under a filter, the first `SMALL_SCOPE` ids in the order of `sampling`."""
     common: dict[tuple[str, str], int]
@@ -102,15 +102,17 @@ class Statistics(NamedTuple):
 
 
 def sampling(where: Filter | None, size: int) -> Json:
-    """A search for ids, in an order that depends on nothing else."""
+    """Return a search for a sample of ids, in an order that depends only on the ids."""
     return {"query": within(where), "size": min(size, DEEPEST), "sort": ["tie"], **_ONLY_IDS}
 
 
 def ids_in(reply: Json) -> list[str]:
+    """Return the ids of a reply's hits."""
     return [hit["fields"]["id"][0] for hit in reply["hits"]["hits"]]
 
 
 def measure(cluster: Cluster, where: Filter | None) -> Statistics:
+    """Get the statistics of the documents inside a filter, in one request."""
     aggregations = {
         "length": {"avg": {"field": "length"}},
         "languages": {"terms": {"field": "language", "size": len(languages.known())}},
@@ -133,8 +135,10 @@ def measure(cluster: Cluster, where: Filter | None) -> Statistics:
 
 
 class OpenSearchTerms:
-    """The `TermIndex` of one filter. `passing` keeps the ids that pass it by the record, and
-    `analysed` gives documents' terms.
+    """The `TermIndex` of one filter.
+
+    `passing` keeps the ids whose documents in Chroma pass a filter, and `analysed` returns the
+    terms of documents.
     """
 
     def __init__(
@@ -180,7 +184,7 @@ class OpenSearchTerms:
         return [[found.ids[row] for row in column.nonzero()[0]] for column in found.held.T]
 
     def containing(self, fragment: str) -> list[str]:
-        if not fragment.isalnum():  # so it holds nothing that a pattern would read as syntax
+        if not fragment.isalnum():  # Other characters could be read as regular expression syntax.
             return []
         pattern = f".*{fragment}.*"
         found = {"field": "vocabulary", "include": pattern, "size": _MOST_FOUND_INSIDE}

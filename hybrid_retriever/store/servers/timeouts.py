@@ -1,4 +1,4 @@
-"""Time-outs around calls that have none of their own."""
+"""Time-outs for Chroma's HTTP client, which would otherwise wait for ever."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,14 +9,14 @@ from hybrid_retriever.types.errors import ServerError, StoreError
 
 
 class TimedRows(ChromaRows):
-    """Chroma's HTTP client would wait for ever."""
+    """A collection whose requests raise `ServerError` after `seconds`."""
 
     def __init__(self, collection: Any, quotas: Mapping[str, int] | None, seconds: float) -> None:
         super().__init__(collection, quotas)
         self._seconds = seconds
 
     def beside(self, name: str, space: str) -> TimedRows:
-        """The `sibling` of this name, with the same limits."""
+        """Return the `sibling` of this name, with the same quotas and time-out."""
         quotas = self.quotas and self.quotas._asdict()
         return TimedRows(self.sibling(name, space), quotas, self._seconds)
 

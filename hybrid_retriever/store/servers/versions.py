@@ -7,12 +7,12 @@ from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.errors import MismatchError
 
-_NOTE = "versions"
+_KEY = "versions"
 
 
 def check_not_older(cluster: Cluster, indexer: Indexer) -> None:
-    """Refuses a client whose terms would spoil a newer client's index."""
-    ours, theirs = _versions(indexer), cluster.note(_NOTE) or ""
+    """Refuse a client whose terms would spoil a newer client's index."""
+    ours, theirs = _versions(indexer), cluster.get_metadata(_KEY) or ""
     if _order(theirs) > _order(ours):
         raise MismatchError(
             f"The OpenSearch index {cluster.name!r} holds the terms of a newer client ({theirs}) "
@@ -23,13 +23,13 @@ def check_not_older(cluster: Cluster, indexer: Indexer) -> None:
 
 
 def claim(cluster: Cluster, indexer: Indexer) -> None:
-    """Before the terms are rewritten."""
+    """Record this client's versions, before it rewrites the terms."""
     check_not_older(cluster, indexer)
-    cluster.leave_notes({_NOTE: _versions(indexer)})
+    cluster.set_metadata({_KEY: _versions(indexer)})
 
 
 def _versions(indexer: Indexer) -> str:
-    """The manifest sees to it that all clients have the same analyzer, if it is the user's."""
+    """Return our analyzer's versions. A user's analyzer is checked by the manifest instead."""
     if not isinstance(indexer.analyzer, Analyzer):
         return ""
     return ", ".join(part for part in indexer.analyzer.stamp.split("/") if part[:1].isdigit())

@@ -35,13 +35,13 @@ from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.errors import ServerError
 from hybrid_retriever.types.results import Ranking
 
-# A search's hits are mostly among so many of each leg's first.
+# A search's hits are mostly among this many of each leg's best, so those are fetched together.
 _LEADERS = 10
 
 
 @dataclass
 class ServerView:
-    """It reads each document and vector from Chroma once."""
+    """The `View` of a `ServerStore`. It reads each document and vector from Chroma only once."""
 
     chroma: ChromaRows
     stored_windows: ServerWindows | None
@@ -53,7 +53,7 @@ class ServerView:
     times: bool
     """Whether the rows carry their dates as numbers too."""
     tolerated: tuple[type[Exception], ...]
-    """Errors that cost a search one leg instead of failing it."""
+    """The errors that cost a search one leg instead of failing it."""
     whole_size: int
 
     def __post_init__(self) -> None:
@@ -90,8 +90,9 @@ class ServerView:
 
     @property
     def version(self) -> int:
-        """Reading a sample is slow here, so it changes only after about a tenth as many writes as
-        there are documents.
+        """A number that changes after about a tenth as many writes as there are documents.
+
+        Each change makes the dense leg read a new sample, which is slow on a server.
         """
         if isinstance(self._measured, ServerError):
             return 0
@@ -124,16 +125,16 @@ class ServerView:
         pushed = self.chroma.pushed(self.where, self.times)
         asked = start(partial(self.stored_windows.nearest, query, pushed, depth))
         found, windows = self._nearest_wholes(query, depth), asked.result()
-        if self.where is None:  # no filter will drop any, so the rest need not be read
+        if self.where is None:  # No filter will drop any, so the rest need not be read.
             windows = dict(islice(windows.items(), depth))
         scores = dict(zip(found[0], found[1].tolist(), strict=True))
         least = min((score for score, _ in windows.values()), default=1.0)
-        for id_, document in self._recorded([*scores, *windows]).items():
+        for id_, document in self._from_chroma([*scores, *windows]).items():
             score, stamp = windows.get(id_, (least, None))
             if stamp == hash_text(document.text) and document.passes(self.where):
                 scores[id_] = score
             elif id_ in scores and len(document.text) > LONG and len(windows) >= depth:
-                scores[id_] = min(scores[id_], least)  # none of its windows came this near
+                scores[id_] = min(scores[id_], least)  # None of its windows came this near.
         return neighbours.ordered(list(scores), np.array(list(scores.values())), depth)
 
     def _nearest_wholes(self, query: Array, depth: int) -> tuple[list[str], Array]:
@@ -184,19 +185,19 @@ class ServerView:
 
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         with suppress(*self.tolerated):
-            return self._recorded(ids)
+            return self._from_chroma(ids)
         copies = self.cluster.copies(list(map(key_of, ids)))
         return {d.id: d for d in (rows.from_row(*json.loads(copy)) for copy in copies)}
 
-    def _recorded(self, ids: Sequence[str]) -> dict[str, Document]:
-        """A request brings the likely hits too, which then need none of their own."""
+    def _from_chroma(self, ids: Sequence[str]) -> dict[str, Document]:
+        """Read documents from Chroma. The likely hits come along, which saves a later request."""
         if new := [id_ for id_ in ids if id_ not in self._documents]:
             new += [id_ for id_ in self._leaders if id_ not in self._documents]
             self._documents |= dict.fromkeys(new) | self.chroma.get(new)
         return {id_: document for id_ in ids if (document := self._documents[id_])}
 
     def _passing(self, ids: list[str], where: Filter | None) -> list[str]:
-        """Each page is read by a view of its own, so that none of them stays in memory."""
+        """Keep the ids that pass the filter. Each page has its own view, so memory stays flat."""
         pages = (replace(self).fetch(batch).values() for batch in batched(ids, BATCH))
         return [document.id for page in pages for document in page if document.passes(where)]
 

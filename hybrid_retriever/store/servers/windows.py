@@ -26,23 +26,25 @@ _PARENT, _PLACE = layout.RESERVED + "parent", layout.RESERVED + "window"
 # Several of the nearest windows are usually one document's.
 _WINDOWS_PER_DOCUMENT = 4
 _PAGE = 500
-# So that a window's id is within Chroma Cloud's 128 bytes.
+# A longer parent id is hashed, so that a window's id stays within Chroma Cloud's 128 bytes.
 _LONGEST_NAMED = 100
 
 
 def _id_of(parent: str, stamp: int, span: Span) -> str:
-    """It says what a search needs, as a query that returns metadata takes three times as long."""
+    """Return a window's id. It names the parent, as returning metadata triples a query's time."""
     name = f"={parent}" if size_of(parent) <= _LONGEST_NAMED else f"#{key_of(parent)}"
     return f"{stamp:016x} {span[0]} {name}"
 
 
 class ServerWindows:
+    """Writes, reads and searches the windows of the documents in one collection."""
+
     def __init__(self, documents: TimedRows) -> None:
         self._documents = documents
 
     @cached_property
     def rows(self) -> TimedRows:
-        """Blended vectors are not of length one, so the space is that of inner products."""
+        """The windows' collection. It uses inner products, as blended vectors are not unit ones."""
         return self._documents.beside(f"hybrid-windows-{self._documents.collection.id}", space="ip")
 
     def _ids_of(self, parents: Sequence[str]) -> list[str]:
@@ -51,9 +53,11 @@ class ServerWindows:
         return [id_ for where in wheres for id_ in self.rows.ids(where)]
 
     def delete(self, ids: Sequence[str]) -> None:
+        """Delete the windows of the documents that have these ids."""
         self.rows.delete(self._ids_of(ids))
 
     def add(self, written: Sequence[Row], times: bool) -> None:
+        """Store the rows' windows."""
         ids, vectors, metadatas, quotas = [], [], [], self.rows.quotas
         for row in (row for row in written if row.windows):
             document, stamp = row.document, hash_text(row.document.text)
@@ -74,8 +78,8 @@ class ServerWindows:
         )
 
     def nearest(self, query: Array, pushed: Any, depth: int) -> dict[str, tuple[float, int]]:
-        """Documents, best first, with their best window's score and the hash of its text."""
-        size = min(_WINDOWS_PER_DOCUMENT * depth, self.rows.deepest)
+        """Return the nearest documents, each with its best window's score and its text's hash."""
+        size = min(_WINDOWS_PER_DOCUMENT * depth, self.rows.most_results)
         reply = self.rows.call(
             self.rows.collection.query,
             query_embeddings=[query],
@@ -94,9 +98,9 @@ class ServerWindows:
         return {parents[i]: (score, stamp) for i, score, stamp in firsts.values() if i in parents}
 
     def of(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
-        """The spans and blended vectors of those that have windows of their present text.
+        """Return the spans and blended vectors of documents that have up-to-date windows.
 
-        Their ids follow from the text, unless another release has cut it. Then they are listed.
+        The windows' ids follow from the text. If another release cut it differently, we list them.
         """
         stamps = {i: hash_text(d.text) for i, d in documents.items() if len(d.text) > LONG}
         cuts = {id_: windows_of(documents[id_].text) for id_ in stamps}
@@ -109,7 +113,7 @@ class ServerWindows:
         }
 
     def _read(self, ids: Sequence[str], stamps: Mapping[str, int]) -> dict[str, dict[Span, Array]]:
-        """Each document's vectors, in the order of their spans."""
+        """Read each document's window vectors, in the order of their spans."""
         found: defaultdict[str, dict[Span, Array]] = defaultdict(dict)
         for reply in self.rows.replies(ids, ["metadatas", "embeddings"]):
             for row, vector in zip(reply["metadatas"], reply["embeddings"], strict=True):
@@ -119,7 +123,7 @@ class ServerWindows:
         return {id_: dict(sorted(windows.items())) for id_, windows in found.items()}
 
     def restored(self, stored: Sequence[Row]) -> list[Row]:
-        """The rows with their windows as the model made them."""
+        """Return the rows with their windows as the model made them."""
         found = self.of({row.document.id: row.document for row in stored})
 
         def whole(row: Row) -> Row:
