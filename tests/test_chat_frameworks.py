@@ -245,6 +245,15 @@ def test_llamaindex_packs(shop, rules, kind):
     assert (found.text, found.metadata["line"]) == ("A whistle is lent free of charge.", 15)
 
 
+def test_llamaindexs_store_lets_the_budget_decide_without_a_top_k(shop):
+    index = VectorStoreIndex.from_vector_store(llama.HybridVectorStore(shop), MiniLM())
+    options = {"vector_store_query_mode": "hybrid", "vector_store_kwargs": {"stages": EVERYTHING}}
+    for top_k, count in ((None, 6), (2, 2)):
+        assert (
+            len(index.as_retriever(similarity_top_k=top_k, **options).retrieve("Hiring")) == count
+        )
+
+
 def test_a_packed_node_knows_where_it_lies_in_its_document():
     whole = " ".join(RULES)
     splitter = SentenceSplitter(chunk_size=30, chunk_overlap=0)

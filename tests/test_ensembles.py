@@ -1,10 +1,14 @@
 """Any child that works in the stock ensemble works in ours, with no more side effects."""
 
 import sqlite3
+import time
 import uuid
 
 import faiss
+import numpy as np
 import pytest
+from chromadb import Collection
+from langchain_chroma import Chroma
 from langchain_classic.retrievers import EnsembleRetriever
 from langchain_community.retrievers import BM25Retriever as StockBM25
 from langchain_community.vectorstores import FAISS
@@ -23,12 +27,13 @@ from llama_index.vector_stores.qdrant import QdrantVectorStore as LlamaQdrant
 from qdrant_client import AsyncQdrantClient, QdrantClient
 
 from hybrid_retriever import MMR, Group
+from hybrid_retriever.support.arrays import unit
 from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
 from langchain_hybrid_retriever import BM25Retriever, HybridRetriever
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
 from tests import test_langchain, test_llamaindex
-from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, ids
+from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids
 
 TEXTS = HELP | {f"filler-{at}": text for at, text in enumerate(FILLER)}
 DOCS = [Document(text, metadata={"page": page}) for page, text in TEXTS.items()]
@@ -227,3 +232,92 @@ def test_mmr_compares_the_hits_of_every_child(help_index):
     assert sum(document.page_content in copies for document in found) <= 1
     staged = HybridRetriever(index=help_index, stages=[Group("page")])
     assert ForLangChain(retrievers=[staged], stages=[MMR()]).invoke("summarize this")
+
+
+def with_chroma(framework, chroma, shared_ids=True):
+    """An ensemble's retrieval over stock BM25 and Chroma, and the collection behind it."""
+    if framework == "llamaindex":
+        index = llamaindex_index("chroma", chroma)
+        own = (
+            nodes() if shared_ids else [TextNode(text=n.text, metadata=n.metadata) for n in nodes()]
+        )
+        ensemble = ForLlamaIndex([LlamaBM25.from_defaults(nodes=own), index.as_retriever()], 4)
+        return ensemble, index.vector_store.client
+    documents = (
+        [d.model_copy(update={"id": d.metadata["page"]}) for d in DOCS] if shared_ids else DOCS
+    )
+    store = test_langchain.store_of(chroma, documents)
+    children = [StockBM25.from_documents(documents), store.as_retriever()]
+    return ForLangChain(retrievers=children, k=4), store._collection
+
+
+@pytest.mark.parametrize("shared_ids", [True, False])
+@pytest.mark.parametrize("framework", ["langchain", "llamaindex"])
+def test_few_rows_are_read_from_chroma_and_an_edit_is_seen(
+    chroma, monkeypatch, framework, shared_ids
+):
+    ensemble, collection = with_chroma(framework, chroma, shared_ids)
+    ensemble.calibrate()
+    query, read, get = "refund within a few days", [], Collection.get
+    first = ensemble.search(query)[0]
+    assert (first.text, len(first.votes)) == (HELP["returns"], 2)
+    monkeypatch.setattr(Collection, "get", lambda c, ids: read.extend(ids) or get(c, ids))
+    assert ensemble.search(query)[0] == first
+    assert 0 < len(read) <= 4
+
+    row = get(collection, where={"page": "returns"}, include=["embeddings"])
+    collection.update(row["ids"], row["embeddings"], documents=[edited := "Money comes back soon."])
+    votes = {hit.text: len(hit.votes) for hit in ensemble.search(query)}
+    assert (votes[HELP["returns"]], votes[edited]) == (1, 1)
+
+    monkeypatch.setattr(Collection, "get", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        ensemble.search(query)
+    ensemble.skip_failures = True
+    assert ensemble.search(query)[0].text == HELP["returns"]
+
+
+def test_the_stock_bm25s_own_scores_are_used():
+    child = LlamaBM25.from_defaults(nodes=nodes(), similarity_top_k=3)
+    theirs = {found.node_id: found.score for found in child.retrieve("declined cards and refunds")}
+    ours = ForLlamaIndex([child], 2).retrieve("declined cards and refunds")
+    assert [f.votes["BM25Retriever"].score for f in ours] == [theirs[f.node_id] for f in ours] != []
+    assert ForLlamaIndex([child]).retrieve("the") == []
+
+
+def test_a_calibration_is_kept_between_runs_until_it_is_stale(chroma, tmp_path, monkeypatch):
+    monkeypatch.setenv("HYBRID_RETRIEVER_COLLECTION_CACHE", str(cache := tmp_path / "cache"))
+    searches, query = [], Collection.query
+    monkeypatch.setattr(Collection, "query", lambda *a, **k: searches.append(1) or query(*a, **k))
+
+    def run(embedder):
+        """Calibrate new objects, as a new process would. Count the texts and the searches."""
+        searches.clear()
+        store = Chroma("kept", embedder, client=chroma)
+        (ensemble := ForLangChain(retrievers=[store.as_retriever()])).calibrate()
+        cost = len(embedder.queries) + len(embedder.documents), len(searches)
+        return cost, [(hit.id, hit.score) for hit in ensemble.search(HELP["returns"])]
+
+    class Words(WordEmbedder):
+        sign = 1
+
+        def embed_documents(self, texts):
+            return (self.sign * unit(np.array(super().embed_documents(texts)))).tolist()
+
+        def embed_query(self, text):
+            return (self.sign * unit(np.array([super().embed_query(text)])))[0].tolist()
+
+    (store := Chroma("kept", Words(), client=chroma)).add_documents(DOCS)
+    (texts, full), found = run(Words())
+    assert texts > 100 and found and run(Words()) == ((1, 1), found)
+    saved = b"".join(file.read_bytes() for file in cache.rglob("*") if file.is_file())
+    assert not any(text[:20].encode() in saved for text in TEXTS.values())
+
+    store.add_texts(["A page that was written between the runs."])
+    (texts, searched), _ = run(Words())
+    assert texts < 10 and searched > full
+    later = time.time() + 2 * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert run(Words())[0] == (1, full)
+    (namesake := Words()).sign = -1
+    assert run(namesake)[0][0] > 100

@@ -88,6 +88,30 @@ async def test_a_llamaindex_subclass_is_obeyed_by_every_call(tenant_index, name,
     assert tenants_in(results) == [{"a"}] * len(results)
 
 
+async def test_an_override_that_calls_search_runs_once_and_is_left_as_written(tenant_index):
+    calls = []
+
+    def hook(self, query, *, run_manager):
+        calls.append(query)
+        return self.documents(self.search(query, filter={"tenant": "a"}))
+
+    class Llama(for_llamaindex.HybridRetriever):
+        def _retrieve(self, query_bundle):
+            calls.append(query_bundle.query_str)
+            return of_tenant_a(self.nodes(self.search(query_bundle)))
+
+    class Chain(for_langchain.HybridRetriever):
+        _get_relevant_documents = hook
+
+    chain, llama = Chain(index=tenant_index), Llama(tenant_index, 8)
+    results = [
+        call("refund") for call in (chain.invoke, chain.search, llama.retrieve, llama.search)
+    ]
+    results += [await call("refund") for call in (chain.ainvoke, llama.aretrieve)]
+    assert (tenants_in(results), len(calls)) == ([{"a"}] * 6, 6)
+    assert Chain._get_relevant_documents is hook
+
+
 @pytest.mark.parametrize("name", ["HybridRetriever", "BM25Retriever"])
 def test_indexes_that_share_a_storage_context_stay_apart(name):
     shared = {"storage_context": StorageContext.from_defaults(), "embed_model": MockEmbedding(8)}

@@ -7,29 +7,32 @@ import numpy as np
 
 from hybrid_retriever.support.arrays import Array
 
-# Between unit vectors the cosine is linear in one of these: of a similarity or a squared distance,
-# of a distance, of exp(-distance), and of 1 / (1 + distance).
-_SHAPES: tuple[Callable[[Array], Array], ...] = (np.positive, np.square, np.log, np.reciprocal)
+# Between unit vectors, the cosine is linear in one of these functions of the score. They suit, in
+# order: a similarity or a squared distance, a distance, exp(-distance), and 1 / (1 + distance).
+# Saved calibrations name a form by its position, so add new ones at the end.
+_FORMS: tuple[Callable[[Array], Array], ...] = (np.positive, np.square, np.log, np.reciprocal)
 _LARGEST_ERROR = 0.005
 
 
 class Scale(NamedTuple):
-    shape: Callable[[Array], Array]
+    """cosine = slope * f(score) + offset, where `form` is the position of f in `_FORMS`."""
+
+    form: int
     slope: float
     offset: float
 
     def __call__(self, scores: Array) -> Array:
-        return np.asarray(self.slope * self.shape(scores) + self.offset)
+        return np.asarray(self.slope * _FORMS[self.form](scores) + self.offset)
 
 
 def scale_of(scores: Array, cosines: Array) -> Scale | None:
-    """From pairs for which both are known. None if the scores follow something else."""
+    """Fit a scale to scores whose cosines are known. Return None if no form fits them."""
     errors = {}
-    for shape in _SHAPES:
+    for form, function in enumerate(_FORMS):
         with np.errstate(all="ignore"):
-            shaped = shape(scores)
+            shaped = function(scores)
         if np.isfinite(shaped).all() and not np.allclose(shaped, shaped[0]):
-            scale = Scale(shape, *np.polyfit(shaped, cosines, 1).tolist())
+            scale = Scale(form, *np.polyfit(shaped, cosines, 1).tolist())
             errors[scale] = float(np.median(np.abs(scale(scores) - cosines)))
     best = min(errors, key=errors.__getitem__, default=None)
     return best if best and errors[best] <= _LARGEST_ERROR else None

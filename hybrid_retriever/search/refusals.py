@@ -1,46 +1,58 @@
-"""Carries a result's reasons past frameworks, which hand on only a list of hits."""
+"""Carries a search's reasons past a framework, which hands on only a list of hits.
+
+A tool or a wrapper cannot pass an argument down to the search, as any framework code may lie
+between them. So it opens a `capture`, and each search records its result there.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from hybrid_retriever.types import explain
 from hybrid_retriever.types.results import Hit, Result
 
-SENTENCE = explain.refusal(Result())
+REFUSAL = explain.refusal(Result())
+"""The reply to a query that the documents do not cover, without a reason."""
 
 
 @dataclass
-class Listener:
-    """Knows the last search to end inside a `listening` block."""
+class Capture:
+    """Holds the result of the last search that ended inside a `capture` block."""
 
-    last: Result = field(default_factory=Result)
+    last: Result | None = None
 
-    def context(self, hits: Iterable[Hit] = ()) -> str:
-        """`as_context()` of what has reached the caller, which without hits is the refusal.
+    def result(self, hits: Iterable[Hit] = ()) -> Result:
+        """Return a result with the hits that reached the caller.
 
-        If something else has dropped or changed hits, the search's reasons are not given.
+        It has the search's reasons only if no hit was dropped or changed on the way. Otherwise they
+        could tell of documents that the code in between means to hide.
         """
-        shown = tuple(hits)
-        is_whole = [hit.text for hit in shown] == [hit.text for hit in self.last]
-        return replace(self.last if is_whole else Result(), hits=shown).as_context()
+        shown, last = tuple(hits), self.last or Result()
+        if self.last is not None and _contents(shown) == _contents(self.last):
+            return replace(self.last, hits=shown)
+        return Result(last.query, shown)
 
 
-_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+def _contents(hits: Iterable[Hit]) -> list[tuple[str, str]]:
+    return [(hit.id, hit.text) for hit in hits]
 
 
-def announced(result: Result) -> Result:
-    """The result, which whoever is `listening` has now heard."""
-    if listener := _listener.get():
-        listener.last = result
-    return result
+_capture: ContextVar[Capture | None] = ContextVar("capture", default=None)
 
 
 @contextmanager
-def listening() -> Iterator[Listener]:
-    token = _listener.set(listener := Listener())
+def capture() -> Iterator[Capture]:
+    """Catch the results of the searches that run inside the block, in this context."""
+    token = _capture.set(captured := Capture())
     try:
-        yield listener
+        yield captured
     finally:
-        _listener.reset(token)
+        _capture.reset(token)
+
+
+def record(result: Result) -> Result:
+    """Hand a result to the innermost open `capture`, if there is one, and return it."""
+    if captured := _capture.get():
+        captured.last = result
+    return result

@@ -1,9 +1,8 @@
 """What our LangChain retrievers share: their settings, and how a call's arguments join them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Self
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForRetrieverRun,
@@ -18,21 +17,19 @@ from hybrid_retriever import Result
 from hybrid_retriever.adapting import (
     DEFAULT_K,
     DefaultK,
+    Hooks,
     Request,
     Source,
-    checks,
-    driver,
-    narrow,
     off_the_loop,
-    refusals,
-    subclasses,
+    search,
+    search_many,
 )
-from hybrid_retriever.adapting.ensemble import Answer
+from hybrid_retriever.adapting.filters import narrow
 from langchain_hybrid_retriever.documents import from_hit, to_hit
 from langchain_hybrid_retriever.runnables import ChatRetriever
 
 _SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
-_RETRIEVAL = ("invoke", "ainvoke", _SYNC_HOOK, _ASYNC_HOOK, "search", "documents")
+HOOKS = Hooks(__package__, ("invoke", _SYNC_HOOK), ("ainvoke", _ASYNC_HOOK, "search", "documents"))
 _PER_CALL = (
     "k",
     "filter",
@@ -47,7 +44,7 @@ _PER_CALL = (
 
 
 def with_min_score(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The same arguments, with LangChain's `score_threshold` under our name for it."""
+    """Return the same arguments, with LangChain's `score_threshold` under our name for it."""
     named = dict(given)
     if (threshold := named.pop("score_threshold", None)) is not None:
         if named.get("min_score") is not None:
@@ -61,30 +58,28 @@ def _keeping_default(k: object, validate: Callable[[object], int]) -> int:
     return k if isinstance(k, DefaultK) else validate(k)
 
 
-class Configured(ChatRetriever):
+class RetrieverBase(ChatRetriever):
+    """The settings of all our retrievers. Each can also be given per call, or made configurable."""
+
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
     filter: Any = None
-    """A scope: a filter given per call or through `configurable_fields` only narrows it."""
+    """A filter on metadata. One given per call or through `configurable_fields` only narrows it."""
     abstain: bool = True
+    """Whether to leave out hits that have no evidence. False fills `k`."""
     fusion: Any = None
+    """`EvidenceRRF()`, the default, or `RRF()`."""
     stages: Any = None
+    """Steps such as `Rerank()` and `Pack(1000)`, in order."""
     min_score: Any = None
     """From 0 to 1: hits that score less are left out. `score_threshold` is another name for it."""
     scope: Any = Field(default=None, exclude=True, repr=False)
     """The first filter, kept as a field because `configurable_fields` rebuilds from fields."""
 
-    overridden: ClassVar[frozenset[str]] = frozenset()
-    """The ways to retrieve that a user's subclass has replaced."""
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        cls.overridden = subclasses.adopt(cls, _RETRIEVAL)
-        super().__init_subclass__(**kwargs)
-
     @model_validator(mode="before")
     @classmethod
     def _read_stock_arguments(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Those of a vector store's `as_retriever`."""
+        """Accept `search_type` and `search_kwargs`, as a vector store's `as_retriever` does."""
         fields = dict(fields)
         given = dict(fields.pop("search_kwargs", None) or {})
         kind = fields.pop("search_type", "similarity")
@@ -105,20 +100,22 @@ class Configured(ChatRetriever):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "filter":  # the owner's assignment sets a new scope
+        if name == "filter":  # Whoever holds the retriever may give it a new scope.
             self.scope = (narrow(value),)
         super().__setattr__(name, value)
 
     def configurable_fields(self, **kwargs: Any) -> RunnableSerializable[str, list[Document]]:
+        """Let a call's config set these fields. `score_threshold` stands for `min_score`."""
         return super().configurable_fields(**with_min_score(kwargs))
 
     @abstractmethod
-    def _defaults(self) -> Request: ...
+    def _defaults(self) -> Request:
+        """Return the settings that only this kind of retriever has, over its index's."""
 
     def request(self, **call: Any) -> Request:
-        """This retriever's settings, with one call's arguments over them."""
+        """Return this retriever's settings, checked, with one call's arguments over them."""
         call = with_min_score(call)
-        call.pop("verbose", None)  # LangChain's own, forwarded with the rest
+        call.pop("verbose", None)  # LangChain forwards its own argument with the rest.
         if unknown := call.keys() - _PER_CALL:
             raise TypeError(
                 f"Unexpected keyword argument {min(unknown)!r}. Use {', '.join(_PER_CALL)}."
@@ -127,26 +124,32 @@ class Configured(ChatRetriever):
         given = {name: value for name, value in call.items() if value is not None}
         first, current = self.scope[0], narrow(self.filter)
         where = narrow(first, None if current == first else current, given.pop("filter", None))
-        request = self._defaults().but(where=where, **own | given)
-        return replace(request, discreet=True) if self.overridden else request
+        return HOOKS.restrict(self, self._defaults().but(where=where, **own | given))
 
-    def _obeying(self, search: Callable[[], Result], query: str, **call: Any) -> Result:
-        if self.overridden.isdisjoint(("invoke", _SYNC_HOOK)):
-            return search()
-        return subclasses.obeying(self, search, lambda: map(to_hit, self.invoke(query, **call)))
+    def invoke(
+        self, input: str, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> list[Document]:
+        """Return the documents for a query, best first, or none if nothing answers it.
+
+        `kwargs` replace the retriever's settings for this call. They may also give `history`, a
+        chat's earlier turns, and `offset`, the number of hits to pass over.
+        """
+        with HOOKS.retrieving(self):
+            return super().invoke(input, config, **kwargs)
 
     async def ainvoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
-        """If a subclass has replaced only `invoke`, that runs in a thread."""
-        if self.overridden & {"invoke", "ainvoke"} == {"invoke"}:
+        """Do what `invoke` does, without blocking the event loop."""
+        if HOOKS.lacks_async(self, "invoke", "ainvoke"):
             return await off_the_loop(self.invoke, input, config, **kwargs)
-        return await super().ainvoke(input, config, **kwargs)
+        with HOOKS.retrieving(self):
+            return await super().ainvoke(input, config, **kwargs)
 
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **kwargs: Any
     ) -> list[Document]:
-        if self.overridden & {_SYNC_HOOK, _ASYNC_HOOK} == {_SYNC_HOOK}:
+        if HOOKS.lacks_async(self, _SYNC_HOOK, _ASYNC_HOOK):
             manager = run_manager.get_sync()
             return await off_the_loop(
                 self._get_relevant_documents, query, run_manager=manager, **kwargs
@@ -159,34 +162,27 @@ class Configured(ChatRetriever):
     ) -> list[Document]: ...
 
 
-class SourceRetriever(Configured):
+class SourceRetriever(RetrieverBase):
     """A retriever over an index or a keyword search of ours."""
 
     k: Annotated[StrictInt, WrapValidator(_keeping_default)] = DEFAULT_K
-    """4 by default. With `Pack`, the budget decides unless `k` is given."""
+    """How many documents to return, 4 by default. `Pack` ignores that default."""
 
     @property
     @abstractmethod
     def source(self) -> Source:
-        """What is searched."""
+        """The index or the keyword search that queries go to."""
 
     def search(self, query: str, **kwargs: Any) -> Result:
-        """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
-        result = self._obeying(lambda: self._search_many([query], kwargs)[0], query, **kwargs)
-        return refusals.announced(result)
-
-    def _search_many(self, queries: Sequence[str], kwargs: dict[str, Any]) -> list[Result]:
-        texts = [checks.check_query(query) for query in queries]
-        return driver.run(self.source, texts, None, self.request(**kwargs))
-
-    def answer(self, query: str, outer: Request) -> Answer:
-        """The rankings before fusion, for an ensemble."""
-        abstain = self.abstain and outer.abstain
-        request = self.request(k=outer.depth, filter=outer.where, abstain=abstain)
-        return driver.answer(self.source, query, None, request)
+        """Return what `invoke` finds as a `Result`, whose `explain()` gives the reasons."""
+        return HOOKS.search(
+            self,
+            lambda: search(self.source, query, self.request(**kwargs)),
+            lambda: map(to_hit, self.invoke(query, **kwargs)),
+        )
 
     def documents(self, result: Result) -> list[Document]:
-        """A result's hits as LangChain's documents."""
+        """Convert a result's hits to LangChain's documents."""
         return [from_hit(hit) for hit in result]
 
     def _get_relevant_documents(
@@ -204,11 +200,12 @@ class SourceRetriever(Configured):
         return self.documents(result)
 
     def _prefetch(self, inputs: list[str], kwargs: dict[str, Any]) -> list[Result] | None:
-        if self.overridden:
+        """Search for a whole batch at once, or return None if each query needs its own call."""
+        if HOOKS.overridden(self):
             return None
         try:
-            return self._search_many(inputs, kwargs)
-        except Exception:  # one by one, each error then reaches its own input's callbacks
+            return search_many(self.source, inputs, self.request(**kwargs))
+        except Exception:  # In separate calls, each error reaches its own input's callbacks.
             return None
 
     def batch(
@@ -219,7 +216,7 @@ class SourceRetriever(Configured):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[list[Document]]:
-        """The queries are embedded together."""
+        """Return the documents for each query. The queries are embedded together."""
         if (results := self._prefetch(inputs, kwargs)) is None:
             return super().batch(inputs, config, return_exceptions=return_exceptions, **kwargs)
         calls = zip(inputs, get_config_list(config, len(inputs)), results, strict=True)
@@ -233,6 +230,7 @@ class SourceRetriever(Configured):
         return_exceptions: bool = False,
         **kwargs: Any,
     ) -> list[list[Document]]:
+        """Do what `batch` does, without blocking the event loop."""
         if (results := await off_the_loop(self._prefetch, inputs, kwargs)) is None:
             return await super().abatch(
                 inputs, config, return_exceptions=return_exceptions, **kwargs

@@ -9,27 +9,32 @@ from pydantic import Field, model_validator
 
 from hybrid_retriever import HybridIndex, Result
 from hybrid_retriever.adapting import KeywordSearch, Request, Source, checks
-from hybrid_retriever.adapting.ensemble import Answer
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
 
 
 class BM25Retriever(SourceRetriever):
-    """Over a fixed list of `docs`, or over an `index` that may change.
+    """Keyword search over a fixed list of `docs`, or over an `index` that may change.
 
     A document without a word of the query is never returned.
     """
 
     docs: list[Document] = Field(default_factory=list, repr=False)
+    """The documents to search."""
     index: HybridIndex | None = None
+    """An index to search, in place of `docs`."""
     vectorizer: Any = None
     """Your own BM25Okapi, BM25L or BM25Plus over `docs`; its scores are kept."""
     preprocess_func: Callable[[str], list[str]] | None = None
+    """A function from a text to its terms, in place of the built-in analyzer."""
     bm25_params: dict[str, float] | None = None
+    """BM25's `k1` and `b`."""
     language: str | None = None
+    """The language of every document, such as "de". By default, each has its own."""
     fields: list[str] | None = None
     """The metadata keys that are searched; by default titles, headings and the file's name."""
     keywords: Any = Field(default=None, exclude=True, repr=False)
+    """The search over `docs`, kept as a field so that `configurable_fields` builds it only once."""
 
     @model_validator(mode="after")
     def _build(self) -> Self:
@@ -52,7 +57,7 @@ class BM25Retriever(SourceRetriever):
 
     @classmethod
     def from_documents(cls, documents: Iterable[Document], **kwargs: Any) -> Self:
-        """Over a copy of these documents."""
+        """Make a retriever over a copy of these documents."""
         return cls(docs=deepcopy(checks.check_list(documents, "documents")), **kwargs)
 
     @classmethod
@@ -65,7 +70,7 @@ class BM25Retriever(SourceRetriever):
         preprocess_func: Callable[[str], list[str]] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Over these texts. `preprocess_func` replaces the built-in analyzer."""
+        """Make a retriever over these texts. `preprocess_func` replaces the built-in analyzer."""
         documents = convert.from_texts(texts, metadatas, ids)
         return cls.from_documents(
             documents, bm25_params=bm25_params, preprocess_func=preprocess_func, **kwargs
@@ -84,7 +89,3 @@ class BM25Retriever(SourceRetriever):
         if self.index is not None:
             return super().documents(result)
         return [convert.from_hit(hit, self.docs[int(hit.id)]) for hit in result]
-
-    def answer(self, query: str, outer: Request) -> Answer:
-        answer = super().answer(query, outer)
-        return answer if self.index is not None else answer.placed(self.docs, convert.to_ours)

@@ -1,4 +1,4 @@
-"""LangChain's documents to ours, and our hits to LangChain's documents."""
+"""Converts LangChain's documents to ours, and our hits to LangChain's documents."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -10,7 +10,8 @@ from pydantic import Field
 
 import hybrid_retriever
 from hybrid_retriever import Hit, Vote
-from hybrid_retriever.adapting import as_documents, checks
+from hybrid_retriever.adapting import checks
+from hybrid_retriever.adapting.documents import as_documents
 
 
 class ScoredDocument(Document):
@@ -21,6 +22,7 @@ class ScoredDocument(Document):
     """
 
     hit: Any = Field(default=None, exclude=True, repr=False)
+    """The `Hit` that this document was made from."""
 
     @property
     def score(self) -> float:
@@ -50,10 +52,12 @@ class ScoredDocument(Document):
 
     @classmethod
     def lc_id(cls) -> list[str]:
+        """Serialise under `Document`'s name, which any LangChain program can load."""
         return Document.lc_id()
 
 
 def from_hit(hit: Hit, original: Document | None = None) -> Document:
+    """Make a hit's document. If the user gave us one, it lends its id and its metadata."""
     if original is None:
         return ScoredDocument(page_content=hit.text, id=hit.id, metadata=hit.metadata, hit=hit)
     # A passage that `Pack` has cut or joined has a place of its own.
@@ -62,12 +66,13 @@ def from_hit(hit: Hit, original: Document | None = None) -> Document:
 
 
 def to_hit(document: Document) -> Hit:
-    """A document as a user's own code has left it."""
+    """Turn a document back into a hit, with any changes that a user's code has made to it."""
     hit = getattr(document, "hit", None) or Hit(document.id or "")
     return replace(hit, text=document.page_content, metadata=document.metadata)
 
 
 def to_ours(document: Document) -> hybrid_retriever.Document:
+    """Convert a document. One without an id gets an empty one."""
     if not isinstance(document, Document):
         raise TypeError(f"Expected a LangChain Document, not {type(document).__name__}.")
     return hybrid_retriever.Document(document.id or "", document.page_content, document.metadata)
@@ -76,7 +81,7 @@ def to_ours(document: Document) -> hybrid_retriever.Document:
 def to_ours_with_ids(
     documents: Iterable[Document], ids: Sequence[str | None] | None
 ) -> list[hybrid_retriever.Document]:
-    """An id that is given replaces the document's own."""
+    """Convert documents. An id that is given replaces the document's own."""
     ours = [to_ours(document) for document in checks.check_list(documents, "documents")]
     if ids is None:
         return ours
@@ -90,6 +95,7 @@ def from_texts(
     metadatas: Iterable[Mapping[str, Any] | None] | None,
     ids: Iterable[str | None] | None,
 ) -> list[Document]:
+    """Make LangChain's documents from plain texts, after checking them."""
     return [
         Document(
             checks.check_text(document.text, "A text", checks.MAX_DOCUMENT_CHARACTERS),

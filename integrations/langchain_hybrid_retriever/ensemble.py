@@ -15,37 +15,34 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec, get_unique_con
 from pydantic import Field, StrictInt
 
 from hybrid_retriever import EvidenceRRF, Result
-from hybrid_retriever.adapting import (
-    DefaultK,
-    Request,
-    check_weights,
-    checks,
-    either_way,
-    off_the_loop,
-)
-from hybrid_retriever.adapting.ensemble import Answer, EnsembleSearch, distinct_names, from_listing
+from hybrid_retriever.adapting import DefaultK, Request, checks, off_the_loop
+from hybrid_retriever.adapting.ensemble import ChildResult, EnsembleSearch, check_weights
 from langchain_hybrid_retriever import children
-from langchain_hybrid_retriever.base import Configured
-from langchain_hybrid_retriever.documents import from_hit
+from langchain_hybrid_retriever.base import HOOKS, RetrieverBase
+from langchain_hybrid_retriever.documents import from_hit, to_hit
 
 
-class AbstainingEnsembleRetriever(Configured):
-    """Fuses any retrievers. One without evidence casts no vote."""
+class AbstainingEnsembleRetriever(RetrieverBase):
+    """Fuses any retrievers, in place of `EnsembleRetriever`. One without evidence casts no vote."""
 
     retrievers: list[Runnable[str, list[Document]]] = Field(min_length=1)
+    """The children whose results are fused."""
     weights: list[float] | None = None
+    """How much each child's votes count. By default they count alike."""
     c: int | None = None
     """The constant that is added to each rank."""
     id_key: str | None = None
+    """The metadata key that identifies a document, in place of its id and text."""
     k: StrictInt | None = None
-    """By default the sum of the children's, which is the most that the stock class returns."""
+    """How many documents to return. By default it is the sum of the children's."""
     skip_failures: bool = False
-    """Go on without a child that raises. It then shows as an abstention."""
+    """Whether to go on without a child that raises. It then shows as an abstention."""
     concurrent: bool = False
-    """Ask the children on threads, all at once. Async calls always ask them at once."""
+    """Whether to ask the children at once, on threads. Async calls always do."""
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
+        """The configurable fields of all the children."""
         return get_unique_config_specs(s for child in self.retrievers for s in child.config_specs)
 
     def _defaults(self) -> Request:
@@ -56,25 +53,30 @@ class AbstainingEnsembleRetriever(Configured):
         return Request().but(self.k, weights=self.weights or None, fusion=fusion)
 
     def search(self, query: str, config: RunnableConfig | None = None, **kwargs: Any) -> Result:
-        """What `invoke` finds, with the reasons: `retriever.search(query).explain()`."""
-        search = self._start(ensure_config(config), kwargs, self.concurrent)
-        return self._obeying(partial(search.run, query), query, config=config, **kwargs)
+        """Return what `invoke` finds as a `Result`, whose `explain()` gives the reasons."""
+        return HOOKS.search(
+            self,
+            lambda: self._start(ensure_config(config), kwargs, self.concurrent).run(query)[0],
+            lambda: map(to_hit, self.invoke(query, config, **kwargs)),
+        )
 
     def calibrate(self) -> None:
         """Do now what the first searches would: learn what the children's scores mean."""
         for child in self.retrievers:
-            reader = children.reader_for(child)
-            reader.calibrate() if reader else children.calibrate(child)
+            children.calibrate(child)
+
+    # LangChain does not pass the config to the hooks below, but configurable children need it.
 
     def invoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
-        # The base class keeps the config from the search, but configurable children need it.
+        """Return the children's fused documents, best first, or none if nothing answers."""
         return super().invoke(input, config, **kwargs | {"_config": ensure_config(config)})
 
     async def ainvoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
+        """Do what `invoke` does, but ask the children at once, through their async methods."""
         return await super().ainvoke(input, config, **kwargs | {"_config": ensure_config(config)})
 
     def _get_relevant_documents(
@@ -95,9 +97,9 @@ class AbstainingEnsembleRetriever(Configured):
         concurrent: bool,
     ) -> list[Document]:
         config = patch_config(kwargs.pop("_config", None), callbacks=manager.get_child())
-        if "search" in self.overridden:
+        if "search" in HOOKS.overridden(self):
             return [from_hit(hit) for hit in self.search(query, config, **kwargs)]
-        result, originals = self._start(config, kwargs, concurrent).with_originals(query)
+        result, originals = self._start(config, kwargs, concurrent).run(query)
         return list(map(from_hit, result, originals, strict=True))
 
     def _start(
@@ -112,40 +114,32 @@ class AbstainingEnsembleRetriever(Configured):
         if self.k is None and kwargs.get("k") is None:
             sizes = list(map(children.own_k, resolved))
             kwargs["k"] = DefaultK(min(sum(sizes), checks.MAX_K))
-        names = distinct_names([child.get_name() for child in resolved])
-        asking = [partial(_ask, child, at, config) for at, child in enumerate(resolved, 1)]
-        return EnsembleSearch(
-            dict(zip(names, asking, strict=True)),
-            self.request(**kwargs),
-            self.id_key,
-            self.skip_failures,
-            concurrent,
-            sizes,
-        )
+        named = [(c.get_name(), partial(_ask, c, at, config)) for at, c in enumerate(resolved, 1)]
+        request = self.request(**kwargs)
+        return EnsembleSearch(named, request, self.id_key, self.skip_failures, concurrent, sizes)
 
 
-def _ask(child: Any, number: int, config: RunnableConfig, query: str, request: Request) -> Answer:
+def _ask(
+    child: Any, number: int, config: RunnableConfig, query: str, request: Request
+) -> ChildResult:
     tag = f"retriever_{number}"
-    reader = children.reader_for(child)
-    if reader is None:
-        options = {}
-        if isinstance(child, Configured) and not child.overridden:
-            options = {"filter": request.where, "abstain": child.abstain and request.abstain}
-        tagged = {**config, "tags": [*config.get("tags", []), tag]}
-        found = either_way(child.invoke, child.ainvoke)(query, tagged, **options)
-        return from_listing(children.listing(found), request.where, deep=False)
-    # The child is read, not invoked, so its run is reported on its behalf.
+    if (reader := children.reader_for(child)) is None:
+        tags = [*config.get("tags", []), tag]
+        return children.invoke(child, query, request, config | {"tags": tags})
+    # A child that is read deeply is not invoked, so its run is reported on its behalf.
     manager = CallbackManager.configure(
         config.get("callbacks"),
         local_tags=[tag, *(child.tags or ())],
         local_metadata=child.metadata,
     )
+    if not manager.handlers:  # The report would cost a read of the child's best documents.
+        return reader.search(query, request)
     run = manager.on_retriever_start(None, query, name=child.get_name())
     try:
-        answer = reader.answer(query, request)
+        result = reader.search(query, request)
+        shown = result.hits.documents(list(result.hits.ids)[: children.own_k(child)]).values()
     except Exception as error:
         run.on_retriever_error(error)
         raise
-    shown = [answer.documents[id_] for id_ in answer.listed()[: children.own_k(child)]]
     run.on_retriever_end([Document(d.text, id=d.id or None, metadata=d.metadata) for d in shown])
-    return answer
+    return result

@@ -14,18 +14,17 @@ from hybrid_retriever.adapting import (
     Mode,
     Request,
     Source,
-    Where,
     checks,
-    narrow,
     off_the_loop,
     take_index_options,
 )
+from hybrid_retriever.adapting.filters import Where, narrow
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
 
 
-def opened(arguments: Mapping[str, Any], create: bool) -> dict[str, Any]:
-    """A retriever's arguments, with an index in place of the folder, the model and its options."""
+def with_index(arguments: Mapping[str, Any], create: bool) -> dict[str, Any]:
+    """Open the index that a retriever's arguments describe, and return it with the others."""
     rest = dict(arguments)
     folder, embedding = rest.pop("persist_directory", None), rest.pop("embedding", None)
     options = take_index_options(rest, "create")
@@ -45,15 +44,18 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
     Give it an `index`, or the `persist_directory` and `embedding` that `from_documents` was given.
     """
 
-    model_config = ConfigDict(extra="forbid")  # DocumentIndex would bring back "ignore"
+    model_config = ConfigDict(extra="forbid")  # DocumentIndex would ignore unknown arguments.
 
     index: HybridIndex
+    """The index that is searched."""
     mode: Mode = "hybrid"
+    """Which legs run: "hybrid", "lexical" or "dense"."""
     weights: Any = None
+    """How much each leg counts: `[lexical, dense]`, or a dict by leg."""
 
     def __init__(self, **fields: Any) -> None:
-        fields = opened(fields, create=False) if fields.get("index") is None else fields
-        # Past DocumentIndex, whose constructor would give every user a beta warning.
+        fields = with_index(fields, create=False) if fields.get("index") is None else fields
+        # DocumentIndex's constructor is skipped, as it would give every user a beta warning.
         BaseRetriever.__init__(self, **fields)
 
     @classmethod
@@ -69,7 +71,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         """Index these documents, in `persist_directory` or in memory, and search them."""
         ours = convert.to_ours_with_ids(documents, ids)
         place = {"embedding": embedding, "persist_directory": persist_directory}
-        retriever = cls(**opened(place | kwargs, create=True))
+        retriever = cls(**with_index(place | kwargs, create=True))
         # These are the whole corpus, of which the retriever's filter may show only a part.
         retriever.index.add_documents(ours)
         return retriever
@@ -83,7 +85,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         ids: Iterable[str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """`from_documents` for plain texts."""
+        """Index plain texts and search them, as `from_documents` does."""
         return cls.from_documents(convert.from_texts(texts, metadatas, ids), embedding, **kwargs)
 
     @classmethod
@@ -108,7 +110,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
     def add_documents(
         self, documents: Iterable[Document], ids: Sequence[str | None] | None = None
     ) -> list[str]:
-        """Add or replace. A retriever with a filter writes only inside it."""
+        """Add or replace documents, and return their ids. They must pass the retriever's filter."""
         ours = convert.to_ours_with_ids(documents, ids)
         return self.index.add_documents(ours, within=self.request().where)
 
@@ -118,26 +120,29 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         metadatas: Iterable[Mapping[str, Any] | None] | None = None,
         ids: Iterable[str] | None = None,
     ) -> list[str]:
-        """`add_documents` for plain texts."""
+        """Add or replace plain texts, as `add_documents` does."""
         return self.add_documents(convert.from_texts(texts, metadatas, ids))
 
     async def aadd_documents(
         self, documents: Iterable[Document], ids: Sequence[str | None] | None = None
     ) -> list[str]:
-        """`add_documents`, off the event loop."""
+        """Do what `add_documents` does, without blocking the event loop."""
         return await off_the_loop(self.add_documents, documents, ids)
 
     def upsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
-        _refuse(kwargs)
+        """Add or replace documents for the indexing API."""
+        _reject_unknown(kwargs)
         return {"succeeded": self.add_documents(items), "failed": []}
 
     async def aupsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
+        """Do what `upsert` does, without blocking the event loop."""
         return await off_the_loop(self.upsert, items, **kwargs)
 
     def delete(
         self, ids: list[str] | None = None, filter: Where | None = None, **kwargs: Any
     ) -> DeleteResponse:
-        _refuse(kwargs)
+        """Delete by `ids`, by `filter` or by both, inside the retriever's own filter."""
+        _reject_unknown(kwargs)
         if ids is None and narrow(filter) is None:
             raise ValueError("delete needs ids, or a filter that is not empty.")
         where = self.request(filter=filter).where
@@ -146,17 +151,18 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         return {"succeeded": gone, "failed": [], "num_deleted": count, "num_failed": 0}
 
     def get(self, ids: Sequence[str], /, **kwargs: Any) -> list[Document]:
-        _refuse(kwargs)
+        """Return the documents that have these ids and pass the retriever's filter."""
+        _reject_unknown(kwargs)
         found = self.index.get(checks.check_ids(ids), self.request().where)
         return [Document(d.text, id=d.id, metadata=d.metadata) for d in found]
 
 
 class ChromaRetriever(HybridRetriever):
-    """The dense leg alone. Hits no better than chance are left out."""
+    """Embedding search alone. Hits no better than chance are left out."""
 
     mode: Mode = "dense"
 
 
-def _refuse(kwargs: Mapping[str, Any]) -> None:
+def _reject_unknown(kwargs: Mapping[str, Any]) -> None:
     if kwargs:
         raise TypeError(f"Unexpected keyword argument {min(kwargs)!r}.")

@@ -1,4 +1,4 @@
-"""A retriever as an agent's tool, and as the first step of a chat's chain."""
+"""Makes a retriever into an agent's tool, or the first step of a chat's chain."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool
 
-from hybrid_retriever.adapting import refusals
+from hybrid_retriever.adapting import capture
 from langchain_hybrid_retriever.documents import to_hit
 
 
@@ -16,17 +16,21 @@ class ChatRetriever(BaseRetriever):
     """What all of our retrievers offer to chats and agents."""
 
     def as_tool(self, *args: Any, **kwargs: Any) -> BaseTool:
-        """LangChain's tool. Its message is `as_context()`, and its artifact the documents."""
+        """Make a tool for an agent. It takes the arguments of LangChain's `Runnable.as_tool`.
+
+        The tool's message is `Result.as_context()`: cited passages, or the reason for a refusal.
+        Its artifact is the list of documents.
+        """
 
         def search(query: str, config: RunnableConfig) -> tuple[str, list[Document]]:
-            with refusals.listening() as heard:
+            with capture() as captured:
                 found = self.invoke(query, config)
-            return heard.context(map(to_hit, found)), found
+            return captured.result(map(to_hit, found)).as_context(), found
 
         async def asearch(query: str, config: RunnableConfig) -> tuple[str, list[Document]]:
-            with refusals.listening() as heard:
+            with capture() as captured:
                 found = await self.ainvoke(query, config)
-            return heard.context(map(to_hit, found)), found
+            return captured.result(map(to_hit, found)).as_context(), found
 
         tool = RunnableLambda(search, asearch, self.get_name()).as_tool(*args, **kwargs)
         tool.response_format = "content_and_artifact"
@@ -35,7 +39,7 @@ class ChatRetriever(BaseRetriever):
     def with_history(
         self, input_key: str = "input", history_key: str = "chat_history"
     ) -> Runnable[Mapping[str, Any], list[Document]]:
-        """Takes a chain's dict of the question and the earlier turns, which may be left out.
+        """Make a step that takes a chain's dict of a question and, optionally, earlier turns.
 
         It takes the place of `create_history_aware_retriever`, and calls no LLM.
         """

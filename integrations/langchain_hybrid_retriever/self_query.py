@@ -1,4 +1,4 @@
-"""The filter that a `SelfQueryRetriever`'s LLM writes, in our filter language."""
+"""Translates the filter that a `SelfQueryRetriever`'s LLM writes into our filter language."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from langchain_core.structured_query import (
     Visitor,
 )
 
-from hybrid_retriever.adapting import And, Filter, Not, Or, Satisfies, parse, scalar
+from hybrid_retriever.adapting.filters import And, Filter, Not, Or, narrow, satisfies
 
 
 class HybridTranslator(Visitor):
@@ -24,25 +24,28 @@ class HybridTranslator(Visitor):
     allowed_comparators = tuple(c for c in Comparator if c != Comparator.LIKE)
 
     def visit_operation(self, operation: Operation) -> Filter:
+        """Translate an `and`, an `or` or a `not`."""
         parts = tuple(argument.accept(self) for argument in operation.arguments)
         if operation.operator == Operator.NOT:
             return Not(Or(parts))
         return And(parts) if operation.operator == Operator.AND else Or(parts)
 
     def visit_comparison(self, comparison: Comparison) -> Filter | None:
+        """Translate a test of one key. `contain` matches a list's item or a part of a text."""
         self._validate_func(kind := comparison.comparator)
         key, value = comparison.attribute, _operand(comparison.value)
         if kind == Comparator.CONTAIN:
-            listed = parse({key: {"$contains": value}})
-            return listed and Or((listed, Satisfies(key, _holds_text, scalar(value))))
+            listed = narrow({key: {"$contains": value}})
+            return listed and Or((listed, satisfies(key, _holds_text, value)))
         if kind in (Comparator.IN, Comparator.NIN) and not isinstance(value, list):
             value = [value]
-        return parse({key: {f"${kind.value}": value}})
+        return narrow({key: {f"${kind.value}": value}})
 
     def visit_structured_query(
         self, structured_query: StructuredQuery
     ) -> tuple[str, dict[str, Any]]:
-        # Under a name of its own, as these arguments are laid over the retriever's.
+        """Return the text to search for, and the arguments for the store's search."""
+        # Under the name `filter`, it would replace the retriever's own filter.
         asked = structured_query.filter
         return structured_query.query, {} if asked is None else {"query_filter": asked.accept(self)}
 

@@ -11,29 +11,23 @@ from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
 from pydantic import ConfigDict, Field, model_validator
 
 from hybrid_retriever import MMR, HybridIndex
-from hybrid_retriever.adapting import (
-    DEFAULT_K,
-    Where,
-    as_vectors,
-    checks,
-    driver,
-    narrow,
-    off_the_loop,
-    refusals,
-    subclasses,
-)
+from hybrid_retriever.adapting import DEFAULT_K, Hooks, checks, list_documents, off_the_loop, search
+from hybrid_retriever.adapting.filters import Where, narrow
 from langchain_hybrid_retriever import documents as convert
-from langchain_hybrid_retriever.hybrid import HybridRetriever, opened
+from langchain_hybrid_retriever.hybrid import HybridRetriever, with_index
 from langchain_hybrid_retriever.runnables import ChatRetriever
+
+_HOOKS = Hooks(__package__, ["similarity_search"])
 
 
 def _awaitable(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
-    """A method's async form. The inherited ones would not use the embedder's async methods."""
+    """Make a method's async form. The inherited one would not use the embedder's async methods."""
 
     async def method(self: object, *arguments: Any, **options: Any) -> Any:
         return await off_the_loop(getattr(self, name), *arguments, **options)
 
-    method.__name__, method.__doc__ = f"a{name}", f"`{name}`, off the event loop."
+    method.__name__ = f"a{name}"
+    method.__doc__ = f"Do what `{name}` does, without blocking the event loop."
     return method
 
 
@@ -62,7 +56,7 @@ class HybridVectorStore(VectorStore):
         if "k" in options:
             raise TypeError("Give k to each search, or to as_retriever in search_kwargs.")
         given = {"embedding": embedding, "persist_directory": persist_directory, "index": index}
-        fields = opened(given | options, create=True)
+        fields = with_index(given | options, create=True)
         self._retriever = HybridRetriever(abstain=False if abstain is None else abstain, **fields)
         self._embedding, self.abstain = embedding, abstain
 
@@ -75,7 +69,7 @@ class HybridVectorStore(VectorStore):
         ids: Sequence[str | None] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """A store with these documents added."""
+        """Make a store and add these documents. `kwargs` go to the constructor."""
         ours = convert.to_ours_with_ids(documents, ids)
         store = cls(embedding, **kwargs)
         # These are the whole corpus, of which the store's filter may show only a part.
@@ -92,7 +86,7 @@ class HybridVectorStore(VectorStore):
         ids: Iterable[str | None] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """`from_documents` for plain texts."""
+        """Make a store and add plain texts, as `from_documents` does."""
         return cls.from_documents(convert.from_texts(texts, metadatas, ids), embedding, **kwargs)
 
     afrom_documents = classmethod(_awaitable("from_documents"))
@@ -116,7 +110,7 @@ class HybridVectorStore(VectorStore):
         batch_size: int | None = None,
         current_time: object = None,
     ) -> list[str]:
-        """Add or replace, inside the store's filter.
+        """Add or replace documents inside the store's filter, and return their ids.
 
         The indexing API passes `batch_size`, and the time-weighted retriever `current_time`.
         Neither has any effect here.
@@ -130,16 +124,16 @@ class HybridVectorStore(VectorStore):
         ids: Iterable[str | None] | None = None,
         **kwargs: Any,
     ) -> list[str]:
-        """`add_documents` for plain texts."""
+        """Add or replace plain texts, as `add_documents` does."""
         return self.add_documents(convert.from_texts(texts, metadatas, ids), **kwargs)
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
-        """By `ids`, by `filter=`, or both. A missing id is no error."""
+        """Delete by `ids`, by `filter=` or by both. A missing id is no error."""
         self._retriever.delete(ids, **kwargs)
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        """The documents with these ids, less the missing ones."""
+        """Return the documents with these ids, less the missing ones."""
         return self._retriever.get(ids)
 
     def similarity_search(
@@ -152,41 +146,38 @@ class HybridVectorStore(VectorStore):
         vector: Sequence[float] | None = None,
         **kwargs: Any,
     ) -> list[Document]:
-        """The best `k` documents. `kwargs` are those of a retriever's call, such as `min_score`.
+        """Return the best `k` documents. `kwargs` are a retriever's options, such as `min_score`.
 
         query_filter: a filter that is part of the question, as `HybridTranslator` gives it. With a
             blank query it is the whole question, and documents that pass it are listed.
         vector: the query's embedding, if you have it.
         """
         request = self._retriever.request(k=k, filter=narrow(filter, query_filter), **kwargs)
-        if subclasses.overrides(self, HybridVectorStore, "similarity_search"):
-            request = replace(request, discreet=True)
-        blank = not checks.check_query(query).strip()
-        if blank and vector is None and query_filter is not None:
-            result = driver.listed(self.index.source, query, request)
+        request, is_blank = _HOOKS.restrict(self, request), not checks.check_query(query).strip()
+        if is_blank and vector is None and query_filter is not None:
+            result = list_documents(self.index.source, query, request)
         else:
-            vectors = None if vector is None else as_vectors([vector], 1)
-            request = replace(request, mode="dense") if blank else request
-            [result] = driver.run(self.index.source, [query], vectors, request)
-        return self._retriever.documents(refusals.announced(result))
+            request = replace(request, mode="dense") if is_blank else request
+            result = search(self.index.source, query, request, vector)
+        return self._retriever.documents(result)
 
     def similarity_search_with_score(
         self, query: str, k: int = DEFAULT_K, filter: Where | None = None, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        """With the fused scores, from 0 to 1. Higher is better: they are not distances."""
+        """Return documents with their scores, from 0 to 1. Higher is better, unlike a distance."""
         found = self.similarity_search(query, k, filter=filter, **kwargs)
         return [(document, convert.to_hit(document).score) for document in found]
 
     def similarity_search_with_relevance_scores(
         self, query: str, k: int = DEFAULT_K, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        """The same as `similarity_search_with_score`."""
+        """Do what `similarity_search_with_score` does, as its scores are relevances already."""
         return self.similarity_search_with_score(query, k, **kwargs)
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = DEFAULT_K, **kwargs: Any
     ) -> list[Document]:
-        """By the dense leg alone, as there are no words to match."""
+        """Search by the dense leg alone, as there are no words to match."""
         return self.similarity_search("", k, vector=embedding, **kwargs)
 
     def max_marginal_relevance_search(
@@ -197,7 +188,7 @@ class HybridVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **kwargs: Any,
     ) -> list[Document]:
-        """With `MMR` after the other stages. A lower `lambda_mult` gives more diverse hits."""
+        """Search with `MMR` after the other stages. A lower `lambda_mult` diversifies more."""
         mmr = MMR(1 - checks.check_number(lambda_mult, "lambda_mult", high=1), fetch_k)
         stages = self._retriever.request(stages=kwargs.pop("stages", None)).stages
         return self.similarity_search(query, k, stages=[*stages, mmr], **kwargs)
@@ -210,7 +201,7 @@ class HybridVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **kwargs: Any,
     ) -> list[Document]:
-        """`max_marginal_relevance_search` by the dense leg alone."""
+        """Do what `max_marginal_relevance_search` does, by the dense leg alone."""
         kwargs["vector"] = embedding
         return self.max_marginal_relevance_search("", k, fetch_k, lambda_mult, **kwargs)
 
@@ -224,7 +215,7 @@ class HybridVectorStore(VectorStore):
     amax_marginal_relevance_search_by_vector = _awaitable("max_marginal_relevance_search_by_vector")
 
     def as_retriever(self, **kwargs: Any) -> StoreRetriever:
-        """A retriever that abstains. A `filter` in its `search_kwargs` is a scope for searches."""
+        """Make a retriever that abstains. Calls can only narrow a `filter` in `search_kwargs`."""
         tags = kwargs.pop("tags", None) or self._get_retriever_tags()
         return StoreRetriever(vectorstore=self, tags=tags, **kwargs)
 
@@ -248,12 +239,12 @@ class StoreRetriever(ChatRetriever, VectorStoreRetriever):
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "search_kwargs":  # the owner's assignment sets a new scope
+        if name == "search_kwargs":  # Whoever holds the retriever may give it a new scope.
             self.scope = value
         super().__setattr__(name, value)
 
-    def _joined(self, call: dict[str, Any]) -> dict[str, Any]:
-        call.pop("verbose", None)  # LangChain's own, forwarded with the rest
+    def _search_arguments(self, call: dict[str, Any]) -> dict[str, Any]:
+        call.pop("verbose", None)  # LangChain forwards its own argument with the rest.
         filters = [given.get("filter") for given in (self.scope, self.search_kwargs, call)]
         own = {"abstain": self.vectorstore.abstain is not False}
         return own | self.search_kwargs | call | {"filter": narrow(*filters)}
@@ -261,11 +252,11 @@ class StoreRetriever(ChatRetriever, VectorStoreRetriever):
     def _get_relevant_documents(
         self, query: str, *, run_manager: Any, **kwargs: Any
     ) -> list[Document]:
-        call = self._joined(kwargs)
+        call = self._search_arguments(kwargs)
         return super()._get_relevant_documents(query, run_manager=run_manager, **call)
 
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: Any, **kwargs: Any
     ) -> list[Document]:
-        call = self._joined(kwargs)
+        call = self._search_arguments(kwargs)
         return await super()._aget_relevant_documents(query, run_manager=run_manager, **call)

@@ -1,143 +1,219 @@
-"""Asks the children, and sends their answers down the same pipeline as an index's legs."""
+"""Asks the children, and sends their rankings down the same pipeline as an index's legs."""
 
-import contextvars
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
+
+import numpy as np
 
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import RRF
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.search import driver, refusals
-from hybrid_retriever.search.ensemble.answers import Answer
 from hybrid_retriever.search.ensemble.mentions import mentions_among
-from hybrid_retriever.search.ensemble.pool import Pool
+from hybrid_retriever.search.ensemble.pool import Pool, WrongMerge
+from hybrid_retriever.search.ensemble.results import ChildResult, StoredMatches
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support import checks
-from hybrid_retriever.types.evidence import LexicalEvidence
+from hybrid_retriever.support.background import concurrently, side_by_side
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking, Result
 
-type Child = Callable[[str, Request], Answer]
+type Child = Callable[[str, Request], ChildResult]
+"""Searches one of an ensemble's retrievers for a query."""
+type _Reply = ChildResult | Exception
 
 
 @dataclass(frozen=True)
 class _RanksOnly(RRF):
+    """Plain RRF that still puts the holders of an identifier first."""
+
     exact_first: ClassVar[bool] = True
 
 
-def distinct_names(names: Sequence[str]) -> list[str]:
-    repeated = {name for name, count in Counter(names).items() if count > 1}
-    return [f"{name} {at}" if name in repeated else name for at, name in enumerate(names, 1)]
-
-
-@dataclass
 class EnsembleSearch:
-    """One search. Unless `concurrent`, the children are asked in turn, on the caller's thread."""
+    """One search of an ensemble. To the driver it is a `Source` whose legs are the children.
 
-    children: dict[str, Child]
-    request: Request
-    id_key: str | None = None
-    skip_failures: bool = False
-    concurrent: bool = False
-    own_sizes: Sequence[int] | None = None
-    """If k is to be the sum of the children's: what each is set to return, as far as is known."""
-    pool: Pool = field(init=False)
+    children: each child's name and search. Repeated names are numbered.
+    id_key: the metadata key that identifies a document, in place of its id and text.
+    skip_failures: whether a child that raises counts as an abstention.
+    concurrent: whether to ask the children at once, and not in turn on the caller's thread.
+    sizes: each child's own `k`, if the ensemble's is to be their sum.
+    """
 
-    def __post_init__(self) -> None:
-        self.pool = Pool(self.id_key)
+    def __init__(
+        self,
+        children: Sequence[tuple[str, Child]],
+        request: Request,
+        id_key: str | None = None,
+        skip_failures: bool = False,
+        concurrent: bool = False,
+        sizes: Sequence[int] | None = None,
+    ) -> None:
+        counts = Counter(name for name, _ in children)
+        self._children = {
+            f"{name} {number}" if counts[name] > 1 else name: child
+            for number, (name, child) in enumerate(children, 1)
+        }
+        self._request, self._id_key, self._sizes = request, id_key, sizes
+        self._skip_failures, self._concurrent = skip_failures, concurrent
+        # Stages read the pool after the hits are chosen, when it is too late to merge again.
+        self._pool = Pool(id_key, request.where, is_exact=bool(id_key or request.stages))
+        self._replies: dict[str, list[_Reply]] = {}
 
-    def run(self, query: str) -> Result:
-        return self.with_originals(query)[0]
+    def run(self, query: str) -> tuple[Result, list[Any]]:
+        """Return the result and each hit's framework object, which is None for our own index's."""
+        [result] = driver.run(self, [checks.check_query(query)], None, self._request)
+        documents = self._pool.fetch([hit.id for hit in result])
+        originals = [self._pool.original(hit.id) for hit in result]
+        hits = tuple(
+            hit if (own := documents[hit.id].id) in (hit.id, "") else replace(hit, id=own)
+            for hit in result
+        )
+        return refusals.record(replace(result, hits=hits)), originals
 
-    def with_originals(self, query: str) -> tuple[Result, list[Any]]:
-        """With the framework's own object for each hit, or None if an index of ours found it."""
-        [result] = driver.run(self, [checks.check_query(query)], None, self.request)
-        entries = self.pool.entries
-        hits = tuple(replace(hit, id=entries[hit.id].document.id or hit.id) for hit in result)
-        originals = [self.pool.original(hit.id) for hit in result]
-        return refusals.announced(replace(result, hits=hits)), originals
+    # The driver's `Source` protocol follows.
 
     def legs(self, request: Request) -> Sequence[str]:
-        return list(self.children)
+        return list(self._children)
 
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         return queries
 
     def read[T](self, where: Filter | None, work: Callable[[Pool], T]) -> T:
-        """The corpus is known only as far as the children have shown it."""
-        return work(self.pool)
+        """If the pool has merged hits wrongly, do the work again. No child is asked twice."""
+        try:
+            return work(self._pool)
+        except Exception as error:
+            # An exact pool reads each child's rows up front, where a failure can be skipped.
+            if self._pool.is_exact or not (isinstance(error, WrongMerge) or self._skip_failures):
+                raise
+        self._pool = Pool(self._id_key, self._request.where, is_exact=True)
+        return work(self._pool)
 
     def retrieve(
         self, documents: Pool, variants: Sequence[Variant], request: Request
     ) -> driver.LegResults:
-        weights, query = check_weights(request.weights, list(self.children)), variants[0].text
-        rankings, shares, graded = [], [], True
+        weights, query = check_weights(request.weights, list(self._children)), variants[0].text
         asked = [self._ask(variant.text, request, weights) for variant in variants]
-        for variant, answers in zip(variants, asked, strict=True):
-            judged = any(r.dense for answer in answers for r in answer.rankings)
-            pooled = [self.pool.add(at, answer) for at, answer in enumerate(answers)]
-            for at, (name, answer) in enumerate(zip(self.children, answers, strict=True)):
-                for ranking, share in zip(pooled[at], answer.weights, strict=True):
-                    if answer.testimony:
-                        seen = answer.testimony() if judged else None
-                        ranking = replace(ranking, lexical=seen and self._pooled(*seen))
-                    own = f"{name} {ranking.name}" if len(answer.rankings) > 1 else name
-                    rankings.append(driver.for_variant(replace(ranking, name=own), query, variant))
-                    shares.append(weights[at] * share * variant.weight)
-                    graded &= not ranking or (answer.deep and ranking.scores is not None)
-        if not graded and not isinstance(request.fusion, RRF):
-            # Graded votes and bare ranks have no common scale.
-            request = replace(request, fusion=_RanksOnly(getattr(request.fusion, "k", 60)))
-        if self.own_sizes is not None:
-            sizes = zip(self.own_sizes, asked[0], strict=True)
-            total = sum(size if a.deep else max(size, len(a.documents)) for size, a in sizes)
-            request = replace(request, k=total)
-        subjectless = any(answer.subjectless for answer in asked[0])
-        named = zip(self.children, asked[0], strict=True)
-        notes = tuple(f"{name}: {note}" for name, answer in named for note in answer.notes)
-        rankings = self._with_mentions(query, rankings)
-        first, *others = (answer.missing for answer in asked[0])
-        missing = tuple(subject for subject in first if all(subject in own for own in others))
-        return driver.LegResults(rankings, shares, request, subjectless, notes, missing=missing)
-
-    def _pooled(self, wording: LexicalEvidence, leading_texts: set[str]) -> LexicalEvidence:
-        entries = self.pool.entries.values()
-        return wording._replace(
-            leaders={e.key for e in entries if e.document.text in leading_texts}
+        keys = iter(documents.add([pair for results in asked for pair in enumerate(results)]))
+        rankings, shares, analysed = [], [], set[str]()
+        for variant, results in zip(variants, asked, strict=True):
+            has_model = any(ranking.dense for result in results for ranking in result.rankings)
+            for name, weight, result in zip(self._children, weights, results, strict=True):
+                own_keys = next(keys)
+                for leg, share in zip(result.rankings, result.weights, strict=True):
+                    own_name = f"{name} {leg.name}" if len(result.rankings) > 1 else name
+                    ranking = _with_keys(leg, own_name, own_keys)
+                    if result.analysis and has_model:
+                        ranking, seen = result.analysis.add_to(ranking, own_keys, documents)
+                        analysed |= seen
+                    rankings.append(driver.for_variant(ranking, query, variant))
+                    shares.append(weight * share * variant.weight)
+        known = [mention for r in rankings if not r.variant for mention in r.mentions]
+        mentions = mentions_among(query, documents, known, analysed)
+        rankings = [
+            replace(r, mentions=mentions) if mentions or r.mentions else r for r in rankings
+        ]
+        own = dict(zip(self._children, asked[0], strict=True))
+        first, *others = (result.missing for result in asked[0])
+        return driver.LegResults(
+            rankings,
+            shares,
+            self._settled(request, asked),
+            any(result.subjectless for result in asked[0]),
+            tuple(f"{name}: {note}" for name, result in own.items() for note in result.notes),
+            missing=tuple(subject for subject in first if all(subject in o for o in others)),
         )
 
-    def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[Answer]:
-        failures: list[Exception] = []
+    def _settled(self, request: Request, asked: Sequence[Sequence[ChildResult]]) -> Request:
+        """Return the request with the settings that depend on what the children returned."""
+        fusion, k = request.fusion, request.k
+        are_scored = all(
+            result.is_deep and ranking.scores is not None
+            for results in asked
+            for result in results
+            for ranking in result.rankings
+            if ranking
+        )
+        if not are_scored and not isinstance(fusion, RRF):
+            # Votes from scores and votes from bare ranks have no common scale.
+            fusion = _RanksOnly(getattr(fusion, "k", 60))
+        if self._sizes is not None:
+            sizes = zip(self._sizes, asked[0], strict=True)
+            k = sum(size if own.is_deep else max(size, len(own.hits.ids)) for size, own in sizes)
+        # A child may hide documents, so none may be reached through a reference to its title.
+        return replace(request, fusion=fusion, k=k, discreet=True)
 
-        def ask(child: Child, weight: float) -> Answer:
-            try:
-                return child(query, request) if weight else Answer([Ranking("")], [1.0], {})
-            except Exception as error:
-                if not self.skip_failures:
-                    raise
-                failures.append(error)
-                reason = f"it failed: {type(error).__name__}: {error}"
-                return Answer([Ranking("", reason=reason)], [1.0], {})
-
-        first, *rest = calls = list(zip(self.children.values(), weights, strict=True))
-        if self.concurrent and rest:
-            with ThreadPoolExecutor(len(rest)) as pool:
-                futures = [
-                    pool.submit(contextvars.copy_context().run, partial(ask, *call))
-                    for call in rest
-                ]
-                answers = [ask(*first), *(future.result() for future in futures)]
-        else:
-            answers = [ask(*call) for call in calls]
-        if len(failures) == sum(map(bool, weights)):  # an outage must not pass for "no match"
+    def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[ChildResult]:
+        """Return each child's result, where a failure that is skipped is an abstention."""
+        # Stages may search the same text again with other settings.
+        if self._request.stages or query not in self._replies:
+            calls = [
+                partial(self._reply, partial(child, query, request) if weight else _no_result)
+                for child, weight in zip(self._children.values(), weights, strict=True)
+            ]
+            self._replies[query] = concurrently(calls) if self._concurrent else _in_turn(calls)
+        replies = self._replies[query]
+        if self._pool.is_exact:
+            replies = [
+                reply if isinstance(reply, Exception) else self._reply(partial(_read_all, reply))
+                for reply in replies
+            ]
+        failures = [reply for reply in replies if isinstance(reply, Exception)]
+        if len(failures) == sum(map(bool, weights)):  # An outage must not pass for "no match".
             raise failures[0]
-        return answers
+        return [_abstention(reply) if isinstance(reply, Exception) else reply for reply in replies]
 
-    def _with_mentions(self, query: str, rankings: list[Ranking]) -> list[Ranking]:
-        known = [m for r in rankings if not r.variant for m in r.mentions]
-        found = mentions_among(query, self.pool.fetch(self.pool.ids()), known)
-        return [replace(ranking, mentions=found) for ranking in rankings] if found else rankings
+    def _reply(self, call: Callable[[], ChildResult]) -> _Reply:
+        try:
+            return call()
+        except Exception as error:
+            if not self._skip_failures:
+                raise
+            return error
+
+
+def _in_turn(calls: Sequence[Callable[[], _Reply]]) -> list[_Reply]:
+    """Ask the children on this thread. While one waits for a store, a spare thread analyses."""
+    replies: list[_Reply] = []
+    for call in calls:
+        if replies and isinstance(last := replies[-1], ChildResult) and last.analysis:
+            jobs: tuple[Callable[[], Any], ...] = last.analysis.prepare, call
+            replies.append(side_by_side(*jobs)[1])
+        else:
+            replies.append(call())
+    return replies
+
+
+def _no_result() -> ChildResult:
+    return ChildResult([Ranking("")])
+
+
+def _abstention(error: Exception) -> ChildResult:
+    return ChildResult([Ranking("", reason=f"it failed: {type(error).__name__}: {error}")])
+
+
+def _read_all(result: ChildResult) -> ChildResult:
+    result.hits.documents(result.hits.ids)
+    return result
+
+
+def _with_keys(ranking: Ranking, name: str, keys: Mapping[str, str]) -> Ranking:
+    """Return the ranking under a new name, with the pool's keys in place of its child's refs."""
+    found, scores = list(map(keys.get, ranking.ids)), ranking.scores
+    distinct: dict[Any, None] = dict.fromkeys(found)
+    distinct.pop(None, None)  # The filter has removed a document since it was ranked.
+    ids = list(distinct)
+    if scores is not None and len(ids) < len(found):
+        scores = np.take(scores, [found.index(key) for key in ids]) if ids else []
+    mentions = [
+        mention._replace(holders=frozenset(keys[ref] for ref in mention.holders if ref in keys))
+        for mention in ranking.mentions
+    ]
+    if (evidence := ranking.lexical) and isinstance(stored := evidence.matches, StoredMatches):
+        rows = {keys[ref]: row for ref, row in stored.rows.items() if ref in keys}
+        evidence = evidence._replace(matches=replace(stored, rows=rows))
+    return replace(ranking, name=name, ids=ids, scores=scores, mentions=mentions, lexical=evidence)

@@ -1,9 +1,9 @@
 """What our LlamaIndex retrievers share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from functools import wraps
+from typing import Any
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
@@ -18,37 +18,38 @@ from llama_index.core.tools import RetrieverTool
 
 from hybrid_retriever import Result, Stage
 from hybrid_retriever.adapting import (
-    Array,
     DefaultK,
-    Fusion,
+    Hooks,
     Request,
     Source,
-    Weights,
-    as_vectors,
-    check_k,
     checks,
-    driver,
     off_the_loop,
-    refusals,
-    subclasses,
+    search,
+    search_many,
 )
-from hybrid_retriever.adapting.ensemble import Answer
 from llama_index.retrievers.hybrid_retriever import explaining, nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle, bundle_of, turns_of
 
 DEFAULT_TOP_K = DefaultK(DEFAULT_SIMILARITY_TOP_K)
-_SYNC = ("retrieve", "_retrieve")
-_RETRIEVAL = (*_SYNC, "aretrieve", "_aretrieve", "search", "nodes")
+HOOKS = Hooks(
+    __package__, ("retrieve", "_retrieve"), ("aretrieve", "_aretrieve", "search", "nodes")
+)
 
 
-class Configured(BaseRetriever):
-    overridden: ClassVar[frozenset[str]] = frozenset()
-    """The ways to retrieve that a user's subclass has replaced."""
+class RetrieverBase(BaseRetriever):
+    """The settings of all our retrievers, and the tools and engines that are made from them.
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        cls.overridden = subclasses.adopt(cls, _RETRIEVAL)
-        super().__init_subclass__(**kwargs)
+    similarity_top_k: how many nodes to return, 2 by default. `Pack` ignores that default.
+    filters: `MetadataFilters`, or a `where` dict.
+    abstain: whether to leave out hits that have no evidence. False fills `similarity_top_k`.
+    weights: how much each leg or child counts.
+    fusion: `EvidenceRRF()`, the default, or `RRF()`.
+    stages: steps such as `Rerank()` and `Pack(1000)`, in order.
+    min_score: from 0 to 1. Hits that score less are left out.
+    history: a chat's memory, which is read at each search, or a list of its earlier turns.
+    offset: how many hits to pass over.
+    """
 
     def __init__(
         self,
@@ -56,8 +57,8 @@ class Configured(BaseRetriever):
         filters: Any = None,
         *,
         abstain: bool = True,
-        weights: Weights | None = None,
-        fusion: Fusion | None = None,
+        weights: Any = None,
+        fusion: Any = None,
         stages: Sequence[Stage] | None = None,
         min_score: float | None = None,
         history: Any = None,
@@ -73,97 +74,111 @@ class Configured(BaseRetriever):
         self.similarity_top_k, self.filters = similarity_top_k, filters
         self.abstain, self.weights, self.fusion, self.stages = abstain, weights, fusion, stages
         self.min_score, self.history, self.offset = min_score, history, offset
-        self.request().but(history=None if isinstance(history, BaseMemory) else history)
+        self._request(None if isinstance(history, BaseMemory) else history)
 
     def _defaults(self) -> Request:
+        """Return the settings that only this kind of retriever has, over its index's."""
         return Request()
 
     def request(self) -> Request:
-        """This retriever's settings, checked."""
-        k = check_k(self.similarity_top_k, "similarity_top_k")
-        names = ("abstain", "weights", "fusion", "stages", "min_score", "offset")
-        own = {name: getattr(self, name) for name in names}
-        request = self._defaults().but(k, to_filter(self.filters), **own)
-        return replace(request, discreet=True) if self.overridden else request
+        """Return this retriever's settings, checked, without its history."""
+        return self._request()
+
+    def _request(self, turns: Any = None, offset: int | None = None) -> Request:
+        if not isinstance(k := self.similarity_top_k, DefaultK):
+            checks.check_count(k, "similarity_top_k")
+        request = self._defaults().but(
+            k,
+            to_filter(self.filters),
+            abstain=self.abstain,
+            weights=self.weights,
+            fusion=self.fusion,
+            stages=self.stages,
+            min_score=self.min_score,
+            history=turns,
+            offset=self.offset if offset is None else offset,
+        )
+        return HOOKS.restrict(self, request)
 
     def _request_for(self, bundle: QueryBundle | None) -> Request:
-        """With the history as it is now."""
-        own = bundle if isinstance(bundle, HybridQueryBundle) else HybridQueryBundle("")
-        history = self.history if own.history is None else own.history
-        return self.request().but(history=turns_of(history), offset=own.offset)
+        """Return the settings for one query, with the history as it is now."""
+        if not isinstance(bundle, HybridQueryBundle):
+            return self._request(turns_of(self.history))
+        history = self.history if bundle.history is None else bundle.history
+        return self._request(turns_of(history), bundle.offset)
+
+    # `wraps` copies the mark of a traced method, so that LlamaIndex adds no second span to these.
+
+    @wraps(BaseRetriever.retrieve, assigned=())
+    def retrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
+        """Return the nodes for a query, best first, or none if nothing answers it."""
+        with HOOKS.retrieving(self):
+            found: list[NodeWithScore] = super().retrieve(str_or_query_bundle)
+        return found
+
+    @wraps(BaseRetriever.aretrieve, assigned=())
+    async def aretrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
+        """Do what `retrieve` does, without blocking the event loop."""
+        if HOOKS.lacks_async(self, "retrieve", "aretrieve"):
+            return await off_the_loop(self.retrieve, str_or_query_bundle)
+        with HOOKS.retrieving(self):
+            found: list[NodeWithScore] = await super().aretrieve(str_or_query_bundle)
+        return found
 
     def as_tool(self, name: str | None = None, description: str | None = None) -> RetrieverTool:
-        """A `RetrieverTool` whose content is `as_context()`: cited passages, or the refusal."""
+        """Make a tool for an agent. It answers with cited passages, or with a refusal's reason."""
         return explaining.Tool.from_defaults(self, name=name, description=description)
 
     def as_query_engine(self, llm: LLM, **kwargs: Any) -> RetrieverQueryEngine:
-        """`RetrieverQueryEngine.from_args`, but a refused query gets "The documents do not cover
-        that.", without a call to the LLM.
+        """Make a query engine, with the arguments of `RetrieverQueryEngine.from_args`.
+
+        A refused query gets "The documents do not cover that.", without a call to the LLM.
         """
         engine = RetrieverQueryEngine.from_args(self, llm, **kwargs)
-        explaining.refusing_in_words(engine._response_synthesizer)
+        explaining.with_refusal(engine._response_synthesizer)
         return engine
 
     def as_chat_engine(self, llm: LLM, **kwargs: Any) -> ContextChatEngine:
-        """`ContextChatEngine.from_defaults`, which searches with the chat's history, and refuses
-        as `as_query_engine` does.
+        """Make a chat engine, with the arguments of `ContextChatEngine.from_defaults`.
+
+        It searches with the chat's history, and refuses as `as_query_engine` does.
         """
         return explaining.ChatEngine.from_defaults(self, llm=llm, **kwargs)
 
-    def _obeying(self, search: Callable[[], Result], bundle: QueryBundle) -> Result:
-        if self.overridden.isdisjoint(_SYNC):
-            return search()
-        return subclasses.obeying(self, search, lambda: map(nodes.to_hit, self.retrieve(bundle)))
 
-    async def aretrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
-        """If a subclass has replaced only `retrieve`, that runs in a thread."""
-        if self.overridden & {"retrieve", "aretrieve"} == {"retrieve"}:
-            return await off_the_loop(self.retrieve, str_or_query_bundle)
-        found: list[NodeWithScore] = await super().aretrieve(str_or_query_bundle)
-        return found
-
-
-class SourceRetriever(Configured):
+class SourceRetriever(RetrieverBase):
     """A retriever over an index or a keyword search of ours."""
 
     @property
     @abstractmethod
     def source(self) -> Source:
-        """What is searched."""
+        """The index or the keyword search that queries go to."""
 
-    def _vectors(self, bundle: QueryBundle) -> Array | None:
-        return None if bundle.embedding is None else as_vectors([bundle.embedding], 1)
+    def _vector(self, bundle: QueryBundle) -> Any:
+        return bundle.embedding
 
     def search(self, query: str | QueryBundle) -> Result:
-        """What `retrieve` finds, with the reasons: `retriever.search(query).explain()`."""
+        """Return what `retrieve` finds as a `Result`, whose `explain()` gives the reasons."""
         bundle = bundle_of(query)
 
         def run() -> Result:
-            vectors = self._vectors(bundle)
-            return driver.run(self.source, [bundle.query_str], vectors, self._request_for(bundle))[
-                0
-            ]
+            vector = self._vector(bundle)
+            return search(self.source, bundle.query_str, self._request_for(bundle), vector)
 
-        return refusals.announced(self._obeying(run, bundle))
+        return HOOKS.search(self, run, lambda: map(nodes.to_hit, self.retrieve(bundle)))
 
     def retrieve_many(self, queries: Sequence[str]) -> list[list[NodeWithScore]]:
-        """Several queries, embedded together. It sends no callback events."""
-        texts = [checks.check_query(query) for query in checks.check_list(queries, "queries")]
-        if self.overridden:
-            return [self.retrieve(text) for text in texts]
+        """Return the nodes for each query. They are embedded together, and send no events."""
+        texts = checks.check_list(queries, "queries")
+        if HOOKS.overridden(self):
+            return [self.retrieve(checks.check_query(text)) for text in texts]
         return [
             self._handle_recursive_retrieval(QueryBundle(result.query), self.nodes(result))
-            for result in driver.run(self.source, texts, None, self._request_for(None))
+            for result in search_many(self.source, texts, self._request_for(None))
         ]
 
-    def answer(self, bundle: QueryBundle, outer: Request) -> Answer:
-        """The rankings before fusion, for an ensemble."""
-        abstain = self.abstain and outer.abstain
-        request = self.request().but(outer.depth, outer.where, abstain=abstain)
-        return driver.answer(self.source, bundle.query_str, self._vectors(bundle), request)
-
     def nodes(self, result: Result) -> list[NodeWithScore]:
-        """A result's hits as LlamaIndex's nodes."""
+        """Convert a result's hits to LlamaIndex's nodes."""
         return [nodes.from_hit(hit) for hit in result]
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:

@@ -7,35 +7,25 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, QueryBundle
+from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
 from hybrid_retriever import HybridIndex, Result
-from hybrid_retriever.adapting import (
-    HasId,
-    KeywordSearch,
-    Lock,
-    Request,
-    Source,
-    checks,
-    from_row,
-    language_code,
-    stop_words,
-    to_row,
-)
-from hybrid_retriever.adapting.ensemble import Answer
+from hybrid_retriever.adapting import KeywordSearch, Lock, Request, Source, checks
+from hybrid_retriever.adapting.documents import from_row, stop_words, to_row
+from hybrid_retriever.adapting.filters import HasId
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 _FILE = "bm25_nodes.json"
 _STOCK_SETTINGS, _STOCK_NODES = "retriever.json", "corpus.jsonl"
-# The stock class's names for languages, where we know them by another.
+# The stock class has these names for languages that we know by another.
 _LANGUAGES = {"chinese": "zh", "korean": "ko", "english_plus": "en", "en_plus": "en"}
 
 
 class BM25Retriever(SourceRetriever):
-    """Over a fixed list of nodes, or over a `HybridIndex` that may change.
+    """Keyword search over a fixed list of nodes, or over a `HybridIndex` that may change.
 
     A node without a word of the query is never returned. `existing_bm25` is your own BM25Okapi,
     BM25L or BM25Plus, built over the nodes with `tokenizer`; its scores are kept. `language` may be
@@ -61,7 +51,7 @@ class BM25Retriever(SourceRetriever):
         self.index = nodes if isinstance(nodes, HybridIndex) else None
         self.corpus_weight_mask: Any = corpus_weight_mask
         language = _LANGUAGES.get(language, language) if isinstance(language, str) else language
-        by_hand = stemmer or skip_stemming or token_pattern or isinstance(language, list)
+        is_customised = stemmer or skip_stemming or token_pattern or isinstance(language, list)
         self._settings = {
             "language": language,
             "skip_stemming": skip_stemming,
@@ -70,12 +60,12 @@ class BM25Retriever(SourceRetriever):
         }
         self._needs = "stemmer" if stemmer else "tokenizer" if tokenizer else None
         if isinstance(nodes, HybridIndex):
-            if by_hand or language or existing_bm25 or tokenizer or bm25_params:
+            if is_customised or language or existing_bm25 or tokenizer or bm25_params:
                 raise ValueError("Over a HybridIndex, the index's own analyzer is used.")
         else:
-            if by_hand and tokenizer:
+            if is_customised and tokenizer:
                 raise ValueError("A tokenizer replaces stemmer, skip_stemming and token_pattern.")
-            if by_hand:
+            if is_customised:
                 tokenizer = _tokenizer(stemmer, language, skip_stemming, token_pattern)
             if existing_bm25 is not None and tokenizer is None:
                 raise ValueError("existing_bm25 needs the tokenizer= that it was built with.")
@@ -83,7 +73,7 @@ class BM25Retriever(SourceRetriever):
             self._keywords = KeywordSearch(
                 [convert.view(node) for node in self._nodes],
                 tokenizer,
-                language if isinstance(language, str) and not by_hand else None,
+                language if isinstance(language, str) and not is_customised else None,
                 existing_bm25,
                 bm25_params,
                 [node.get_content(MetadataMode.EMBED) for node in self._nodes],
@@ -98,7 +88,7 @@ class BM25Retriever(SourceRetriever):
         docstore: Any = None,
         **kwargs: Any,
     ) -> Self:
-        """Over the nodes of one of `index`, `nodes` and `docstore`."""
+        """Make a retriever over the nodes of one of `index`, `nodes` and `docstore`."""
         if sum(source is not None for source in (index, nodes, docstore)) != 1:
             raise ValueError("Pass exactly one of index, nodes and docstore.")
         store = getattr(index, "vector_store", None)
@@ -107,22 +97,22 @@ class BM25Retriever(SourceRetriever):
         if isinstance(store, HybridVectorStore):
             kwargs.setdefault("min_score", store.min_score)
             return cls(store.client, **kwargs)
-        if store is not None and store.stores_text:  # then the docstore is empty
+        if store is not None and store.stores_text:  # The docstore is empty then.
             nodes = store.get_nodes(None)
-        elif store is not None:  # other indexes may share its docstore
+        elif store is not None:  # Other indexes may share the docstore.
             nodes = index.docstore.get_nodes(list(index.index_struct.nodes_dict.values()))
         elif nodes is None:
             nodes = list((docstore if index is None else index.docstore).docs.values())
         return cls(nodes, **kwargs)
 
     def persist(self, path: str | os.PathLike[str], encoding: str = "utf-8") -> None:
-        """Save the nodes and settings as JSON, in ASCII whatever the `encoding`, less filters."""
+        """Save the nodes and settings, but no filters, in a folder. The file is always ASCII."""
         if self.index is not None:
             raise ValueError("This retriever's HybridIndex stores itself; give it a folder.")
         documents = map(convert.to_document, self._nodes)
-        mask = None if self._shown() is None else list(map(int, self.corpus_weight_mask))
+        mask = None if self._mask_filter() is None else list(map(int, self.corpus_weight_mask))
         changing = {"similarity_top_k": self.similarity_top_k, "corpus_weight_mask": mask}
-        if self.similarity_top_k is DEFAULT_TOP_K:  # once saved, it would count as chosen
+        if self.similarity_top_k is DEFAULT_TOP_K:  # Once saved, it would cap `Pack`.
             del changing["similarity_top_k"]
         saved = {
             "format": 1,
@@ -139,8 +129,9 @@ class BM25Retriever(SourceRetriever):
     def from_persist_dir(
         cls, path: str | os.PathLike[str], encoding: str = "utf-8", **kwargs: Any
     ) -> Self:
-        """What `persist` saved, ours or the stock class's. A stemmer or tokenizer of your own has
-        to be given again.
+        """Open a retriever that this class or the stock one has saved with `persist`.
+
+        A stemmer or a tokenizer of your own has to be given again.
         """
         if not Path(path, _FILE).exists():
             if not Path(path, _STOCK_SETTINGS).exists():
@@ -163,10 +154,10 @@ class BM25Retriever(SourceRetriever):
 
     def _defaults(self) -> Request:
         base = Request() if self.index is None else self.index.request()
-        return base.but(where=self._shown(), mode="lexical")
+        return base.but(where=self._mask_filter(), mode="lexical")
 
-    def _shown(self) -> HasId | None:
-        """The mask as a filter. It is read for each search, as its owner may change it."""
+    def _mask_filter(self) -> HasId | None:
+        """Return the mask as a filter. It is read for each search, as its owner may change it."""
         if self.corpus_weight_mask is None:
             return None
         if self.index is not None:
@@ -182,21 +173,15 @@ class BM25Retriever(SourceRetriever):
             return super().nodes(result)
         return [convert.from_hit(hit, self._nodes[int(hit.id)]) for hit in result]
 
-    def answer(self, bundle: QueryBundle, outer: Request) -> Answer:
-        answer = super().answer(bundle, outer)
-        return answer if self.index is not None else answer.placed(self._nodes, convert.view)
-
 
 def _tokenizer(
     stemmer: Any, language: str | list[str] | None, skip: bool, pattern: str | None
 ) -> Callable[[str], list[str]]:
-    """The stock class's analysis, for those who tune its parts."""
+    """Make the stock class's tokenizer, for users who have changed one of its parts."""
     import Stemmer
 
     find = re.compile(pattern or r"(?u)\b\w\w+\b").findall
-    stop = (
-        {*language} if isinstance(language, list) else stop_words(language_code(language or "en"))
-    )
+    stop = {*language} if isinstance(language, list) else stop_words(language or "en")
     stem = (stemmer or Stemmer.Stemmer("english")).stemWords
     lock = Lock()
 

@@ -10,13 +10,14 @@ from llama_index.core.response_synthesizers import BaseSynthesizer, CompactAndRe
 from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 from llama_index.core.tools import RetrieverTool, ToolOutput
 
-from hybrid_retriever.adapting import refusals
+from hybrid_retriever import Result
+from hybrid_retriever.adapting import REFUSAL, capture
 from llama_index.retrievers.hybrid_retriever import nodes
 from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle
 
 
 class ExplainingRetriever(BaseRetriever):
-    """What `retriever` finds or, in place of nothing, one node that says why.
+    """Returns what `retriever` finds or, in place of nothing, one node that says why.
 
     `retriever` is one of ours, or anything that searches through one or through our vector store.
     The node's id is "refusal", and its score is 1, so that no cutoff removes it.
@@ -27,45 +28,44 @@ class ExplainingRetriever(BaseRetriever):
         self.retriever = retriever
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        with refusals.listening() as heard:
-            return self.retriever.retrieve(query_bundle) or _refusal(heard.context())
+        with capture() as captured:
+            return self.retriever.retrieve(query_bundle) or _refusal(captured.result())
 
     async def _aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        with refusals.listening() as heard:
-            return await self.retriever.aretrieve(query_bundle) or _refusal(heard.context())
+        with capture() as captured:
+            return await self.retriever.aretrieve(query_bundle) or _refusal(captured.result())
 
 
-def _refusal(text: str) -> list[NodeWithScore]:
-    return [NodeWithScore(node=TextNode(id_="refusal", text=text), score=1.0)]
+def _refusal(result: Result) -> list[NodeWithScore]:
+    return [NodeWithScore(node=TextNode(id_="refusal", text=result.as_context()), score=1.0)]
 
 
 class Tool(RetrieverTool):
-    """Answers with `as_context()`, and searches for the agent's words alone.
+    """A tool that answers with `Result.as_context()`.
 
-    The stock tool puts "input is" before them.
+    It passes keyword arguments on by position, as the stock tool would search for "input is ...".
     """
 
     def call(self, *args: Any, **kwargs: Any) -> ToolOutput:
-        with refusals.listening() as heard:
-            return _as_context(super().call(*args, *kwargs.values()), heard)
+        with capture() as captured:
+            output = super().call(*args, *kwargs.values())
+        output.content = captured.result(map(nodes.to_shown_hit, output.raw_output)).as_context()
+        return output
 
     async def acall(self, *args: Any, **kwargs: Any) -> ToolOutput:
-        with refusals.listening() as heard:
-            return _as_context(await super().acall(*args, *kwargs.values()), heard)
+        with capture() as captured:
+            output = await super().acall(*args, *kwargs.values())
+        output.content = captured.result(map(nodes.to_shown_hit, output.raw_output)).as_context()
+        return output
 
 
-def _as_context(output: ToolOutput, heard: refusals.Listener) -> ToolOutput:
-    output.content = heard.context(map(nodes.to_shown_hit, output.raw_output))
-    return output
-
-
-def refusing_in_words[Synthesizer: BaseSynthesizer](synthesizer: Synthesizer) -> Synthesizer:
-    """The stock synthesizers do not pass on their base class's `empty_response` argument."""
-    synthesizer._empty_response = refusals.SENTENCE
+def with_refusal[Synthesizer: BaseSynthesizer](synthesizer: Synthesizer) -> Synthesizer:
+    """Set the reply for a query without nodes, for which stock synthesizers take no argument."""
+    synthesizer._empty_response = REFUSAL
     return synthesizer
 
 
-class _Remembering(NamedTuple):
+class _RetrieverWithMemory(NamedTuple):
     """Stands in for a chat engine's retriever, which is given only the last message."""
 
     retriever: BaseRetriever
@@ -79,13 +79,13 @@ class _Remembering(NamedTuple):
 
 
 class ChatEngine(ContextChatEngine):
-    """Searches with its own memory as the history."""
+    """A chat engine that searches with its own memory as the history."""
 
     def __init__(
         self, retriever: BaseRetriever, llm: LLM, memory: BaseMemory, **kwargs: Any
     ) -> None:
-        remembering: Any = _Remembering(retriever, memory)
-        super().__init__(remembering, llm, memory, **kwargs)
+        with_memory: Any = _RetrieverWithMemory(retriever, memory)
+        super().__init__(with_memory, llm, memory, **kwargs)
 
     def _get_response_synthesizer(self, *args: Any, **kwargs: Any) -> CompactAndRefine:
-        return refusing_in_words(super()._get_response_synthesizer(*args, **kwargs))
+        return with_refusal(super()._get_response_synthesizer(*args, **kwargs))

@@ -1,4 +1,4 @@
-"""`MetadataFilters` in our filter language, with the meaning that LlamaIndex's core gives them."""
+"""Translates `MetadataFilters` into our filters, with the meaning that LlamaIndex gives them."""
 
 import operator
 from collections.abc import Callable
@@ -11,15 +11,15 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from hybrid_retriever.adapting import (
+from hybrid_retriever.adapting import checks
+from hybrid_retriever.adapting.filters import (
     And,
     Filter,
     Not,
     Or,
-    Satisfies,
-    checks,
-    dates,
-    parse,
+    is_date,
+    narrow,
+    satisfies,
     scalar,
 )
 
@@ -61,11 +61,11 @@ _ON_TEXT = {
 
 
 def to_filter(filters: Any, depth: int = 0) -> Filter | None:
-    """A `where` dict is accepted too."""
+    """Translate `MetadataFilters`, one `MetadataFilter` or a `where` dict."""
     if isinstance(filters, MetadataFilter):
         return _condition(filters)
     if not isinstance(filters, MetadataFilters):
-        return parse(filters)
+        return narrow(filters)
     if depth > checks.MAX_NESTING:
         raise ValueError(f"The filter is nested more than {checks.MAX_NESTING} levels deep.")
     if not filters.filters:
@@ -79,15 +79,15 @@ def to_filter(filters: Any, depth: int = 0) -> Filter | None:
 def _condition(condition: MetadataFilter) -> Filter | None:
     key, kind, value = condition.key, condition.operator, condition.value
     if kind == FilterOperator.IS_EMPTY:
-        return Not(Satisfies(key, _is_filled))
+        return Not(satisfies(key, _is_filled))
     if kind in (FilterOperator.CONTAINS, FilterOperator.ANY, FilterOperator.ALL):
         items = value if isinstance(value, list) and kind != FilterOperator.CONTAINS else [value]
         if None in map(scalar, items):
             raise ValueError(f"The {kind.value!r} filter on {key!r} cannot take {value!r}.")
-        parts = tuple(Satisfies(key, _contains, scalar(item)) for item in items)
+        parts = tuple(satisfies(key, _contains, item) for item in items)
         return And(parts) if kind == FilterOperator.ALL and parts else Or(parts)
-    if kind in _ON_TEXT and isinstance(value, str) and not (kind in _PLAIN and dates.span(value)):
-        return Satisfies(key, _ON_TEXT[kind], scalar(value))
+    if kind in _ON_TEXT and isinstance(value, str) and not (kind in _PLAIN and is_date(value)):
+        return satisfies(key, _ON_TEXT[kind], value)
     if kind not in _PLAIN:
         raise ValueError(f"The {kind.value!r} filter on {key!r} needs text, not {value!r}.")
-    return parse({key: {_PLAIN[kind]: value}})
+    return narrow({key: {_PLAIN[kind]: value}})

@@ -9,13 +9,13 @@ from llama_index.core.schema import BaseNode, IndexNode, QueryBundle
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.adapting import Array, Lock, Mode, Request, Source, take_index_options
+from hybrid_retriever.adapting import Lock, Mode, Request, Source, take_index_options
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 
-class _Follower:
+class _InMemoryCopy:
     """Keeps a copy of an in-memory `VectorStoreIndex` in step with it."""
 
     def __init__(self, source: VectorStoreIndex, copy: HybridIndex) -> None:
@@ -24,7 +24,8 @@ class _Follower:
         self._state: object = None
         self._lock = Lock()
 
-    def follow(self) -> None:
+    def refresh(self) -> None:
+        """Copy the nodes that have been inserted or changed, and drop the deleted ones."""
         store: Any = self._source.vector_store
         with self._lock.held:
             # Other indexes may share the store. Unchanged lists are identical, so this is quick.
@@ -42,7 +43,14 @@ class _Follower:
 
 
 class HybridRetriever(SourceRetriever):
-    """Keyword and embedding search, fused. `index` is a `HybridIndex` or a `VectorStoreIndex`."""
+    """Keyword and embedding search, fused.
+
+    index: a `HybridIndex`, or a `VectorStoreIndex` over Chroma, our store or the in-memory one.
+    similarity_top_k: how many nodes to return, 2 by default. `Pack` ignores that default.
+    filters: `MetadataFilters`, or a `where` dict. They hold for writes too.
+    kwargs: `min_score`, `abstain`, `weights`, `fusion`, `stages`, `history` and `offset`, and the
+        arguments of LlamaIndex's `BaseRetriever`.
+    """
 
     mode: ClassVar[Mode] = "hybrid"
 
@@ -53,13 +61,13 @@ class HybridRetriever(SourceRetriever):
         filters: Any = None,
         **kwargs: Any,
     ) -> None:
-        self._follower, linked = None, {}
+        self._copy, linked = None, {}
         if isinstance(index, VectorStoreIndex):
             source, model = index, kwargs.pop("embed_model", None) or index._embed_model
             linked = source._object_map
             if isinstance(source.vector_store, SimpleVectorStore):
                 index = HybridIndex(None, convert.embedder(model), **take_index_options(kwargs))
-                self._follower = _Follower(source, index)
+                self._copy = _InMemoryCopy(source, index)
             else:
                 index = _attach(source.vector_store, model, kwargs)
         if not isinstance(index, HybridIndex):
@@ -82,7 +90,7 @@ class HybridRetriever(SourceRetriever):
         persist_dir: str | os.PathLike[str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """From one of `index`, `nodes`, `vector_store` and `docstore`, or from `persist_dir`.
+        """Make a retriever from one of `index`, `nodes`, `vector_store` and `docstore`.
 
         Alone, `persist_dir` reopens an index, which has to be there. Nodes that it holds already
         are not added or embedded again, even if a splitter has given them new random ids.
@@ -105,29 +113,28 @@ class HybridRetriever(SourceRetriever):
         corpus = list(docstore.docs.values()) if docstore is not None else nodes or []
         retriever = cls(own, **kwargs)
         # These are the whole corpus, of which the retriever's filters may show only a part.
-        convert.add(own, retriever._unlinked(corpus), any_source=True)
+        convert.add(own, retriever._without_objects(corpus), any_source=True)
         return retriever
 
     @property
     def source(self) -> Source:
-        if self._follower:
-            self._follower.follow()
+        if self._copy:
+            self._copy.refresh()
         return self.index.source
 
     def _defaults(self) -> Request:
         return self.index.request(mode=self.mode)
 
-    def _vectors(self, bundle: QueryBundle) -> Array | None:
+    def _vector(self, bundle: QueryBundle) -> Any:
         if bundle.embedding is None and bundle.custom_embedding_strs:
-            vectors = self.index.model.queries(bundle.custom_embedding_strs)
-            return vectors.mean(axis=0, keepdims=True)
-        return super()._vectors(bundle)
+            return self.index.model.queries(bundle.custom_embedding_strs).mean(axis=0)
+        return bundle.embedding
 
     def insert_nodes(self, nodes: Sequence[BaseNode]) -> list[str]:
-        """Add or replace nodes. A retriever with filters writes only inside them."""
-        return convert.add(self.index, self._unlinked(nodes), self.request().where)
+        """Add or replace nodes, and return their ids. They must pass the retriever's filters."""
+        return convert.add(self.index, self._without_objects(nodes), self.request().where)
 
-    def _unlinked(self, nodes: Sequence[BaseNode]) -> list[BaseNode]:
+    def _without_objects(self, nodes: Sequence[BaseNode]) -> list[BaseNode]:
         """A retriever or engine in an `IndexNode` cannot be stored, so `object_map` takes it."""
         nodes = convert.checked(nodes)
         for at, node in enumerate(nodes):
@@ -137,7 +144,7 @@ class HybridRetriever(SourceRetriever):
         return nodes
 
     def delete_nodes(self, node_ids: Sequence[str]) -> int:
-        """Only nodes inside this retriever's filters are deleted."""
+        """Delete those of these nodes that pass the retriever's filters, and return how many."""
         return self.index.delete(node_ids, self.request().where)
 
     def delete_ref_doc(self, ref_doc_id: str) -> int:
@@ -146,12 +153,13 @@ class HybridRetriever(SourceRetriever):
 
 
 class ChromaRetriever(HybridRetriever):
-    """The dense leg alone. Hits no better than chance are left out."""
+    """Embedding search alone. Hits no better than chance are left out."""
 
     mode: ClassVar[Mode] = "dense"
 
 
 def _attach(store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex:
+    """Return the index of a vector store. Options for the index are taken out of `kwargs`."""
     if isinstance(store, HybridVectorStore):
         index = store.client
         kwargs.setdefault("min_score", store.min_score)

@@ -1,4 +1,4 @@
-"""LlamaIndex's nodes to our documents and back, in the layout of its own Chroma store."""
+"""Converts LlamaIndex's nodes to our documents and back, in the layout of its Chroma store."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -8,31 +8,29 @@ from typing import Any
 from llama_index.core.base.embeddings.base import BaseEmbedding
 from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore, TextNode
 from llama_index.core.settings import Settings
-from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
+from llama_index.core.vector_stores.utils import (
+    legacy_metadata_dict_to_node,
+    metadata_dict_to_node,
+    node_to_metadata_dict,
+)
 from pydantic import Field
 
 from hybrid_retriever import Document, Hit, HybridIndex, Vote
-from hybrid_retriever.adapting import (
-    NODE_CONTENT,
-    NODE_TYPE,
-    Filter,
-    Node,
-    checks,
-    off_the_loop,
-    places,
-    plain,
-    vectors_to_store,
-)
+from hybrid_retriever.adapting import checks, off_the_loop
+from hybrid_retriever.adapting.documents import Node, add_with_vectors, bookkeeping, plain
+from hybrid_retriever.adapting.filters import Filter
 from llama_index.retrievers.hybrid_retriever import reruns
 
-# Where a vector store, which can return only plain nodes, puts a hit's votes.
 VOTES = "hybrid_votes"
+"""The metadata key for a hit's votes, as a vector store can return only plain nodes."""
+_CONTENT, _TYPE = "_node_content", "_node_type"
 
 
 class ScoredNode(NodeWithScore):
     """A `NodeWithScore` that knows why it was retrieved. None of that is in the node."""
 
     hit: Any = Field(default=None, exclude=True, repr=False)
+    """The `Hit` that this node was made from."""
 
     @property
     def votes(self) -> Mapping[str, Vote]:
@@ -41,6 +39,8 @@ class ScoredNode(NodeWithScore):
 
 
 class Embedder:
+    """Gives a LlamaIndex embedding model the methods that an index expects."""
+
     def __init__(self, embed_model: BaseEmbedding) -> None:
         self._model, self.model_name = embed_model, embed_model.model_name
 
@@ -62,7 +62,7 @@ class Embedder:
 
 
 def embedder(embed_model: Any) -> Any:
-    """The model given, else one that the user has put in `Settings`, else our local default.
+    """Return the model given, else one from `Settings`, else None for our local default.
 
     Reading `Settings.embed_model` itself would make it OpenAI's.
     """
@@ -71,6 +71,7 @@ def embedder(embed_model: Any) -> Any:
 
 
 def checked(nodes: Sequence[BaseNode]) -> list[BaseNode]:
+    """Return the nodes as a list, or raise if anything else is among them."""
     listed = checks.check_list(nodes, "nodes")
     for node in listed:
         if not isinstance(node, BaseNode):
@@ -79,12 +80,13 @@ def checked(nodes: Sequence[BaseNode]) -> list[BaseNode]:
 
 
 def view(node: BaseNode) -> Document:
-    """Enough of a node to filter and merge it."""
+    """Convert just enough of a node to filter and merge it, which is quick."""
     parent = Node("", node.class_name(), node.ref_doc_id or "None")
     return Document(node.node_id, node.get_content(MetadataMode.NONE), node.metadata, parent)
 
 
 def to_document(node: BaseNode) -> Document:
+    """Convert a whole node, so that it can be stored and made again."""
     metadata = {key: value for key, value in node.metadata.items() if key != VOTES}
     # The exact values are stored with the document; this copy only has to be JSON.
     changes = {
@@ -97,7 +99,7 @@ def to_document(node: BaseNode) -> Document:
         "relationships": {kind: _related(info) for kind, info in node.relationships.items()},
     }
     row = node_to_metadata_dict(node.model_copy(update=changes), remove_text=True)
-    stored = Node(row[NODE_CONTENT], row[NODE_TYPE], row["ref_doc_id"])
+    stored = Node(row[_CONTENT], row[_TYPE], row["ref_doc_id"])
     return Document(node.node_id, node.get_content(MetadataMode.NONE), metadata, stored)
 
 
@@ -122,10 +124,10 @@ def add(
     *,
     any_source: bool = False,
 ) -> list[str]:
-    """`write`, in place of what an earlier run of the same code has stored."""
+    """Store nodes, in place of any copies that an earlier run of the same code has stored."""
     nodes = checked(nodes)
     documents = [to_document(node) for node in nodes]
-    if outdated := reruns.take_over(index, documents, within, any_source):
+    if outdated := reruns.reuse_vectors(index, documents, within, any_source):
         index.delete(outdated, within)
     return write(index, nodes, documents, within)
 
@@ -136,20 +138,42 @@ def write(
     documents: Sequence[Document],
     within: Filter | None = None,
 ) -> list[str]:
-    """Nodes that have an embedding keep it; the rest are embedded as LlamaIndex would."""
+    """Store nodes. Those with an embedding keep it, and the rest get one as in LlamaIndex."""
     texts = [node.get_content(MetadataMode.EMBED) for node in nodes]
-    vectors = [node.embedding for node in nodes]
-    bare = [at for at, vector in enumerate(vectors) if vector is None]
-    if len(bare) == len(nodes):
-        return index.add_documents(documents, None, texts, within=within)
-    with vectors_to_store(index.model, [texts[at] for at in bare]) as made:
-        whole = [made[t] if v is None else v for t, v in zip(texts, vectors, strict=True)]
-        return index.add_documents(documents, whole, within=within)
+    return add_with_vectors(index, documents, texts, [node.embedding for node in nodes], within)
+
+
+def from_store(row: Mapping[str, Any], text: str | None = None) -> BaseNode:
+    """Make the node that a stock store or retriever has saved as a row of metadata."""
+    if row.get(_TYPE) != "TextNode":
+        return metadata_dict_to_node(dict(row), text)
+    # This is the usual kind, which pydantic parses much faster by itself.
+    node = TextNode.model_validate_json(row[_CONTENT])
+    if text is not None:
+        vars(node)["text"] = text  # An assignment would be validated again, which is slow.
+    return node
+
+
+def from_chroma(id_: str, text: str | None, row: Any) -> BaseNode:
+    """Make the node that `ChromaVectorStore` would, even from a row that it did not write."""
+    try:
+        return from_store(row, text)
+    except Exception:
+        metadata, offsets, relationships = legacy_metadata_dict_to_node(row or {})
+        return TextNode(
+            id_=id_,
+            text=text or "",
+            metadata=metadata,
+            start_char_idx=offsets.get("start"),
+            end_char_idx=offsets.get("end"),
+            relationships=relationships,
+        )
 
 
 def to_node(found: Document | Hit) -> BaseNode:
+    """Make the node for a document or a hit of ours."""
     if found.node is None:
-        hidden = places.bookkeeping(found.metadata)
+        hidden = bookkeeping(found.metadata)
         return TextNode(
             id_=found.id,
             text=found.text,
@@ -157,24 +181,19 @@ def to_node(found: Document | Hit) -> BaseNode:
             excluded_llm_metadata_keys=hidden,
             excluded_embed_metadata_keys=hidden,
         )
-    node: BaseNode
-    if found.node.type == "TextNode":  # the usual kind, which pydantic parses much faster itself
-        node = TextNode.model_validate_json(found.node.content)
-        node.text = found.text
-    else:
-        node = metadata_dict_to_node(
-            {NODE_CONTENT: found.node.content, NODE_TYPE: found.node.type}, found.text
-        )
-    # The stored node knows the keys' order, and the record their current values.
-    node.metadata = {key: None for key in node.metadata if key in found.metadata} | found.metadata
+    node = from_store({_CONTENT: found.node.content, _TYPE: found.node.type}, found.text)
+    # The keys' order comes from the stored node, and their current values from the document.
+    order = {key: None for key in node.metadata if key in found.metadata}
+    vars(node)["metadata"] = order | found.metadata
     return node
 
 
 def from_hit(hit: Hit, original: BaseNode | None = None) -> NodeWithScore:
+    """Make a hit's scored node, from a copy of the user's own node if there is one."""
     if original is None:
         return ScoredNode(node=to_node(hit), score=hit.score, hit=hit)
     copy = original.model_copy(update={"metadata": deepcopy(original.metadata)})
-    if isinstance(copy, TextNode) and hit.text != copy.text:  # `Pack` has cut or joined it
+    if isinstance(copy, TextNode) and hit.text != copy.text:  # `Pack` has cut or joined it.
         at = copy.text.find(hit.text)
         start = None if at < 0 or copy.start_char_idx is None else copy.start_char_idx + at
         copy.text, copy.metadata = hit.text, deepcopy(hit.metadata)
@@ -184,13 +203,13 @@ def from_hit(hit: Hit, original: BaseNode | None = None) -> NodeWithScore:
 
 
 def to_hit(scored: NodeWithScore) -> Hit:
-    """A node as a user's own code has left it."""
+    """Turn a node back into a hit, with any changes that a user's code has made to it."""
     hit = scored.hit if isinstance(scored, ScoredNode) else Hit(scored.node_id)
     return replace(hit, text=scored.get_content(), metadata=scored.metadata)
 
 
 def to_shown_hit(scored: NodeWithScore) -> Hit:
-    """Without the metadata that its node keeps from an LLM."""
+    """Do what `to_hit` does, but leave out the metadata that the node hides from an LLM."""
     hidden = scored.node.excluded_llm_metadata_keys
     shown = {key: value for key, value in scored.metadata.items() if key not in hidden}
     return replace(to_hit(scored), metadata=shown)

@@ -14,17 +14,20 @@ class HybridQueryBundle(QueryBundle):
     """A `QueryBundle` whose `history` and `offset` replace the retriever's own for one call."""
 
     history: Any = None
+    """A chat's memory, or a list of its earlier turns."""
     offset: int | None = None
+    """How many hits to pass over, for the next page of the same ranking."""
 
 
 def bundle_of(query: str | QueryBundle) -> QueryBundle:
+    """Return the query as a bundle, after checking its text."""
     bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
     checks.check_query(bundle.query_str)
     return bundle
 
 
 def turns_of(history: Any) -> Any:
-    """What a memory holds now. Its `get` is not used, as that may call an LLM to summarise."""
+    """Return a history's turns. A memory's `get` is not used, as that may call an LLM."""
     if isinstance(history, BaseMemory):
         return either_way(history.get_all, history.aget_all)()
     return history

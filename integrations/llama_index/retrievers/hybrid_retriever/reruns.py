@@ -12,16 +12,17 @@ from collections.abc import Hashable, Iterable, Sequence
 from llama_index.core.schema import NodeRelationship
 
 from hybrid_retriever import Document, HybridIndex
-from hybrid_retriever.adapting import Filter, OneOf, Or, copy_vectors, narrow
+from hybrid_retriever.adapting.documents import copy_vectors
+from hybrid_retriever.adapting.filters import Filter, Or, has_text, narrow
 
-_PATH = "file_path"  # as LlamaIndex's readers name it
+_PATH = "file_path"  # LlamaIndex's readers use this key.
 _UUID4 = re.compile(r"[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}")
 
 
-def take_over(
+def reuse_vectors(
     index: HybridIndex, documents: Sequence[Document], within: Filter | None, any_source: bool
 ) -> list[str]:
-    """Hands the vectors of an earlier run to these documents, and returns the ids to delete.
+    """Give these documents the vectors of an earlier run's copies, and return the copies' ids.
 
     Two source documents with equal contents may be two uploads that are deleted apart. So their
     random ids are overlooked as well only if they were read from one path, or with `any_source`.
@@ -30,31 +31,30 @@ def take_over(
     sources: defaultdict[str, set[str]] = defaultdict(set)
     for document in documents:
         if document.node and _UUID4.fullmatch(document.id):
-            new[_likeness(document, any_source)].append(document)
+            new[_identity(document, any_source)].append(document)
             if path := _path_of(document):
                 sources[_PATH].add(path)
             elif any_source or document.node.parent != "None":
                 sources["ref_doc_id"].add(document.node.parent)
     if not sources:
         return []
-    same_source = Or(
-        tuple(OneOf(k, frozenset(("text", v) for v in of)) for k, of in sources.items())
-    )
+    same_source = Or(tuple(has_text(key, values) for key, values in sources.items()))
     stored: Iterable[Document] = (
         index if any_source else index.get(where=narrow(within, same_source))
     )
-    ids, heirs, outdated = {document.id for document in documents}, {}, []
+    ids, replacements, outdated = {document.id for document in documents}, {}, []
     for old in stored:
         if old.node and old.id not in ids and _UUID4.fullmatch(old.id):
-            if (twins := new.get(_likeness(old, any_source))) is not None:
+            if (copies := new.get(_identity(old, any_source))) is not None:
                 outdated.append(old.id)
-            if twins:
-                heirs[old.id] = twins.pop()
-    copy_vectors(index.store, heirs, within)
+            if copies:
+                replacements[old.id] = copies.pop()
+    copy_vectors(index.store, replacements, within)
     return outdated
 
 
-def _likeness(document: Document, any_source: bool) -> Hashable:
+def _identity(document: Document, any_source: bool) -> Hashable:
+    """Return what a node has in common with its copy from another run: all but random ids."""
     assert document.node
     node = json.loads(document.node.content)
     source = node.pop("relationships", {}).get(NodeRelationship.SOURCE.value, {})

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from llama_index.core.schema import BaseNode, ImageNode, IndexNode
@@ -15,23 +15,14 @@ from llama_index.core.vector_stores.types import (
 from pydantic import PrivateAttr
 
 from hybrid_retriever import MMR, Hit, HybridIndex
-from hybrid_retriever.adapting import (
-    DEPTH,
-    And,
-    HasId,
-    Mode,
-    as_vectors,
-    checks,
-    driver,
-    narrow,
-    off_the_loop,
-    refusals,
-    subclasses,
-)
+from hybrid_retriever.adapting import Hooks, Mode, Request, checks, off_the_loop, search
+from hybrid_retriever.adapting.filters import And, HasId, narrow
 from llama_index.retrievers.hybrid_retriever import nodes as convert
+from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 from llama_index.retrievers.hybrid_retriever.queries import turns_of
 
+_HOOKS = Hooks(__package__, ["query"])
 _MODES: dict[str, Mode] = {
     "default": "dense",
     "mmr": "dense",
@@ -42,8 +33,12 @@ _MODES: dict[str, Mode] = {
 
 
 class HybridVectorStore(BasePydanticVectorStore):
-    """Over an index, a folder, or memory. LlamaIndex does the embedding; give the same
-    `embed_model` here as well, and queries that nothing answers return nothing.
+    """A vector store with dense, sparse and hybrid query modes.
+
+    index: a `HybridIndex`, or a folder for one. Without either, the store lives in memory.
+    embed_model: the model that LlamaIndex embeds with. With it, off-topic queries get no nodes.
+    min_score: from 0 to 1. Hits that score less are left out.
+    options: those of a `HybridIndex`, such as `language` and `create`.
     """
 
     stores_text: bool = True
@@ -74,13 +69,16 @@ class HybridVectorStore(BasePydanticVectorStore):
 
     @classmethod
     def class_name(cls) -> str:
+        """Return the name under which LlamaIndex serialises this class."""
         return "HybridVectorStore"
 
     @property
     def client(self) -> HybridIndex:
+        """The index that holds the nodes."""
         return self._index
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        """Add or replace nodes, and return their ids."""
         nodes = convert.checked(nodes)
         self._track(nodes)
         return convert.add(self._index, nodes)
@@ -89,17 +87,19 @@ class HybridVectorStore(BasePydanticVectorStore):
         self._tracked |= {n.node_id for n in nodes if isinstance(n, IndexNode | ImageNode)}
 
     def _restriction(self, node_ids: Sequence[str] | None) -> HasId | None:
-        """`as_retriever` sends the ids that its index lists, and means the whole store by them.
-        They are those of its index nodes and images, so usually none.
+        """Return a filter for a query's `node_ids`, or None if they stand for the whole store.
+
+        `as_retriever` always sends the ids of its index's index nodes and images, if it has any.
         """
         ids = frozenset(node_ids or ())
         if unknown := sorted(ids - self._tracked):
             self._track(self.get_nodes(unknown[:1]))
-            if unknown[0] in self._tracked:  # the index was saved, and this store is newly opened
+            if unknown[0] in self._tracked:  # The index was saved, and the store reopened.
                 self._track(self.get_nodes(unknown))
         return None if ids <= self._tracked else HasId(ids)
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        """Delete all the nodes of a source document."""
         self._index.delete(where={"ref_doc_id": ref_doc_id})
 
     def delete_nodes(
@@ -108,30 +108,37 @@ class HybridVectorStore(BasePydanticVectorStore):
         filters: MetadataFilters | None = None,
         **kwargs: Any,
     ) -> None:
+        """Delete the nodes that have one of the ids and pass the filters."""
         self._index.delete(node_ids, to_filter(filters))
 
     def clear(self) -> None:
+        """Delete every node."""
         self._index.delete(where=And(()))
 
     def get_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
+        """Return the nodes that have one of the ids and pass the filters."""
         return [convert.to_node(found) for found in self._index.get(node_ids, to_filter(filters))]
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        """`kwargs`, which are LlamaIndex's `vector_store_kwargs`, are a search's options."""
+        """Search the store. `kwargs`, LlamaIndex's `vector_store_kwargs`, are a search's options.
+
+        With `Pack`, set `similarity_top_k` to None to let the budget decide how many nodes return.
+        """
         if query.mode not in _MODES:
             raise ValueError(
                 f"The query mode must be one of {', '.join(_MODES)}, not {query.mode}."
             )
         mode, k = _MODES[query.mode], query.similarity_top_k
+        k = DEFAULT_TOP_K if k is None else k
         if mode == "lexical":
             k = query.sparse_top_k or k
         elif mode == "hybrid":
             k = query.hybrid_top_k or k
-            if (query.sparse_top_k or 0) > max(k, DEPTH):
+            if (query.sparse_top_k or 0) > (depth := Request(k).depth):
                 raise ValueError(
-                    f"Each leg offers {DEPTH} candidates; sparse_top_k cannot be more."
+                    f"Each leg offers {depth} candidates; sparse_top_k cannot be more."
                 )
             if query.alpha is not None:
                 alpha = checks.check_number(query.alpha, "alpha", high=1)
@@ -150,12 +157,8 @@ class HybridVectorStore(BasePydanticVectorStore):
             {"ref_doc_id": {"$in": query.doc_ids}} if query.doc_ids else None,
         )
         kwargs["history"] = turns_of(kwargs.get("history"))
-        request = self._index.request(k, where, mode=mode, **kwargs)
-        request = replace(request, discreet=subclasses.overrides(self, HybridVectorStore, "query"))
-        vectors = None if query.query_embedding is None else as_vectors([query.query_embedding], 1)
-        text = checks.check_query(query.query_str or "")
-        [result] = driver.run(self._index.source, [text], vectors, request)
-        refusals.announced(result)
+        request = _HOOKS.restrict(self, self._index.request(k, where, mode=mode, **kwargs))
+        result = search(self._index.source, query.query_str or "", request, query.query_embedding)
         return VectorStoreQueryResult(
             [_with_votes(hit) for hit in result],
             [hit.score for hit in result],
@@ -165,9 +168,11 @@ class HybridVectorStore(BasePydanticVectorStore):
     # The inherited async methods would run the sync ones on the event loop.
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        """Do what `add` does, without blocking the event loop."""
         return await off_the_loop(self.add, nodes)
 
     async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        """Do what `delete` does, without blocking the event loop."""
         await off_the_loop(self.delete, ref_doc_id)
 
     async def adelete_nodes(
@@ -176,17 +181,21 @@ class HybridVectorStore(BasePydanticVectorStore):
         filters: MetadataFilters | None = None,
         **kwargs: Any,
     ) -> None:
+        """Do what `delete_nodes` does, without blocking the event loop."""
         await off_the_loop(self.delete_nodes, node_ids, filters)
 
     async def aclear(self) -> None:
+        """Do what `clear` does, without blocking the event loop."""
         await off_the_loop(self.clear)
 
     async def aget_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
+        """Do what `get_nodes` does, without blocking the event loop."""
         return await off_the_loop(self.get_nodes, node_ids, filters)
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        """Do what `query` does, without blocking the event loop."""
         return await off_the_loop(self.query, query, **kwargs)
 
 
