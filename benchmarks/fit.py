@@ -49,15 +49,15 @@ class Row(NamedTuple):
 
 
 def seen(trial, queries, mode, look):
-    """What `look` makes of each query and its tally, while the index is held."""
+    """What `look` makes of each query and its fused votes, while the index is held."""
     source, request = trial.index.source, trial.index.request(10, mode=mode, abstain=False)
 
     def work(variants, documents):
         results = source.retrieve(documents, variants, request)
-        tally = FusedVotes(results.rankings, request.fusion, results.weights, False)
+        fused = FusedVotes(results.rankings, request.fusion, results.weights, False)
         read = selection.Reader(request, documents)
-        found = partial(selection.candidates_of, variants[0].text, tally, request, read)
-        return look(tally, found) if tally.order and not results.subjectless else None
+        found = partial(selection.candidates_of, variants[0].text, fused, request, read)
+        return look(fused, found) if fused.order and not results.subjectless else None
 
     asked = source.embedded([[Variant(query)] for query in queries], request)
     return [source.read(None, partial(work, variants)) for variants in asked]
@@ -133,9 +133,9 @@ def order_fitter(rows):
 def answer_rows(trial):
     """A query counts as answerable if a leg has a relevant document among its first ten."""
 
-    def look(tally, _):
-        leaders = {id_ for ranking in tally.own for id_ in ranking.ids[:10]}
-        return answerability.cases(tally.own), answerability.is_settled(tally.own), leaders
+    def look(fused, _):
+        leaders = {id_ for ranking in fused.legs for id_ in ranking.ids[:10]}
+        return answerability.cases(fused.legs), fused.answerability.is_conclusive, leaders
 
     care = math.prod(factor for word, factor in CARE.items() if word in trial.variant)
     is_usual = not any(word in trial.variant for word in ("cut", "weak", PARAPHRASES))
@@ -146,19 +146,19 @@ def answer_rows(trial):
             asked, own = sampled(trial, group, mode, weight)
             looks = seen(trial, [query for query, _ in asked], mode, look)
             for (_, grades), found in zip(asked, looks, strict=True):
-                cases, is_settled, leaders = found or ((), False, set())
+                cases, is_conclusive, leaders = found or ((), False, set())
                 for judges, features in cases[:1] if not grades or leaders & grades.keys() else ():
-                    label = bool(grades), is_settled, is_usual and group is trial.own
+                    label = bool(grades), is_conclusive, is_usual and group is trial.own
                     yield judges, Row(trial.name, features, label, own * (care if grades else 1))
 
 
 def answer_fitter(rows):
     names, features = table(rows, ONLY_FOR_THE_SCORE)
-    answerable, is_settled, counted = np.array([row.label for row in rows]).T
+    answerable, is_conclusive, counted = np.array([row.label for row in rows]).T
 
     def fit(weights):
-        found = regression(features, answerable, weights * ~is_settled)
-        odds = np.where(is_settled, 99, features @ found)
+        found = regression(features, answerable, weights * ~is_conclusive)
+        odds = np.where(is_conclusive, 99, features @ found)
         found[names.index("bias")] -= np.quantile(odds[counted & (weights > 0)], LOST)
         return named(names, found)
 
@@ -174,13 +174,13 @@ def regression(features, labels, weights):
 
 
 def score_rows(trial):
-    def look(tally, found):
-        if tally.verdict.refuses:
+    def look(fused, found):
+        if fused.answerability.refuses:
             return None
         candidates = found()
-        total, shared = candidates.log_total(), candidates.query_features(tally.verdict)
+        total, shared = candidates.log_total(), candidates.query_features(fused.answerability)
         hits = {id_: candidates.merits[id_] - total for id_ in candidates.ordered()[:10]}
-        return tally.verdict.judges, shared, hits
+        return fused.answerability.judges, shared, hits
 
     unanswered = (trial.near_misses, trial.messages, trial.strangers, trial.renamed())
     groups = [trial.own, *([(query, {}) for query in group] for group in unanswered)]

@@ -1,12 +1,16 @@
 """The scan of a corpus so large that bits choose what is compared."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hybrid_retriever import Document
-from hybrid_retriever.dense.binary_codes import BinaryCodes, highest
+from hybrid_retriever.dense.binary_codes import BinaryCodes
 from hybrid_retriever.dense.vectors import SCANNED_WHOLE, Vectors
-from hybrid_retriever.support.arrays import unit
+from hybrid_retriever.support.arrays import nth_highest, unit
 from hybrid_retriever.types.documents import Row
 
 SIZE, COPIES, BLANK = SCANNED_WHOLE + 47_000, 9000, Document("", "")
@@ -58,18 +62,18 @@ def test_bits_are_counted_rightly_however_they_were_added(dimension):
         binary_codes = BinaryCodes(binary_codes.to_arrays())
     count = {128: 63, 200: 63, 384: 127, 1536: 511}[dimension]
     telling = np.argsort(-np.abs(query))[:count]
-    expected = ((units > 0) == (query > 0))[:, telling].sum(axis=1) + 1
-    assert binary_codes.agreements(query).tolist() == expected.tolist()
-    assert binary_codes.agreements(units[5])[5] == count + 1
+    counts, mask = ((units > 0) == (query > 0))[:, telling].sum(axis=1), generator.random(700) < 0.6
+    for inside, size in product((None, mask), (1, 7, 100, 700)):
+        own = counts if inside is None else np.where(inside, counts, -1)
+        expected = own >= max(np.sort(own)[-size], 0)
+        found = binary_codes.agreements(query, inside).highest(size)
+        assert found.nonzero()[0].tolist() == expected.nonzero()[0].tolist()
 
 
-@pytest.mark.parametrize("period", [1, 36, 37, 74])
-def test_the_highest_are_found_in_any_order(period):
-    agreements = np.random.default_rng(0).integers(1, 100, 50_000).astype(np.uint8)
-    agreements[::period] += 100
-    places = highest(agreements, 2000)
-    assert 1000 < len(places) < 6000
-    assert agreements[places].min() > np.delete(agreements, places).max()
+@given(st.lists(st.integers(0, 5), max_size=400), st.integers(1, 8))
+def test_the_nth_highest_is_found_among_many_ties(scores, n):
+    expected = sorted(scores)[-n] if len(scores) > n else -np.inf
+    assert nth_highest(np.array(scores, float), n) == expected
 
 
 def test_near_copies_are_told_apart(corpus):

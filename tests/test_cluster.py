@@ -18,11 +18,10 @@ from opensearchpy import OpenSearch, Transport, TransportError
 from hybrid_retriever import MMR, HybridIndex, Latest, MismatchError, ServerError
 from hybrid_retriever.filters import parse
 from hybrid_retriever.filters.tree import Not, Satisfies
-from hybrid_retriever.lexical.leg import LexicalLeg
+from hybrid_retriever.lexical import leg
 from hybrid_retriever.store.servers import view as server_view
 from hybrid_retriever.store.servers.terms import measure
 from hybrid_retriever.text import analyzer
-from hybrid_retriever.types.legs import Variant
 from tests import strategies
 from tests.conftest import QUIET
 from tests.samples import (
@@ -446,8 +445,7 @@ def test_holders_of_a_code_are_listed_however_low_they_score():
     index.add(texts, map(str, range(901)))
 
     def rank(view):
-        leg = LexicalLeg(lambda: view.terms, view.indexer.analyzer)
-        return leg.rank(Variant("red steel kettle lid ERR-4012"), 150)
+        return leg.rank(view.terms, view.indexer.analyzer, "red steel kettle lid ERR-4012", 150)
 
     assert index.store.read(None, rank).ids[150:] == ["0"]
 

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.dense.leg import DenseLeg
+from hybrid_retriever.dense import leg as dense
 from hybrid_retriever.filters import parse
-from hybrid_retriever.lexical.leg import LexicalLeg
+from hybrid_retriever.lexical import leg as lexical
 from hybrid_retriever.support.arrays import unit
 from hybrid_retriever.types.legs import Variant
 from tests.samples import FILLER, WordEmbedder
 
 LEGS = {
-    "lexical": lambda view: LexicalLeg(lambda: view.terms, view.indexer.analyzer),
-    "dense": DenseLeg,
+    "lexical": lambda view, q, depth: lexical.rank(
+        view.terms, view.indexer.analyzer, q.text, depth
+    ),
+    "dense": lambda view, q, depth: dense.rank(view, None, q, depth),
 }
 
 
@@ -26,7 +28,7 @@ def fill(index):
 class LegContract:
     def rank(self, index, leg, text, depth=10, where=None):
         query = Variant(text, vector=unit(np.array([WordEmbedder().embed_query(text)]))[0])
-        return index.store.read(parse(where), lambda view: LEGS[leg](view).rank(query, depth))
+        return index.store.read(parse(where), lambda view: LEGS[leg](view, query, depth))
 
     def test_a_text_finds_itself_first_and_scores_fall(self, filled, leg):
         ranking = self.rank(filled, leg, FILLER[7])

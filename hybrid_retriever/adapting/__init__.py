@@ -17,10 +17,10 @@ from hybrid_retriever.adapting.subclasses import Hooks
 from hybrid_retriever.index import IndexOptions, SearchOptions
 from hybrid_retriever.models.embedders import as_vectors
 from hybrid_retriever.search import driver
-from hybrid_retriever.search.driver import Source
 from hybrid_retriever.search.keywords import KeywordSearch
 from hybrid_retriever.search.refusals import REFUSAL, capture, record
 from hybrid_retriever.search.request import DEFAULT_K, DefaultK, Mode, Request
+from hybrid_retriever.search.source import Source
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.background import either_way, off_the_loop
 from hybrid_retriever.support.locks import Lock

@@ -1,6 +1,7 @@
-"""One bit for each dimension of a vector, to find the few in a large corpus worth comparing.
+"""Binary codes: one bit for each dimension, to find the few vectors that are worth comparing.
 
-The bits of one dimension lie together, so a query reads only the dimensions that it leans on most.
+The bits of one dimension lie together, so a query reads only the dimensions that matter most to it.
+The counts of agreeing bits stay in that bit-sliced form, in which one operation handles 64 vectors.
 """
 
 from collections.abc import Mapping
@@ -14,11 +15,10 @@ FEWEST_DIMENSIONS = 128
 _WORD = 64
 # Every document has about as much of the corpus's centre, so that part of a query tells little.
 _CENTRE_IGNORED = 0.75
-_SAMPLED_EVERY = 37
 
 
 class BinaryCodes:
-    """A bit says on which side of the corpus's centre a vector lies."""
+    """A bit says on which side of the corpus's centre a vector lies, in one dimension."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._centre, self._spread = arrays["centre"], arrays["spread"]
@@ -27,14 +27,14 @@ class BinaryCodes:
 
     @classmethod
     def around(cls, sample: Array, count: int) -> BinaryCodes:
-        """Empty ones, for a corpus of `count` vectors that are like these."""
+        """Empty codes for a corpus of `count` vectors, centred on a sample of them."""
         centre, bits = sample.mean(axis=0), np.zeros((sample.shape[1], 0), np.uint64)
-        spread, sketched = np.abs(sample - centre).mean(axis=0), np.array([count, 0])
-        return cls({"centre": centre, "spread": spread, "sketched": sketched, "bits": bits})
+        spread, counts = np.abs(sample - centre).mean(axis=0), np.array([count, 0])
+        return cls({"centre": centre, "spread": spread, "sketched": counts, "bits": bits})
 
     def to_arrays(self) -> dict[str, Array]:
-        sketched, bits = np.array([self.centred_on, self._count]), self._words.values.T
-        return {"centre": self._centre, "spread": self._spread, "sketched": sketched, "bits": bits}
+        counts, bits = np.array([self.centred_on, self._count]), self._words.values.T
+        return {"centre": self._centre, "spread": self._spread, "sketched": counts, "bits": bits}
 
     @property
     def settled(self) -> int:
@@ -42,29 +42,51 @@ class BinaryCodes:
         return int(self._count - self._count % _WORD)
 
     def extend(self, vectors: Array) -> None:
-        sides = np.zeros((len(self._centre), len(vectors) + -len(vectors) % _WORD), bool)
-        sides[:, : len(vectors)] = (vectors > self._centre).T
         self._words.values = self._words.values[: self.settled // _WORD]
-        self._words.extend(np.packbits(sides, axis=1).view(np.uint64).T)
+        self._words.extend(_packed((vectors > self._centre).T).T)
         self._count = self.settled + len(vectors)
 
-    def agreements(self, query: Array) -> Array:
-        """For each vector, one more than the number of telling dimensions on the query's side."""
-        leaning = (query - _CENTRE_IGNORED * self._centre) * self._spread
-        count = 2 ** (len(query).bit_length() - 2) - 1  # from a quarter to a half of them
-        telling = np.abs(leaning).argsort()[-count:]
-        below, above = telling[leaning[telling] <= 0], telling[leaning[telling] > 0]
+    def agreements(self, query: Array, mask: Array | None) -> Agreements:
+        """For each vector in `mask`, how many of the query's main dimensions it agrees on."""
+        weights = (query - _CENTRE_IGNORED * self._centre) * self._spread
+        count = 2 ** (len(query).bit_length() - 2) - 1  # That is a quarter to a half of them.
+        main = np.abs(weights).argsort()[-count:]
+        below, above = main[weights[main] <= 0], main[weights[main] > 0]
         rows = self._words.values.T[np.concatenate([below, above])]
         np.invert(rows[: len(below)], out=rows[: len(below)])
-        sums = np.zeros(self._count, np.min_scalar_type(count + 1))
-        for digit in reversed(_counted(rows)):
-            sums += sums
-            sums += np.unpackbits(digit.view(np.uint8), count=self._count)
-        sums += 1
-        return sums
+        inside = _packed(np.ones(self._count, bool) if mask is None else mask)
+        return Agreements(_summed(rows), inside)
 
 
-def _counted(rows: Array) -> list[Array]:
+class Agreements:
+    """A count for each vector, as binary digits, lowest first. Only those `inside` take part."""
+
+    def __init__(self, digits: list[Array], inside: Array) -> None:
+        self._digits, self._inside = digits, inside
+
+    def highest(self, size: int) -> Array:
+        """A mask of the `size` vectors with the highest counts, and all that tie with the last."""
+        # This is a radix select: each digit splits the vectors that are still tied.
+        chosen, tied = np.zeros_like(self._inside), self._inside
+        for digit in reversed(self._digits):
+            higher = tied & digit
+            if (count := int(np.bitwise_count(higher).sum(dtype=np.uint32))) >= size:
+                tied = higher
+            else:
+                chosen |= higher
+                size, tied = size - count, tied ^ higher
+        return np.unpackbits((chosen | tied).view(np.uint8)).view(bool)
+
+
+def _packed(flags: Array) -> Array:
+    """The flags along the last axis as 64-bit words."""
+    count = flags.shape[-1]
+    packed = np.zeros((*flags.shape[:-1], (count + -count % _WORD) // 8), np.uint8)
+    packed[..., : (count + 7) // 8] = np.packbits(flags, axis=-1)
+    return packed.view(np.uint64)
+
+
+def _summed(rows: Array) -> list[Array]:
     """How many of 2^n - 1 rows have each bit set, as n binary digits, lowest first.
 
     It is a tree of adders, each of which takes one more row as its carry. It overwrites the rows.
@@ -78,19 +100,9 @@ def _counted(rows: Array) -> list[Array]:
             second ^= first
             first ^= carry
             first |= second
-            carry ^= second  # now the sum
-            first ^= carry  # now the carry
+            carry ^= second  # This is now the sum,
+            first ^= carry  # and this the carry.
             sums.append(carry)
             carry = first
         digits = [*sums, carry]
-    return digits
-
-
-def highest(agreements: Array, size: int) -> Array:
-    """The places of about `size` of the highest, with all that tie, and none that is zero."""
-    # A sample finds the cut, unless the order of the vectors keeps time with it.
-    cut = np.sort(agreements[::_SAMPLED_EVERY], kind="stable")[-1 - size // _SAMPLED_EVERY]
-    places = (agreements >= max(cut, 1)).nonzero()[0]
-    if size // 2 < len(places) < 3 * size:
-        return places
-    return (agreements >= max(np.sort(agreements, kind="stable")[-size], 1)).nonzero()[0]
+    return [digit[0] for digit in digits]

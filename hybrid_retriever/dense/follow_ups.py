@@ -30,7 +30,7 @@ class FollowUpDetector:
         self._weights = np.linalg.solve(kernel + _RIDGE * np.eye(len(kernel)), wanted)
 
     def _closeness(self, vector: Array) -> Array:
-        similarities = np.einsum("ij,j->i", self._vectors, vector)
+        similarities = np.vecdot(self._vectors, vector)
         return np.asarray(np.exp(constants.FOLLOW_UP_SHARPNESS / self._spread * (similarities - 1)))
 
     def names_no_subject(self, text: str, vector: Array) -> bool:

@@ -2,40 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
 
 from hybrid_retriever.dense.calibration import Calibration, Levels
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.evidence import DenseEvidence
-from hybrid_retriever.types.legs import Variant
+from hybrid_retriever.types.legs import DENSE, Variant
 from hybrid_retriever.types.results import Ranking
 
 UNCALIBRATED = "the model's similarities are not calibrated yet, so it refuses nothing"
 
 
-@dataclass
-class DenseLeg:
-    """Without a calibration it cannot tell a weak hit from a good one, and refuses nothing."""
-
-    NAME: ClassVar[str] = "dense"
-    index: VectorIndex
-    calibration: Calibration | None = None
-
-    def rank(self, query: Variant, depth: int) -> Ranking:
-        if query.vector is None:
-            return Ranking(self.NAME, reason="there is no embedder for this query")
-        ids, scores = self.index.nearest(query.vector, depth)
-        if not ids:
-            return Ranking(self.NAME, reason="no document passes the filter")
-        if self.calibration is None:  # of an unknown model we know only that zero means unrelated
-            return Ranking(self.NAME, ids, scores, "no similarity is above zero", background=0.0)
-        levels = self.calibration.levels_in(self.index)
-        return calibrated(
-            query.text, query.vector, ids, scores, self.calibration, levels, self.index.size
-        )
+def rank(
+    index: VectorIndex, calibration: Calibration | None, query: Variant, depth: int
+) -> Ranking:
+    """The `depth` nearest documents. Without a calibration the leg cannot judge them."""
+    if query.vector is None:
+        return Ranking(DENSE, reason="there is no embedder for this query")
+    ids, scores = index.nearest(query.vector, depth)
+    if not ids:
+        return Ranking(DENSE, reason="no document passes the filter")
+    if calibration is None:  # All that is known of the model is that zero means unrelated.
+        return Ranking(DENSE, ids, scores, "no similarity is above zero", background=0.0)
+    levels = calibration.levels_in(index)
+    return calibrated(query.text, query.vector, ids, scores, calibration, levels, index.size)
 
 
 def calibrated(
@@ -48,38 +39,39 @@ def calibrated(
     size: int,
 ) -> Ranking:
     """Cosine similarities, with what they are worth among `size` documents of these levels."""
-    trust, growth = calibration.trust, min(1.0, math.log(max(size, 1), constants.LARGE_SIZE))
-    margin = constants.SMALL_MARGIN + (constants.LARGE_MARGIN - constants.SMALL_MARGIN) * growth
+    trust, log_size = calibration.trust, min(1.0, math.log(max(size, 1), constants.LARGE_SIZE))
+    margin = constants.SMALL_MARGIN + (constants.LARGE_MARGIN - constants.SMALL_MARGIN) * log_size
     if lone := len(text.split()) == 1 and len(text.encode()) <= 24:
         margin *= constants.ONE_WORD_MARGIN
     proof = min(1.0, math.log(size + 1, constants.PROVING_SIZE))
-    room = max(1 - levels.chance, 1e-6)
+    headroom = max(1 - levels.chance, 1e-6)
     best = float(scores[0])
-    lift = max(best - levels.chance, 0.0) / room
-    nearness = DenseEvidence(
+    lift = max(best - levels.chance, 0.0) / headroom
+    evidence = DenseEvidence(
         levels.chance,
-        levels.chance + margin * room,
-        float(levels.pull @ vector) - levels.usual_pull,
-        growth,
+        headroom,
+        levels.chance + margin * headroom,
+        float(levels.pull.dot(vector)) - levels.usual_pull,
+        log_size,
         levels.focus,
-        reads=calibration.understands and trust >= constants.JUDGING_TRUST,
-        suffices=lone and lift >= margin,
+        is_reliable=calibration.understands and trust >= constants.JUDGING_TRUST,
+        is_conclusive=lone and lift >= margin,
         earned=(calibration.earned or 0.0) * proof if calibration.is_measured else None,
     )
     return Ranking(
-        DenseLeg.NAME,
+        DENSE,
         ids,
         scores,
         reason=(
             f"its best similarity is only {best:.3f}, "
             f"and unrelated queries reach {levels.chance:.3f} here"
         ),
-        floor=levels.chance + constants.HIT_SHARE * margin * room,
+        floor=levels.chance + constants.HIT_SHARE * margin * headroom,
         background=levels.chance,
         noise=constants.DENSE_NOISE * levels.spread,
         trust=trust,
         strength=math.sqrt(max(lift, 0.01) / constants.FULL_MARGIN),
-        dense=nearness,
+        dense=evidence,
     )
 
 

@@ -1,7 +1,7 @@
-"""Cosine search: a scan of one byte for each dimension, then exact scores for the best.
+"""Cosine search over scalar-quantized vectors: scan one byte a dimension, then rescore the best.
 
-A second byte holds what the first leaves out, so "exact" means to about 0.00001. In a large corpus,
-bits choose what is scanned.
+A second byte holds what the first leaves out, so rescored cosines are right to about 0.00001. In a
+large corpus, binary codes choose a shortlist, and only that is scanned.
 """
 
 import math
@@ -11,20 +11,28 @@ from typing import Protocol
 import numkong
 import numpy as np
 
-from hybrid_retriever.dense.binary_codes import FEWEST_DIMENSIONS, BinaryCodes, highest
+from hybrid_retriever.dense.binary_codes import FEWEST_DIMENSIONS, BinaryCodes
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.support.arrays import Array, Growable, best_first, run_starts, unit
+from hybrid_retriever.support.arrays import (
+    Array,
+    Growable,
+    best_first,
+    nth_highest,
+    run_starts,
+    unit,
+)
 from hybrid_retriever.types.documents import Document, Row
 
-# Up to this many vectors, a scan of them all is about as fast as one of their bits.
+# Up to this many vectors, a scan of them all is about as fast as one of their binary codes.
 SCANNED_WHOLE = 32_768
-# A shortlist starts at this share of the vectors. It grows by `_WIDENING` until the best `_CHECKED`
-# documents were all in its first part, as then few better ones can lie beyond it.
-_SHORTLISTED, _FEWEST_SHORTLISTED = 0.01, 1500
+# A shortlist starts at this multiple of the square root of the number of vectors. It grows by
+# `_WIDENING` until the best `_CHECKED` documents all came from its most promising part, as then few
+# better ones can lie beyond it.
+_SHORTLISTED, _FEWEST_SHORTLISTED = 5, 1500
 _WIDENING, _CHECKED = 4, 20
-# Picking a vector out costs as much as scanning so many.
-_PICKING = 3
-# What is scored again reaches this many deviations of the rounding error below the last wanted.
+# Copying a vector out costs as much as scanning this many.
+_COPY_COST = 3
+# Rescoring takes every vector within this many deviations of the rounding error of the last wanted.
 _DEVIATIONS = 7
 _FINE_STEPS = 256
 _BYTE_WEIGHTS = np.array([1, 1 / _FINE_STEPS])
@@ -69,7 +77,7 @@ def _quantize(units: Array) -> tuple[Array, Array, Array]:
     # The scale keeps the vector's length, so that its cosine with itself is still 1.
     squares = np.vecdot(units, units) / (np.vecdot(rounded, rounded) + 1)
     fine = rounded.astype(np.int16)
-    rests = fine.astype(np.int8)  # the low byte, from -128 to 127
+    rests = fine.astype(np.int8)  # This keeps the low byte, from -128 to 127.
     return ((fine - rests) >> 8).astype(np.int8), rests, _FINE_STEPS * np.sqrt(squares) + 1e-30
 
 
@@ -94,7 +102,7 @@ class Vectors:
         }
         self._codes, self._rests, self._scales, self._spans, self._owners = self._parts.values()
         self._ends = Growable(arrays["ends"] if arrays else np.zeros(1, np.int64))
-        """Zero, then where each document's run ends."""
+        """Zero, then the end of each document's run of entries."""
         self._largest_scale = float(self._scales.values.max(initial=0))
         self._binary_codes = BinaryCodes(arrays) if arrays and "bits" in arrays else None
         if self._binary_codes is None:
@@ -128,7 +136,7 @@ class Vectors:
         self._binarize()
 
     def _binarize(self) -> None:
-        """The centre is found again whenever the corpus has doubled."""
+        """Gives new entries their binary codes. All are made again when the corpus has doubled."""
         count = len(self._owners.values)
         if count <= SCANNED_WHOLE or self._codes.values.shape[1] < FEWEST_DIMENSIONS:
             return
@@ -176,26 +184,24 @@ class Vectors:
         inside = len(self._owners.values) if mask is None else int(np.count_nonzero(mask))
         if not inside:
             return np.zeros(0, np.intp), np.zeros(0, np.float32)
-        if found := self._by_bits(query, mask, inside, depth, ties):
+        if found := self._by_shortlist(query, mask, inside, depth, ties):
             return found
-        if mask is not None and _PICKING * inside < len(mask):
+        if mask is not None and _COPY_COST * inside < len(mask):
             return self._best(query, mask.nonzero()[0], None, depth, ties)
         return self._best(query, None, mask, depth, ties)
 
-    def _by_bits(
+    def _by_shortlist(
         self, query: Array, mask: Array | None, inside: int, depth: int, ties: Array
     ) -> tuple[Array, Array] | None:
-        """None where the bits cannot single out the best of the `inside` entries in `mask`."""
-        size = max(int(_SHORTLISTED * inside), _FEWEST_SHORTLISTED, 10 * depth)
+        """None if binary codes cannot single out the best of the `inside` entries in `mask`."""
+        size = max(_SHORTLISTED * math.isqrt(inside), _FEWEST_SHORTLISTED, 10 * depth)
         if self._binary_codes is None or _WIDENING * size > inside:
             return None
-        agreements = self._binary_codes.agreements(query)
-        if mask is not None:
-            agreements *= mask.view(np.uint8)
+        agreements = self._binary_codes.agreements(query, mask)
         while _WIDENING * size <= inside:
-            shortlist = highest(agreements, size)
+            shortlist = agreements.highest(size).nonzero()[0]
             rows, scores = self._best(query, shortlist, None, max(depth, _CHECKED), ties)
-            first = shortlist.take(highest(agreements.take(shortlist), size // _WIDENING))
+            first = shortlist[agreements.highest(size // _WIDENING).take(shortlist)]
             expected = set(self._owners.values.take(first).tolist())
             if len(rows) >= depth and expected.issuperset(rows[:_CHECKED].tolist()):
                 return rows[:depth], scores[:depth]
@@ -205,7 +211,7 @@ class Vectors:
     def _best(
         self, query: Array, places: Array | None, mask: Array | None, depth: int, ties: Array
     ) -> tuple[Array, Array]:
-        """Among the entries at `places`, or else those in `mask`, or else all."""
+        """The best rows among the entries at `places`, or else in `mask`, or else among all."""
         code, rest, steps = _quantize(query[None])
         codes, scales, step = self._codes.values, self._scales.values, float(steps[0])
         if places is not None:
@@ -220,9 +226,8 @@ class Vectors:
         if self.has_windows:
             owners = self._owners.values if places is None else self._owners.values.take(places)
             rows, bests = self._by_document(rough, owners)
-        least = np.partition(bests, -depth)[-depth] if len(bests) > depth else np.float32(-np.inf)
-        kept = (rough > least - slack).nonzero()[0]
-        if self.has_windows:  # only those that may be their document's best
+        kept = (rough > nth_highest(bests, depth) - slack).nonzero()[0]
+        if self.has_windows:  # Only a window that may be its document's best needs rescoring.
             own_best = bests.take(rows.searchsorted(owners.take(kept)))
             kept = kept[rough.take(kept) > own_best - slack]
         kept = kept if places is None else places.take(kept)
@@ -232,7 +237,7 @@ class Vectors:
         return rows.take(order), scores.take(order)
 
     def _exact(self, places: Array, query: Array, step: float) -> Array:
-        """From the query's two rows of bytes. Sums of whole numbers score equal vectors alike."""
+        """Cosines from both bytes. The sums are whole numbers, so equal vectors score alike."""
         packed = numkong.dots_pack(query)
         coarse, fine = (
             np.asarray(numkong.dots_packed(part.values.take(places, 0), packed))

@@ -1,64 +1,64 @@
-"""Who may vote: a hit needs signal, a leg needs a hit, and the query needs an answer."""
+"""Who may vote, and how much: a hit needs signal, a leg needs a hit, and the query an answer."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.fusion.answerability import Verdict
+from hybrid_retriever.fusion.answerability import Answerability
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.results import Ranking
 
 
 def signal_count(ranking: Ranking, scores: Array | None) -> int:
     """How many hits, from the top, lie above the leg's floor."""
-    if scores is None or ranking.floor is None:
+    if scores is None or ranking.floor is None or not len(scores) or scores[-1] > ranking.floor:
         return len(ranking)
-    if len(scores) and ranking.floor == 0 and not ranking.dense and scores.max() < 0:
-        return len(ranking)  # logits and negated distances have no zero that means anything
+    if ranking.floor == 0 and not ranking.dense and scores.max() < 0:
+        return len(ranking)  # Logits and negated distances have no zero that means anything.
     above = (scores > ranking.floor).nonzero()[0]
     return int(above[-1]) + 1 if len(above) else 0
 
 
-def silence(
-    ranking: Ranking, scores: Array | None, peers: Sequence[Ranking], verdict: Verdict | None
+def reason_to_abstain(
+    ranking: Ranking, count: int, legs: Sequence[Ranking], answerability: Answerability | None
 ) -> str | None:
-    """Why this leg casts no vote, or None.
+    """Why a leg with `count` hits above its floor casts no vote, or None if it votes.
 
-    `peers` are the legs that were asked the same query, and `verdict` is on that query.
+    `legs` are those that were asked the same query, and `answerability` is that query's.
     """
-    if not signal_count(ranking, scores):
+    if not count:
         return ranking.reason or ("no hit has any signal" if len(ranking) else "it found nothing")
-    is_judged = bool(ranking.lexical or ranking.dense)
-    if verdict and verdict.refuses and is_judged:
+    has_evidence = bool(ranking.lexical or ranking.dense)
+    if answerability and answerability.refuses and has_evidence:
         return ranking.reason or "its best hit is too weak"
-    others = [peer for peer in peers if peer is not ranking]
+    others = [leg for leg in legs if leg is not ranking]
     if ranking.trust < constants.LEAST_TRUST and any(
-        peer.lexical and peer.lexical.coverage > 1 / 3 for peer in others
+        leg.lexical and leg.lexical.coverage > 1 / 3 for leg in others
     ):
         return "the model cannot tell this corpus's documents apart"
-    unproven = not is_judged and not ranking.exact and ranking.background is None
-    if unproven and scores is not None and len(scores) > 1 and not np.ptp(scores):
-        differ = any(p.scores is not None and len(p) and np.ptp(p.scores) for p in others)
+    is_unproven = not has_evidence and not ranking.exact and ranking.background is None
+    if is_unproven and ranking.scores is not None and count > 1 and not np.ptp(ranking.scores):
+        differ = any(leg.scores is not None and len(leg) and np.ptp(leg.scores) for leg in others)
         return "it gives every hit the same score" if differ else None
     return None
 
 
-def leaning(ranking: Ranking, peers: Sequence[Ranking]) -> float:
-    """How many times as much a calibrated model counts as this leg, if this one matches words.
+def lexical_discount(ranking: Ranking, legs: Sequence[Ranking]) -> float:
+    """What a lexical leg's votes are divided by, beside a calibrated model. It is 1 for other legs.
 
-    Words lead, unless the model has earned more on this corpus, or no document has most of them,
-    which marks a paraphrase.
+    Words lead, unless the model has proved itself on this corpus, or no document has most of the
+    words, which marks a paraphrase.
     """
     if ranking.lexical is None or not ranking.lexical.matches:
         return 1.0
-    missing = constants.PARAPHRASE_LEAN * (1 - ranking.lexical.coverage)
+    uncovered = constants.PARAPHRASE_DISCOUNT * (1 - ranking.lexical.coverage)
     # A name in a short query lowers the coverage, but does not make it a paraphrase.
     if ranking.mentions and ranking.lexical.words <= constants.SHORT_QUERY_WORDS:
-        missing = 0.0
-    leans = [
-        constants.EARNED_LEAN * near.earned + missing * model.trust * near.reads
-        for model in peers
-        if (near := model.dense) and near.earned is not None and len(model)
+        uncovered = 0.0
+    discounts = [
+        constants.EARNED_DISCOUNT * dense.earned + uncovered * model.trust * dense.is_reliable
+        for model in legs
+        if (dense := model.dense) and dense.earned is not None and model.ids
     ]
-    return constants.LEAST_LEAN + max(leans) if leans else 1.0
+    return constants.LEAST_DISCOUNT + max(discounts) if discounts else 1.0

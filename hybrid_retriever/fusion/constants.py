@@ -24,9 +24,9 @@ JOINED_WEIGHT = 0.4
 """Of two known words written as one. Mostly that is a compound, whose parts count already."""
 VALUE_WEIGHT = 2.0
 """Of a date or an amount, which has to beat the same numbers in another order."""
-GUESS_WEIGHT = 0.8
+CORRECTION_WEIGHT = 0.8
 """Of what an unknown word is taken to mean."""
-MOST_GUESSES = 4
+MOST_CORRECTIONS = 4
 """More unknown words than this are another subject, not slips."""
 
 # What the lexical leg's best match is worth.
@@ -56,7 +56,7 @@ FULL_MARGIN = 0.45
 """The nearer the best hit is to a paraphrase, the more the leg weighs; at this margin, fully."""
 FULL_RECOGNITION = 0.85
 """Models that suit a corpus find their snippets' sources at least this well."""
-LEAST_KINSHIP = 0.25
+PARAPHRASE_MARGIN = 0.25
 """A paraphrase must be this far from an unrelated question towards the query itself."""
 
 # Whether a query has an answer at all.
@@ -80,11 +80,11 @@ DEPTH = 150
 """How many hits each leg offers. Their scores show how far the best ones stand out."""
 RANK_OFFSET = 120
 """RRF's k. The scores already say most of what the ranks do."""
-LEAST_LEAN = 0.7
+LEAST_DISCOUNT = 0.7
 """How many times as much the dense leg counts as the lexical one, at the least."""
-EARNED_LEAN = 2.0
+EARNED_DISCOUNT = 2.0
 """That grows by up to this for a model that finds the source of every snippet first,"""
-PARAPHRASE_LEAN = 1.5
+PARAPHRASE_DISCOUNT = 1.5
 """and by up to this for the share of the query's words that no document holds."""
 PROVING_SIZE = 100
 """Finding a source among fewer documents than this is easy, and earns less."""

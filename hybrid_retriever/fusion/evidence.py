@@ -4,7 +4,7 @@ Over a leg's top 150 scores, with mean m, last score z and spread s = hypot(devi
 
     vote = trust * strength * sqrt((top - m) / s) * (score - z) / s * (k + 1) / (k + rank)
 
-Scores are compared only within a leg, so no scales need reconciling.
+Scores are compared only within a leg, so the legs need no common scale.
 """
 
 import math
@@ -18,13 +18,16 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.checks import check_number
 from hybrid_retriever.types.results import Ranking
 
-# Keeps a leg's own order where its scores say nothing, and every listed hit above zero.
+# It keeps every listed hit above zero, and in its leg's order where the scores say nothing.
 _LEAST_VOTE = 1e-3
 
 
 @dataclass(frozen=True)
 class EvidenceRRF:
-    """The default fusion. In a search, its vote is then weighed with other features."""
+    """The default fusion: RRF in which a vote grows with how far its hit stands out in its leg.
+
+    `k` is RRF's rank offset. In a search, the fused vote is then weighed with other features.
+    """
 
     k: float = constants.RANK_OFFSET
     abstain: ClassVar[bool] = True
@@ -34,31 +37,32 @@ class EvidenceRRF:
         check_number(self.k, "EvidenceRRF's k")
 
     def votes(self, ranking: Ranking, scores: Array | None) -> Array:
-        """One for each hit of the ranking."""
+        """One vote for each hit of the ranking."""
         if scores is None:
             return constants.FAIR_VOTE * (self.k + 1) / (self.k + np.arange(1.0, len(ranking) + 1))
-        # Holders of an identifier are listed first whatever they score.
-        ordered = -np.sort(-scores) if ranking.exact else scores
-        head = ordered[: constants.DEPTH]
-        top, last = float(head[0]), float(head[-1])
+        # A ranking lists its exact matches first, whatever they score.
+        negated = -scores
+        ascending = np.sort(negated) if ranking.exact else negated
+        listed = min(len(scores), constants.DEPTH)
+        top, last = -float(ascending[0]), -float(ascending[listed - 1])
         noise = constants.DEFAULT_NOISE * abs(top) if ranking.noise is None else ranking.noise
         # A short list is filled with what unrelated documents would score.
-        if len(head) < constants.DEPTH:
+        if listed < constants.DEPTH:
             if ranking.background is not None and ranking.background < top:
                 last = ranking.background
             else:
                 last = 0.0 if last >= 0 else 2 * last - top - noise
-        lifted = np.maximum(head - last, 0.0)
-        total = float(lifted.sum())
-        variance = float(lifted @ lifted) / constants.DEPTH - (total / constants.DEPTH) ** 2
+        lifts = np.maximum(scores - last, 0.0)
+        total = float(lifts.sum())
+        variance = float(lifts.dot(lifts)) / constants.DEPTH - (total / constants.DEPTH) ** 2
         spread = math.hypot(math.sqrt(max(variance, 0.0)), noise) or 1.0
         # Where that filling is a guess, only real rivals can show that the top hit stands out.
-        rivals = len(head) if ranking.background is None and len(head) > 1 else constants.DEPTH
+        rivals = listed if ranking.background is None and listed > 1 else constants.DEPTH
         slope = math.sqrt(max(top - last - total / rivals, 0.0) / spread) / spread
-        ranks = (-ordered).searchsorted(-scores) + 1.0  # equal scores share a rank
-        weight = np.maximum(scores - last, 0.0) * slope + _LEAST_VOTE
         scale = ranking.trust * ranking.strength * (self.k + 1)
-        return np.asarray(weight * scale / (self.k + ranks))
+        ahead = ascending.searchsorted(negated)  # Equal scores share a rank.
+        votes: Array = (lifts * (slope * scale) + _LEAST_VOTE * scale) / (ahead + (self.k + 1.0))
+        return votes
 
     def score(self, total: float, weight: float) -> float:
         """A hit's summed vote, on a scale from 0 to 1."""

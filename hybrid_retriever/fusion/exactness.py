@@ -14,6 +14,7 @@ from hybrid_retriever.text import identifiers
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.lookalikes import Relation, Relatives
 from hybrid_retriever.text.terms import STOP
+from hybrid_retriever.text.words import outermost
 from hybrid_retriever.types.mentions import Identifier, Mention
 from hybrid_retriever.types.results import Hit, Ranking
 
@@ -128,9 +129,7 @@ class AbsentCodes:
 
     @property
     def reason(self) -> str:
-        typed = [code.typed for code in self.codes]
-        longest = [t for t in typed if not any(t != other and t in other for other in typed)]
-        return f"no document holds {' or '.join(longest)}"
+        return f"no document holds {' or '.join(outermost([code.typed for code in self.codes]))}"
 
     def admits(self, hit: Hit, text: str) -> bool:
         kin = {} if hit.exact else self._kin.among(identifiers.held(text).values())

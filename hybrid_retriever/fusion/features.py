@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hybrid_retriever.fusion.fuse import LegVotes
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.evidence import WordMatches
 from hybrid_retriever.types.mentions import Mention
-from hybrid_retriever.types.results import Ranking
 
 VOTE, REFERENCE, EXCLUDED = "fused vote", "named in a better hit", "excluded word"
 
@@ -31,7 +31,10 @@ class Sources(NamedTuple):
 def sources_of[Key: Hashable](
     keys: Sequence[Key], total: int, count: Callable[[list[Key]], list[int]]
 ) -> Sources | None:
-    """None if they could tell no document from another. An empty key is a source of its own."""
+    """None if the sources cannot tell any document from another. An empty key means no source.
+
+    `count` gives the number of documents inside the filter for each of some keys.
+    """
     named = [key for key in keys if key]
     distinct = list(dict.fromkeys(named))
     if len(distinct) == len(named) or len(set(keys)) == 1:
@@ -43,7 +46,7 @@ def sources_of[Key: Hashable](
 
 def of_words(matches: WordMatches) -> dict[str, Array]:
     return {
-        # Half of a query is much less than half a match.
+        # The share is squared, as half of a query is much less than half a match.
         "words close together": matches.nearby**2,
         "words in the opening": matches.opening,
         "length": np.log(matches.length + 5.0),
@@ -58,18 +61,16 @@ def of_codes(ids: Sequence[str], mentions: Sequence[Mention]) -> dict[str, Array
     return {"holds a code of the query": np.array(held) / max(code.idf for code in codes)}
 
 
-def of_meaning(ids: Sequence[str], model: Ranking) -> dict[str, Array]:
+def of_meaning(ids: Sequence[str], leg: LegVotes, headroom: float) -> dict[str, Array]:
     """A document that the model did not list is taken to be as similar as its last."""
-    assert model.scores is not None and model.dense
-    places = dict(zip(model.ids, range(len(model)), strict=True))
-    similarities = np.asarray(model.scores).take([places.get(id_, -1) for id_ in ids])
-    room = max(1 - model.dense.chance, 1e-6)
-    return {"similarity": (similarities - model.scores[0]) / room}
+    assert leg.scores is not None
+    similarities = leg.scores.take([leg.places.get(id_, -1) for id_ in ids])
+    return {"similarity": (similarities - leg.scores[0]) / headroom}
 
 
 def of_sources(votes: Sequence[float], sources: Sources) -> dict[str, Array]:
-    """Chunks of one source vouch for each other, as far as they have been found together more
-    often than by chance. The rows of a table or a FAQ are not.
+    """Chunks of one source support each other, as far as they are found together more often than
+    by chance. The rows of a table or a FAQ are not, so for them these features vanish.
     """
     keys, sizes, total = sources
     counts = Counter(keys)

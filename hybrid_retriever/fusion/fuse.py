@@ -1,15 +1,15 @@
-"""Counts the legs' votes."""
+"""Sums the legs' votes, leaving out the legs and the hits that abstain."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import islice
+from itertools import islice, repeat
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from hybrid_retriever.fusion import answerability
-from hybrid_retriever.fusion.abstention import leaning, signal_count, silence
+from hybrid_retriever.fusion.abstention import lexical_discount, reason_to_abstain, signal_count
+from hybrid_retriever.fusion.answerability import judge
 from hybrid_retriever.fusion.evidence import EvidenceRRF
 from hybrid_retriever.fusion.exactness import Precedence
 from hybrid_retriever.support.arrays import Array
@@ -23,6 +23,8 @@ LEAST_SCORE = 1e-9
 
 @runtime_checkable
 class Fusion(Protocol):
+    """A way to turn a ranking into votes: `EvidenceRRF` or `RRF`."""
+
     @property
     def abstain(self) -> bool: ...
     @property
@@ -43,17 +45,21 @@ def fuse(
     k: int | None = None,
     abstain: bool = True,
 ) -> Result:
-    """Fuse any rankings. The hits carry ids, scores and votes, and no text."""
+    """Fuse any rankings into one result, whose hits have ids, scores and votes, but no text.
+
+    `fusion` is `EvidenceRRF()` by default. `weights` is a list, or a dict by the rankings' names.
+    `k` is the most hits to return. With `abstain=False`, hits without signal vote too.
+    """
     rankings = check_list(rankings, "rankings")
     for ranking in rankings:
         _check(ranking)
     names = [ranking.name for ranking in rankings]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Each ranking needs a name of its own; {repeated[0]!r} is repeated.")
-    tally = FusedVotes(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
-    best = islice(tally.standings(Precedence({}, [])), None if k is None else check_count(k))
+    fused = FusedVotes(rankings, check_fusion(fusion), check_weights(weights, names), abstain)
+    best = islice(fused.scored(Precedence({}, [])), None if k is None else check_count(k))
     hits = tuple(Hit(own.id, "", {}, own.score, own.votes, own.exact) for own in best)
-    return Result("", hits, tally.abstained, tuple(tally.notes))
+    return Result("", hits, fused.abstained, tuple(fused.notes))
 
 
 def check_fusion(fusion: object) -> Fusion:
@@ -106,85 +112,88 @@ class ScoredId(NamedTuple):
     parts: Mapping[str, float] = {}
 
 
-class _Ballot(NamedTuple):
+class LegVotes(NamedTuple):
+    """One leg's votes. Only its first hits may have one."""
+
     places: dict[str, int]
+    """Each listed id's place in the ranking, from 0."""
     scores: Array | None
     votes: list[float]
     weight: float
 
 
 class FusedVotes:
-    """The count of one query's votes. Standings are made on demand, since few are ever read."""
+    """The sum of one query's votes. Hits are scored on demand, since few are ever read."""
 
     def __init__(
         self, rankings: Sequence[Ranking], fusion: Fusion, weights: Sequence[float], abstain: bool
     ) -> None:
+        self._fusion = fusion
         self.abstained: dict[str, str] = {}
         self.notes: list[str] = []
-        self._fusion = fusion
-        self._ballots: dict[str, _Ballot] = {}
+        self.by_leg: dict[str, LegVotes] = {}
         self.totals: dict[str, float] = {}
         self._exact: dict[str, float] = {}
-        asked = {r.name: w for r, w in zip(rankings, weights, strict=True) if w}
-        alike = {
-            variant: [r for r in rankings if r.variant == variant and r.name in asked]
-            for variant in dict.fromkeys(ranking.variant for ranking in rankings)
-        }
-        verdicts = {variant: answerability.verdict(peers) for variant, peers in alike.items()}
-        self.own, self.verdict = alike.get("", []), verdicts.get("")
+        self._by_variant: dict[str, list[tuple[Ranking, float]]] = {}
+        for ranking, weight in zip(rankings, weights, strict=True):
+            if weight:
+                self._by_variant.setdefault(ranking.variant, []).append((ranking, weight))
+        legs = {variant: [r for r, _ in own] for variant, own in self._by_variant.items()}
+        judged = {variant: judge(own) for variant, own in legs.items()}
+        self.legs, self.answerability = legs.get("", []), judged.get("")
         """The legs that were asked the user's own query, and whether that has an answer."""
-        self.mentions = list({m.identifier: m for r in self.own for m in r.mentions}.values())
-        self._alike, self._weights = alike, asked
+        self.mentions = list({m.identifier: m for r in self.legs for m in r.mentions}.values())
         for ranking, weight in zip(rankings, weights, strict=True):
             scores = None if ranking.scores is None else np.asarray(ranking.scores, np.float64)
-            count = len(ranking)
+            count, variant = len(ranking.ids), ranking.variant
             reason = None if count else ranking.reason or "it found nothing"
-            peers = alike[ranking.variant]
             if not weight:
                 reason = "its weight is zero"
-            elif abstain and ranking.variant == HISTORY and not self.totals:
+            elif abstain and variant == HISTORY and not self.totals:
                 reason = "earlier turns cannot make up for the query itself"
             elif abstain and fusion.abstain:
-                reason = silence(ranking, scores, peers, verdicts[ranking.variant])
                 count = signal_count(ranking, scores)
+                reason = reason_to_abstain(ranking, count, legs[variant], judged[variant])
             if reason:
                 self.abstained[ranking.name] = reason
             else:
-                if (lean := leaning(ranking, peers)) != 1:
-                    ranking = replace(ranking, strength=ranking.strength / lean)
-                self._count(ranking, scores, weight, count)
-        # The sorts are stable, so equal totals keep the order of the legs.
+                self._add(ranking, scores, weight, count, legs[variant])
+        # The sort is stable, so equal totals keep the order of the legs.
         self.order = sorted(self.totals, key=self.totals.__getitem__, reverse=True)
 
-    def _count(self, ranking: Ranking, scores: Array | None, weight: float, count: int) -> None:
-        if count < len(ranking):
+    def _add(
+        self, ranking: Ranking, scores: Array | None, weight: float, count: int, legs: list[Ranking]
+    ) -> None:
+        ids, totals = ranking.ids, self.totals
+        if count < len(ids):
             self.notes.append(
                 f"{ranking.name}: its hits from rank {count + 1} on cast no vote, "
                 f"as they score {ranking.floor:.3g} or less"
             )
-        votes = (weight * self._fusion.votes(ranking, scores)[:count]).tolist()
-        ids = ranking.ids[:count]
-        totals = self.totals
-        shared = {id_: totals[id_] for id_ in totals.keys() & ids}
-        totals.update(zip(ids, votes, strict=True))
-        for id_, earlier in shared.items():
-            totals[id_] += earlier
-        places = dict(zip(ids, range(count), strict=True))
-        self._ballots[ranking.name] = _Ballot(places, scores, votes, weight)
+        discount = lexical_discount(ranking, legs) if isinstance(self._fusion, EvidenceRRF) else 1
+        votes = (self._fusion.votes(ranking, scores)[:count] * (weight / discount)).tolist()
+        earlier = map(totals.get, ids, repeat(0.0))
+        totals.update(zip(ids, map(operator.add, votes, earlier, strict=False), strict=False))
+        places = dict(zip(ids, range(len(ids)), strict=True))
+        self.by_leg[ranking.name] = LegVotes(places, scores, votes, weight)
         if self._fusion.exact_first and not ranking.variant:
             for id_, idf in ranking.exact.items():
                 self._exact[id_] = max(self._exact.get(id_, 0.0), round(idf, 6))
 
-    def phrasings(self) -> list[list[tuple[Ranking, float]]]:
-        """For each way of asking the query that got votes, its legs and their shares of the say."""
-        voting = [own for own in self._alike.values() if any(r.name in self._ballots for r in own)]
-        total = sum([max([self._weights[r.name] for r in own]) for own in voting])
-        return [[(r, self._weights[r.name] / total) for r in own] for own in voting]
+    def variants(self) -> list[list[tuple[Ranking, float]]]:
+        """For each variant of the query that got votes, its legs and their shares of the weight."""
+        voting = [
+            legs
+            for legs in self._by_variant.values()
+            if any(ranking.name in self.by_leg for ranking, _ in legs)
+        ]
+        total = sum([max([weight for _, weight in legs]) for legs in voting])
+        return [[(ranking, weight / total) for ranking, weight in legs] for legs in voting]
 
-    def standings(self, precedence: Precedence) -> Iterator[ScoredId]:
+    def scored(self, precedence: Precedence) -> Iterator[ScoredId]:
         """By the votes alone, after the rules. A score is then a vote, scaled to lie under 1."""
         order, totals, exact = self.order, self.totals, self._exact | precedence.first
-        weight = sum(ballot.weight for ballot in self._ballots.values())
+        weight = sum(leg.weight for leg in self.by_leg.values())
         if precedence.above:
             totals = dict(totals)
             for holder, rival in precedence.above:
@@ -196,15 +205,16 @@ class FusedVotes:
         ceiling = 1.0
         for id_ in order:
             score = self._fusion.score(totals[id_], weight)
-            if id_ in exact:  # above every hit without the identifier, and above one half
+            if id_ in exact:  # It goes above one half, and above every hit without the identifier.
                 score = 1 - (1 - score) * min(1 - best, 0.5)
             ceiling = max(min(ceiling, score), LEAST_SCORE)
             yield ScoredId(id_, ceiling, self.votes(id_), exact.get(id_, 0.0))
 
     def votes(self, id_: str) -> dict[str, Vote]:
+        """Each leg's vote for this hit."""
         votes = {}
-        for name, (places, scores, cast, _) in self._ballots.items():
-            if (at := places.get(id_)) is not None:
-                score = None if scores is None else float(scores[at])
+        for name, (places, scores, cast, _) in self.by_leg.items():
+            if (at := places.get(id_)) is not None and at < len(cast):
+                score = None if scores is None else scores.item(at)
                 votes[name] = Vote(at + 1, score, cast[at] / (self.totals[id_] or 1.0))
         return votes

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from importlib.resources import files
+from itertools import repeat
 from typing import Literal, TypedDict
 
 type Linear = Mapping[str, float]
@@ -26,7 +27,7 @@ WEIGHTS: Weights = json.loads(files(__package__).joinpath("weights.json").read_t
 
 def weighed(weights: Linear, features: Mapping[str, float]) -> float:
     """A feature that is missing counts as zero."""
-    return sum([weight * features.get(name, 0.0) for name, weight in weights.items()])
+    return math.sumprod(weights.values(), map(features.get, weights, repeat(0.0)))
 
 
 def chance(log_odds: float) -> float:

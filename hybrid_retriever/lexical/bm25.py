@@ -6,7 +6,7 @@ score = sum over the query's terms of idf * tf * (k1 + 1) / (tf + k1 * (1 - b + 
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from rank_bm25 import BM25
@@ -19,13 +19,26 @@ from hybrid_retriever.support.checks import check_number
 from hybrid_retriever.text.analyzer import Tokenizer
 
 
-@dataclass(frozen=True, slots=True)
-class Rows:
-    """The rows that take part in a search. All statistics are theirs alone."""
+class Scope:
+    """The living rows that a mask lets through. A search's statistics are theirs alone."""
 
-    mask: Array | None
-    size: int
-    average_length: float
+    def __init__(self, bm25: PostingsBM25, mask: Array | None = None) -> None:
+        self.bm25, self.mask, self.size = bm25, mask, bm25.living
+        if mask is not None:
+            self.mask = mask & bm25.alive.values
+            self.size = int(np.count_nonzero(self.mask))
+        elif bm25.living < bm25.corpus_size:
+            self.mask = bm25.alive.values
+        # The readers of a scope keep these two here, once they have worked them out.
+        self.languages: dict[str, int] | None = None
+        self.version: int | None = None
+
+    @cached_property
+    def average_length(self) -> float:
+        if self.mask is None or self.size == self.bm25.living:
+            return self.bm25.avgdl
+        total = np.einsum("i,i", self.bm25.lengths.values, self.mask, dtype=np.float64)
+        return float(total) / max(self.size, 1)
 
 
 class PostingsBM25(BM25):  # type: ignore[misc]
@@ -85,31 +98,21 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         alive = self.alive.values
         self.restore(self.postings.compacted(alive), self.lengths.values[alive], alive[alive])
 
-    def rows(self, mask: Array | None = None) -> Rows:
-        """The rows that a mask lets through, with their statistics."""
-        if mask is None:
-            whole = self.living == self.corpus_size
-            return Rows(None if whole else self.alive.values, self.living, self.avgdl)
-        mask = mask & self.alive.values
-        size = int(np.count_nonzero(mask))
-        total = float(np.einsum("i,i", self.lengths.values, mask, dtype=np.float64))
-        return Rows(mask, size, total / max(size, 1))
-
     def get_scores(self, query: Sequence[str]) -> Array:
         """One score for each row, for a query given as terms."""
-        counts, rows = Counter(query), self.rows()
-        found = self.gather(list(counts), rows)
-        scoring = Scoring(list(counts.values()), idfs(found.frequencies, rows.size))
-        return self.score(list(counts), found, {}, scoring, rows)
+        counts, scope = Counter(query), Scope(self)
+        found = self.gather(list(counts), scope)
+        scoring = Scoring(list(counts.values()), idfs(found.frequencies, scope.size))
+        return self.score(list(counts), found, {}, scoring, scope)
 
     def get_batch_scores(self, query: Sequence[str], doc_ids: Sequence[int]) -> list[float]:
         """The scores of these rows alone."""
         return list(self.get_scores(query)[list(doc_ids)].tolist())
 
-    def gather(self, terms: Sequence[str], rows: Rows) -> Gathered:
+    def gather(self, terms: Sequence[str], scope: Scope) -> Gathered:
         """The postings of these terms in these rows."""
         # Documents that hold nothing but stop words are not a corpus.
-        mask = rows.mask if rows.average_length else np.zeros(self.corpus_size, bool)
+        mask = scope.mask if scope.average_length else np.zeros(self.corpus_size, bool)
         return self.postings.gather(hash_texts(terms), mask)
 
     def orderable(self, scores: Array, found: Gathered) -> Array:
@@ -130,13 +133,13 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         found: Gathered,
         followers: Mapping[int, int],
         scoring: Scoring,
-        rows: Rows,
+        scope: Scope,
     ) -> Array:
         """One score for each row, from the postings that `gather` found."""
         if not len(found.rows):
             return np.zeros(self.corpus_size)
         lengths = self.lengths.values.take(found.rows)
-        gains = self._saturate(found.counts, lengths, rows.average_length)
+        gains = self._saturate(found.counts, lengths, scope.average_length)
         if scoring.lead_weight:
             gains += (found.marks >= LEAD_MARK) * scoring.lead_weight
         gains *= found.spread(list(map(operator.mul, scoring.idfs, scoring.weights, strict=True)))
@@ -144,8 +147,10 @@ class PostingsBM25(BM25):  # type: ignore[misc]
             places = _adjacent(followers, found)
             firsts = found.keys.take(places) >> ROW_BITS
             # A pair is one more term, seen once, with an IDF of its own.
-            pairs = [scoring.pair_weight * r for r in idfs(np.bincount(firsts).tolist(), rows.size)]
-            once = self._saturate(1.0, lengths.take(places), rows.average_length)
+            pairs = [
+                scoring.pair_weight * r for r in idfs(np.bincount(firsts).tolist(), scope.size)
+            ]
+            once = self._saturate(1.0, lengths.take(places), scope.average_length)
             once *= np.array(pairs).take(firsts)
             gains[places] += once
         return np.bincount(found.rows, gains, self.corpus_size)

@@ -1,13 +1,12 @@
 """The `TermIndex` of postings that are in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property, partial, reduce
+from functools import cache, partial, reduce
 from itertools import accumulate, islice
 
 import numpy as np
 
-from hybrid_retriever.lexical.bm25 import PostingsBM25, Rows
-from hybrid_retriever.lexical.postings import ROW_BITS
+from hybrid_retriever.lexical.bm25 import Scope
 from hybrid_retriever.lexical.proximity import word_matches
 from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring
 from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders, run_starts
@@ -16,27 +15,45 @@ from hybrid_retriever.text.terms import language_term
 from hybrid_retriever.types.evidence import WordMatches
 
 
+class RowIds:
+    """Turns rows into ids and back, for one search.
+
+    It remembers the rows that it has named, so a search needs no table of the whole corpus's ids.
+    """
+
+    def __init__(self, ids: Sequence[str], look_up: Callable[[Sequence[str]], list[int]]) -> None:
+        self._ids, self._look_up = ids, look_up
+        self._named: dict[str, int] = {}
+
+    def of(self, rows: Array) -> list[str]:
+        listed = rows.tolist()
+        ids = list(map(self._ids.__getitem__, listed))
+        self._named.update(zip(ids, listed, strict=True))
+        return ids
+
+    def rows(self, ids: Sequence[str]) -> list[int]:
+        try:
+            return list(map(self._named.__getitem__, ids))
+        except KeyError:
+            return self._look_up(ids)
+
+
 class LocalTerms:
-    """`ids` names each of the BM25 object's rows, and `ties` orders equal scores."""
+    """`ids` names the rows, and `ties` orders those with equal scores."""
 
-    def __init__(
-        self,
-        bm25: PostingsBM25,
-        rows: Rows,
-        ids: Sequence[str],
-        ties: Array,
-        rows_of: Callable[[Sequence[str]], list[int]],
-    ) -> None:
-        self.bm25, self.rows, self.ids, self.ties = bm25, rows, ids, ties
-        self.size, self.rows_of = rows.size, rows_of
+    def __init__(self, scope: Scope, ids: RowIds, ties: Array) -> None:
+        self.bm25, self.scope, self.size = scope.bm25, scope, scope.size
+        self.ids, self.ties = ids, ties
 
-    @cached_property
+    @property
     def languages(self) -> dict[str, int]:
-        codes, hashes = _other_languages()
-        counts = zip(codes, self.hash_frequencies(hashes), strict=True)
-        if found := {code: count for code, count in counts if count}:
-            [found["en"]] = self.frequencies([language_term("en")])
-        return found
+        if self.scope.languages is None:
+            codes, hashes = _other_languages()
+            counts = zip(codes, self.hash_frequencies(hashes), strict=True)
+            if found := {code: count for code, count in counts if count}:
+                [found["en"]] = self.frequencies([language_term("en")])
+            self.scope.languages = found
+        return self.scope.languages
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
         return _Lookup(self, terms, followers)
@@ -47,13 +64,13 @@ class LocalTerms:
     def hash_frequencies(self, hashes: Array) -> list[int]:
         postings = self.bm25.postings
         counts = postings.counts(hashes)
-        if self.rows.mask is not None and len(known := counts.nonzero()[0]):
-            counts[known] = postings.gather(hashes[known], self.rows.mask).frequencies
+        if self.scope.mask is not None and len(known := counts.nonzero()[0]):
+            counts[known] = postings.gather(hashes[known], self.scope.mask).frequencies
         return list(counts.tolist())
 
     def holders(self, terms: Sequence[str]) -> list[list[str]]:
-        found = self.bm25.gather(terms, self.rows)
-        ids = (self.ids[row] for row in found.rows.tolist())
+        found = self.bm25.gather(terms, self.scope)
+        ids = iter(self.ids.of(found.rows))
         return [list(islice(ids, count)) for count in found.frequencies]
 
     def containing(self, fragment: str) -> list[str]:
@@ -71,14 +88,14 @@ class _Lookup:
         self, index: LocalTerms, terms: Sequence[str], followers: Mapping[int, int]
     ) -> None:
         self._index, self._terms, self._followers = index, terms, followers
-        self._found = index.bm25.gather(terms, index.rows)
+        self._found = index.bm25.gather(terms, index.scope)
         self.frequencies = self._found.frequencies
 
     def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
         index, found = self._index, self._found
-        scores = index.bm25.score(self._terms, found, self._followers, scoring, index.rows)
+        scores = index.bm25.score(self._terms, found, self._followers, scoring, index.scope)
         order = index.bm25.orderable(scores, found)
-        rows = self._ranked(leaders(order, depth, above=0.0), order, depth)
+        rows = self._ranked(leaders(order, depth), order, depth)
         # A list that is not full already has every document with any of the terms.
         for holding in also if len(rows) >= depth else ():
             holders = self._holders(holding)
@@ -86,22 +103,23 @@ class _Lookup:
                 more = more[~np.isin(more, rows)]
                 more = self._ranked(more.take(leaders(order.take(more), depth)), order, depth)
                 rows = self._ranked(np.concatenate([rows, more]), order, len(order))
-        held = self._held(rows if also else rows[:EXAMINED], len(scores))
-        return Matches(list(map(index.ids.__getitem__, rows.tolist())), scores.take(rows), held)
+        return Matches(index.ids.of(rows), scores.take(rows), self._held(rows, also))
 
     def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
-        rows = np.array(self._index.rows_of(ids), np.int64)
+        rows = np.array(self._index.ids.rows(ids), np.int64)
         return word_matches(self._found, shares, rows, self._index.bm25.lengths.values.take(rows))
 
-    def _held(self, rows: Array, size: int) -> Array:
-        found, width = self._found, len(self._terms)
-        ends = np.zeros(size, np.int32)
-        ends[rows] = np.arange(width, width * (len(rows) + 1), width)
-        at = ends.take(found.rows)
-        kept = (at > 0).nonzero()[0]
-        held = np.zeros((len(rows) + 1, width))
-        held.put(at.take(kept) + (found.keys.take(kept) >> ROW_BITS), 1)
-        return held[1:]
+    def _held(self, rows: Array, also: Sequence[Holding]) -> Array:
+        width = len(self._terms)
+        if not len(rows):
+            return np.zeros((0, width), bool)
+        _, held = self._found.locate(rows[:EXAMINED], np.arange(width))
+        if not also:
+            return held
+        named = np.array([term for holding in also for group in holding for term in group])
+        later = np.zeros((len(rows) - len(held), width), bool)
+        _, later[:, named] = self._found.locate(rows[EXAMINED:], named)
+        return np.concatenate([held, later])
 
     def _ranked(self, rows: Array, order: Array, depth: int) -> Array:
         return rows.take(best_first(order.take(rows), self._index.ties.take(rows), depth))
@@ -113,7 +131,7 @@ class _Lookup:
 
 
 def _union(runs: list[Array]) -> Array:
-    """Of rows that ascend in each run."""
+    """The distinct rows of several ascending runs."""
     rows = np.sort(np.concatenate(runs), kind="stable")
     distinct: Array = rows.take(run_starts(rows))
     return distinct

@@ -2,14 +2,14 @@
 
 from hybrid_retriever.lexical.weighing import WeighedQuery
 from hybrid_retriever.text.queries import Word
-from hybrid_retriever.text.words import is_unspaced
+from hybrid_retriever.text.words import is_unspaced, outermost
 
 # A corpus of this many documents has nearly every everyday word, so one that it lacks is a subject.
 _LARGE = 500
 _CAPITALISES_NOUNS = ("de", "lb")
 
 
-def missing(
+def missing_subjects(
     weighed: WeighedQuery, unknown: list[int], size: int, foreign: bool
 ) -> tuple[tuple[str, ...], float]:
     """The subjects as typed, and their share of the query by IDF."""
@@ -27,8 +27,8 @@ def missing(
         if _is_name(word, query.text, by_capital) or (is_plain and size >= _LARGE and not foreign):
             subjects[word.typed] = [at]
             covered.add(at)
-    longest = [s for s in subjects if not any(s != other and s in other for other in subjects)]
-    return tuple(longest), sum(weighed.masses[at] for at in covered) / (weighed.mass or 1.0)
+    share = sum([weighed.masses[at] for at in covered]) / (weighed.mass or 1.0)
+    return tuple(outermost(subjects)), share
 
 
 def _is_name(word: Word, text: str, by_capital: bool) -> bool:

@@ -71,6 +71,12 @@ class Gathered(NamedTuple):
     keys: Array
     """For each posting, its row, with the number of its term above `ROW_BITS`. They ascend."""
 
+    def locate(self, rows: Array, terms: Array) -> tuple[Array, Array]:
+        """For each row and each term's number: where its posting is, and whether it has one."""
+        wanted = rows[:, None] + (terms << ROW_BITS)
+        at = self.keys[:-1].searchsorted(wanted)
+        return at, self.keys.take(at) == wanted
+
     def spread(self, by_term: Sequence[float], dtype: type = np.float64) -> Array:
         """One value for each term, repeated for each of its postings."""
         return np.array(by_term, dtype).repeat(self.frequencies)

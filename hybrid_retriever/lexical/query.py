@@ -40,8 +40,8 @@ class Matches(NamedTuple):
     ids: list[str]
     scores: Array
     held: Array
-    """1 where a document (a row) holds a term (a column), else 0. Unless holders were asked for,
-    it has only the first `EXAMINED` rows.
+    """Whether a document (a row) holds a term (a column). The first `EXAMINED` rows are complete.
+    Later rows are there only if holders were asked for, and may lack the other terms.
     """
 
 

@@ -1,6 +1,7 @@
-"""What a word that no document holds may mean: a slip, part of a longer word, or two words.
+"""Spelling correction, from the corpus's own vocabulary.
 
-Words that no document holds together may also be written with initials.
+A word that no document holds may be a typo, a part of a longer word, or two words run together.
+A code may be short for a longer one, and several words may be written as their initials.
 """
 
 from itertools import compress
@@ -29,8 +30,10 @@ _MOST_LONGER_TERMS = 16
 def with_full_codes(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery | None:
     """The query with each absent code standing for the longer ones that it is short for."""
     query = weighed.query
+    if not query.keys:
+        return None
     absent = [key for key in weighed.absent() if not key.term[0].isalpha()]
-    found = {key: _longer_codes(key, index) for key in absent[: constants.MOST_GUESSES]}
+    found = {key: _longer_codes(key, index) for key in absent[: constants.MOST_CORRECTIONS]}
     if not any(found.values()):
         return None
     return query._replace(
@@ -55,32 +58,40 @@ def _dials(first: str, second: str) -> bool:
     return long.endswith(short) and len(long) - len(short) <= 3
 
 
-def with_guessed_words(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery | None:
-    """The query with each unknown word replaced by its likeliest meaning, if any has one."""
+def corrected(weighed: WeighedQuery, index: TermIndex, foreign: bool) -> ParsedQuery | None:
+    """The query with typos mended and acronyms added, or None if it needs neither."""
+    query = weighed.query
+    # A foreign word in our own script is often one edit from an unrelated word of the corpus.
+    if not (all(weighed.known) or (foreign and any(word.typed.isascii() for word in query.words))):
+        query = _with_corrected_words(weighed, index)
+    if not foreign and len(query.words) <= constants.SHORT_QUERY_WORDS:
+        query = _with_short_forms(query, index)
+    return None if query is weighed.query else query
+
+
+def _with_corrected_words(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery:
+    """The query with each unknown word replaced by its likeliest correction, if it has one."""
     query = weighed.query
     joined = {at for key in query.keys if weighed.frequency[key.term] for at in key.covers}
     asked = {at: word for at, word in enumerate(query.words) if word.role == "word"}
     unknown = [at for at in asked if not weighed.known[at] and at not in joined]
-    # One among many known words is not worth the time.
-    if not len(asked) / 4 <= len(unknown) <= constants.MOST_GUESSES:
-        return None
+    # One typo among many known words does too little harm to be worth the time.
+    if not len(asked) / 4 <= len(unknown) <= constants.MOST_CORRECTIONS:
+        return query
     # Several words that each resemble part of another are a sign of another subject, except in
     # the languages that glue words together.
     glued = len(unknown) == 1 or query.languages[0] != "en"
-    guesses = {at: _guess(asked[at], query.languages, index, glued) for at in unknown}
-    if not any(guesses.values()):
-        return None
-    return query._replace(words=[guesses.get(at) or word for at, word in enumerate(query.words)])
+    found = {at: _correction(asked[at], query.languages, index, glued) for at in unknown}
+    if not any(found.values()):
+        return query
+    return query._replace(words=[found.get(at) or word for at, word in enumerate(query.words)])
 
 
-def with_short_forms(query: ParsedQuery, index: TermIndex) -> ParsedQuery | None:
-    """The query with each acronym of its words, and each name's initial, that documents have."""
+def _with_short_forms(query: ParsedQuery, index: TermIndex) -> ParsedQuery:
+    """The query with the acronyms of its words, and its names' initials, that documents hold."""
     start = query.text[:TYPED_CHARACTERS]
     forms = {acronyms.term_of(a): run for a, run in acronyms.runs(start, acronyms.LETTERS[1:])}
-    if len(query.words) > constants.SHORT_QUERY_WORDS or not (
-        forms := forms | dict(initials.in_full(start))
-    ):
-        return None
+    forms.update(initials.in_full(start))
     keys = []
     for term, run in compress(forms.items(), index.frequencies(list(forms))):
         covers = [
@@ -89,21 +100,23 @@ def with_short_forms(query: ParsedQuery, index: TermIndex) -> ParsedQuery | None
             if w.typed in run or set(w.typed.split("-")) <= set(run)
         ]
         keys += [shortened((term,), covers, " ".join(run))] * bool(covers)
-    return query._replace(keys=[*query.keys, *keys]) if keys else None
+    return query._replace(keys=[*query.keys, *keys]) if keys else query
 
 
-def _guess(word: Word, spoken_in: tuple[str, ...], index: TermIndex, glued: bool) -> Word | None:
+def _correction(
+    word: Word, spoken_in: tuple[str, ...], index: TermIndex, glued: bool
+) -> Word | None:
     typed = word.typed.casefold()
     if not typed.isalpha() or words.is_unspaced(typed):
         return None
-    one_edit_away = list(
+    near = list(
         {term for code in {spoken_in[0], "en"} for term in terms.one_edit_away(typed, code)}
     )
     longer = _longer_words(terms.untagged(word.terms[0][0]), spoken_in[0], index) if glued else ()
-    if meant := (*_commonest(one_edit_away, index)[:1], *longer):
-        return Word.of(word.typed, meant, "guess")
+    if meant := (*_commonest(near, index)[:1], *longer):
+        return Word.of(word.typed, meant, "corrected")
     if glued and (halves := _halves(typed, spoken_in, index)):
-        return Word(word.typed, halves, tuple((half,) for half in halves), role="guess")
+        return Word(word.typed, halves, tuple((half,) for half in halves), role="corrected")
     return None
 
 

@@ -6,7 +6,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.query import Holding, Scoring, TermIndex, idf
+from hybrid_retriever.lexical.query import EXAMINED, Holding, Scoring, TermIndex, idf
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word
 from hybrid_retriever.text.terms import STOP, prefix_term
@@ -81,8 +81,8 @@ class WeighedQuery:
             pairs = constants.PAIR_WEIGHT if self.mass else constants.STOP_PAIR_WEIGHT
             scoring = Scoring(weights, idfs, constants.LEAD_WEIGHT, pairs)
         self.matches = self._lookup.best(scoring, depth, self._holdings())
-        self._held = self._held_masses()
-        self.best_mass = min(float(self._held.max()), self.mass) if len(self._held) else 0.0
+        self.best_mass = min(max(self._held_masses().tolist(), default=0.0), self.mass)
+        self.coverage = self.best_mass / self.mass if self.mass else float(bool(self.matches.ids))
 
     def word_matches(self, ids: Sequence[str]) -> WordMatches:
         """Call it after `search`. Words that no document holds lower every share, so that one stray
@@ -116,7 +116,7 @@ class WeighedQuery:
         return holdings
 
     def _held_masses(self) -> Array:
-        held, keys = self.matches.held, self._held_keys
+        held, keys = self.matches.held[:EXAMINED], self._held_keys
         covered = {at for key in keys for at in key.covers}
         # The first column sums the words with one term. Each other word has a column of its own.
         grants, caps = [[0.0] * len(self._forms)], [self.mass]
@@ -155,7 +155,10 @@ class WeighedQuery:
         return [
             at
             for at, word in enumerate(self.query.words)
-            if word.role == "word" and at not in found and not self._holds(word)
+            if not (self.known[at] and len(word.terms) == 1 and not word.identifiers)
+            and word.role == "word"
+            and at not in found
+            and not self._holds(word)
         ]
 
     def _holds(self, word: Word) -> bool:
@@ -168,13 +171,15 @@ class WeighedQuery:
         return not is_name and all(any(map(self.frequency.get, part)) for part in word.parts)
 
     def mentions(self) -> list[Mention]:
-        """The held identifiers and phrases, and the absent codes."""
+        """The identifiers and phrases that documents hold, and the codes that none holds."""
+        if not (self.query.keys or self.query.phrases):
+            return []
         absent = self.absent()
         found = {
             key.identifier.term: self._mention(key.identifier, key.covers, [key.term])
             for key in self.query.keys
             if key.identifier
-            and (self.frequency[key.term] or (key in absent and key.identifier.kind == "code"))
+            and (self.frequency[key.term] or (key.identifier.kind == "code" and key in absent))
         }
         phrases = [self._mention(p.identifier, p.covers, p.terms) for p in self.query.phrases]
         return [*found.values(), *phrases]
@@ -197,7 +202,7 @@ class WeighedQuery:
 
 def _weights(query: ParsedQuery) -> dict[Term, float]:
     weights: dict[Term, float] = {}
-    by_role = {"minor": constants.MINOR_WEIGHT, "guess": constants.GUESS_WEIGHT}
+    by_role = {"minor": constants.MINOR_WEIGHT, "corrected": constants.CORRECTION_WEIGHT}
     for word in query.words:
         weight = by_role.get(word.role, 1.0) * (_damping(word) if len(word.terms) > 1 else 1.0)
         for term in word.terms:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from rank_bm25 import BM25, BM25L, BM25Okapi, BM25Plus
 
-from hybrid_retriever.lexical.bm25 import PostingsBM25, Rows
+from hybrid_retriever.lexical.bm25 import PostingsBM25, Scope
 from hybrid_retriever.lexical.postings import Gathered
 from hybrid_retriever.lexical.query import Scoring
 from hybrid_retriever.support.arrays import Array
@@ -38,15 +38,15 @@ class WrappedBM25(PostingsBM25):
         found: Gathered,
         followers: Mapping[int, int],
         scoring: Scoring,
-        rows: Rows,
+        scope: Scope,
     ) -> Array:
-        if type(self.original).get_scores.__module__ != BM25.__module__:  # a formula of their own
+        if type(self.original).get_scores.__module__ != BM25.__module__:  # It is a subclass's own.
             counted = zip(terms, scoring.weights, strict=True)
             repeated = [term for term, count in counted for _ in range(int(count))]
             return np.asarray(self.original.get_scores(repeated), np.float64)
         theirs = Scoring(scoring.weights, [self.original.idf.get(term) or 0.0 for term in terms])
-        scores = super().score(terms, found, {}, theirs, Rows(rows.mask, rows.size, self.avgdl))
-        if isinstance(self.original, BM25Plus):  # it pays every document, matching or not
+        scores = super().score(terms, found, {}, theirs, Scope(self))
+        if isinstance(self.original, BM25Plus):  # It adds delta to documents without the term too.
             scores += self.original.delta * np.dot(theirs.idfs, theirs.weights)
         return scores
 

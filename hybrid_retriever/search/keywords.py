@@ -8,18 +8,19 @@ from typing import Any, Self
 import numpy as np
 
 from hybrid_retriever.filters import Filter, Where
+from hybrid_retriever.lexical import leg
 from hybrid_retriever.lexical.bm25 import PostingsBM25
-from hybrid_retriever.lexical.leg import LexicalLeg
 from hybrid_retriever.lexical.wrapped import WrappedBM25
 from hybrid_retriever.search import driver
 from hybrid_retriever.search.request import DEFAULT_K, Request
+from hybrid_retriever.search.source import LegResults, for_variant, missing_from
 from hybrid_retriever.store.base import View
 from hybrid_retriever.store.manifest import StoreOptions
 from hybrid_retriever.store.snapshot import Snapshot
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.arrays import Growable
 from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.legs import Variant
+from hybrid_retriever.types.legs import LEXICAL, Variant
 from hybrid_retriever.types.results import Result
 
 
@@ -79,7 +80,7 @@ class KeywordSearch:
         return driver.run(self, [checks.check_query(query)], None, request)[0]
 
     def legs(self, request: Request) -> Sequence[str]:
-        return (LexicalLeg.NAME,)
+        return (LEXICAL,)
 
     def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         return queries
@@ -89,11 +90,17 @@ class KeywordSearch:
 
     def retrieve(
         self, documents: View, variants: Sequence[Variant], request: Request
-    ) -> driver.LegResults:
-        leg, query = LexicalLeg(lambda: documents.terms, self.analyzer), variants[0].text
-        rankings = [driver.for_variant(leg.rank(v, request.depth), query, v) for v in variants]
+    ) -> LegResults:
+        rankings = [
+            for_variant(
+                leg.rank(documents.terms, self.analyzer, variant.text, request.depth),
+                variants[0].text,
+                variant,
+            )
+            for variant in variants
+        ]
         weights = [variant.weight for variant in variants]
-        return driver.LegResults(rankings, weights, request, missing=driver.missing_from(rankings))
+        return LegResults(rankings, weights, request, missing=missing_from(rankings))
 
     def _fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         found = (self.documents[id_] for id_ in ids)

@@ -6,16 +6,16 @@ score = sigmoid(slope * log(softmax(merit)) + the sum of weight * feature, over 
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol
 
 import numpy as np
 
 from hybrid_retriever.fusion import constants, features
-from hybrid_retriever.fusion.answerability import Verdict, is_settled
+from hybrid_retriever.fusion.answerability import Answerability
 from hybrid_retriever.fusion.exactness import Precedence, Texts
-from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE, Sources
+from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
 from hybrid_retriever.fusion.fuse import LEAST_SCORE, FusedVotes, ScoredId
 from hybrid_retriever.fusion.model import WEIGHTS, chance, weighed
+from hybrid_retriever.search.source import Documents
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import exclusions, references
 from hybrid_retriever.types.results import Ranking
@@ -24,60 +24,49 @@ SLOPE = "share of the merit"
 _QUERY = "the query"
 
 
-class Corpus(Protocol):
-    """What the features ask of the documents inside the filter."""
-
-    def sources(self, ids: Sequence[str]) -> Sources | None: ...
-
-    def titled(self, names: Sequence[str]) -> Mapping[str, Sequence[str]]:
-        """For each name that is the title of a few documents, their ids."""
-
-
 class Candidates:
     """The best fused hits, with their features and merits. Later hits keep the fused order."""
 
-    def __init__(self, query: str, tally: FusedVotes, corpus: Corpus, texts: Texts) -> None:
-        self._tally, self._corpus, self._texts = tally, corpus, texts
-        self.ids = tally.order[: constants.CANDIDATES]
-        self._best_vote = tally.totals[self.ids[0]] or 1.0
-        votes = [tally.totals[id_] / self._best_vote for id_ in self.ids]
+    def __init__(self, query: str, fused: FusedVotes, corpus: Documents, texts: Texts) -> None:
+        self._fused, self._corpus, self._texts = fused, corpus, texts
+        self.ids, totals = fused.order[: constants.CANDIDATES], fused.totals
+        self._best_vote = best_vote = totals[self.ids[0]] or 1.0
+        votes = [totals[id_] / best_vote for id_ in self.ids]
         self.features = {VOTE: np.array(votes)}
         self.is_hybrid = False
-        """Whether there is evidence of both kinds. Either alone would only unbalance the vote."""
-        for legs in tally.phrasings():
+        """Whether both kinds of leg gave features. One kind alone would only skew the vote."""
+        for legs in fused.variants():
             self._add_evidence(legs)
-        if len(tally.own) > 1 and (sources := corpus.sources(self.ids)):
+        if len(fused.legs) > 1 and (sources := corpus.sources(self.ids)):
             self.features |= features.of_sources(votes, sources)
         if excluded := exclusions.asked(query):
             held = texts(self.ids)
             mentioned = [exclusions.affirms(held.get(id_, ""), excluded) for id_ in self.ids]
             self.features[EXCLUDED] = np.array(mentioned, float)
-        weights = np.array([WEIGHTS["order"][name] for name in self.features])
-        self._parts = np.array(list(self.features.values())).T * weights
-        self.merits: dict[str, float] = dict(
-            zip(self.ids, self._parts.sum(axis=1).tolist(), strict=True)
-        )
-        self._least = min(self.merits.values())
+        self._weights = np.array([WEIGHTS["order"][name] for name in self.features])
+        self._values = np.array(list(self.features.values())).T
+        merits = (self._values * self._weights).sum(axis=1).tolist()
+        self.merits: dict[str, float] = dict(zip(self.ids, merits, strict=True))
+        self._least: float = min(merits)
         self._references: dict[str, tuple[float, str]] = {}
         self._first: Mapping[str, float] = {}
 
     def _add_evidence(self, legs: Sequence[tuple[Ranking, float]]) -> None:
-        """A leg's features count as much as its votes do."""
-        by_words = [
-            (r, r.lexical.matches, say) for r, say in legs if r.lexical and r.lexical.matches
-        ]
-        by_meaning = [(r, say) for r, say in legs if r.dense and len(r)]
-        if by_words and by_meaning:
+        """A leg's features are scaled by its share of the weight, as its votes are."""
+        lexical = [(r, r.lexical.matches, w) for r, w in legs if r.lexical and r.lexical.matches]
+        dense = [(r, r.dense.headroom, w) for r, w in legs if r.dense and r.ids]
+        if lexical and dense:
             self.is_hybrid = True
-            (words, matches, say), (model, models_say) = by_words[0], by_meaning[0]
-            self._add(features.of_words(matches(self.ids)), say)
-            self._add(features.of_codes(self.ids, words.mentions), say)
-            if model.name not in self._tally.abstained:
-                self._add(features.of_meaning(self.ids, model), models_say)
+            (words, matches, share), (model, headroom, models_share) = lexical[0], dense[0]
+            self._add(features.of_words(matches(self.ids)), share)
+            if words.mentions:
+                self._add(features.of_codes(self.ids, words.mentions), share)
+            if leg := self._fused.by_leg.get(model.name):
+                self._add(features.of_meaning(self.ids, leg, headroom), models_share)
 
-    def _add(self, found: Mapping[str, Array], say: float) -> None:
+    def _add(self, found: Mapping[str, Array], share: float) -> None:
         for name, values in found.items():
-            own = values if say == 1 else say * values
+            own = values if share == 1 else share * values
             self.features[name] = own + self.features[name] if name in self.features else own
 
     def ordered(self) -> list[str]:
@@ -86,7 +75,7 @@ class Candidates:
     def _merit(self, id_: str) -> float:
         if id_ in self.merits:
             return self.merits[id_]
-        behind = self._tally.totals[self.ids[-1]] - self._tally.totals.get(id_, 0.0)
+        behind = self._fused.totals[self.ids[-1]] - self._fused.totals.get(id_, 0.0)
         return self._least - WEIGHTS["order"][VOTE] * behind / self._best_vote
 
     def follow_references(self, query: str) -> None:
@@ -99,7 +88,7 @@ class Candidates:
         titled = self._corpus.titled(list({n: None for own in named.values() for n in own}))
         for leader, own in named.items() if titled else ():
             ceiling = self.merits[leader] - 1e-6
-            gain = WEIGHTS["order"][REFERENCE] * self._tally.totals[leader] / self._best_vote
+            gain = WEIGHTS["order"][REFERENCE] * self._fused.totals[leader] / self._best_vote
             if references.is_title_in(texts[leader], asked):
                 gain *= 2
             for name in (name for name in own if leader not in titled.get(name, [leader])):
@@ -116,8 +105,8 @@ class Candidates:
             self.merits[holder] = max(self._merit(holder), self._merit(rival) + 1e-6)
         if first := precedence.first:
             self._first = first
-            self.merits |= {id_: self._merit(id_) for id_ in first if id_ in self._tally.totals}
-            # Each rank of exactness starts where the one below it ends.
+            self.merits |= {id_: self._merit(id_) for id_ in first if id_ in self._fused.totals}
+            # Each level of exactness is placed wholly above the one below it.
             for level in sorted(set(first.values())):
                 below = [m for id_, m in self.merits.items() if first.get(id_, 0.0) < level]
                 own = {id_: m for id_, m in self.merits.items() if first.get(id_) == level}
@@ -127,30 +116,35 @@ class Candidates:
                     self.merits |= {i: floor + _softplus(m + gap - floor) for i, m in own.items()}
 
     def log_total(self) -> float:
-        """A merit less this is the log of that hit's share."""
+        """The log of the softmax's denominator."""
         best = max(self.merits.values())
-        return best + math.log(sum([math.exp(merit - best) for merit in self.merits.values()]))
+        return best + math.log(sum(map(math.exp, [m - best for m in self.merits.values()])))
 
-    def query_features(self, verdict: Verdict) -> dict[str, float]:
+    def query_features(self, answerability: Answerability) -> dict[str, float]:
         nearby = self.features.get("words close together")
-        return verdict.features | {
-            "odds of an answer": math.log(chance(verdict.odds / 2) + 1e-3),
+        return answerability.features | {
+            "odds of an answer": math.log(chance(answerability.odds / 2) + 1e-3),
             "best vote": math.log1p(self._best_vote),
-            "closest words": 0.0 if nearby is None else float(nearby.max()),
+            "closest words": 0.0 if nearby is None else max(nearby.tolist()),
             "exact match": float(bool(self._first)),
-            "never refused": float(is_settled(self._tally.own)),
+            "never refused": float(answerability.is_conclusive),
         }
 
-    def standings(self, verdict: Verdict) -> Iterator[ScoredId]:
+    def scored(self, answerability: Answerability) -> Iterator[ScoredId]:
         """Best first. A hit's parts sum to the log odds of its score."""
-        weights, total, first = WEIGHTS["score"][verdict.judges], self.log_total(), self._first
+        weights, total, first = (
+            WEIGHTS["score"][answerability.judges],
+            self.log_total(),
+            self._first,
+        )
         slope, names = weights[SLOPE], list(self.features)
-        shared = weighed(weights, self.query_features(verdict)) - slope * total
+        shared = weighed(weights, self.query_features(answerability)) - slope * total
         # Each part is shown beside the average candidate's.
-        usual = self._parts.mean(axis=0)
-        rows = dict(zip(self.ids, ((self._parts - usual) * slope).tolist(), strict=True))
-        base = shared + slope * float(usual.sum())
-        later = (id_ for id_ in self._tally.order[len(self.ids) :] if id_ not in self.merits)
+        every = self._values * (self._weights * slope)
+        usual = every.sum(axis=0) / len(every)
+        rows = dict(zip(self.ids, (every - usual).tolist(), strict=True))
+        base = shared + sum(usual.tolist())
+        later = (id_ for id_ in self._fused.order[len(self.ids) :] if id_ not in self.merits)
         ceiling = 1.0
         for order in (self.ordered(), later):
             for id_ in order:
@@ -163,10 +157,10 @@ class Candidates:
                 if abs(rest := odds - sum(parts.values())) > 1e-6:
                     parts["exact match" if id_ in first or id_ in rows else VOTE] = rest
                 ceiling = max(min(ceiling, chance(odds)), LEAST_SCORE)
-                votes = self._tally.votes(id_)
+                votes = self._fused.votes(id_)
                 yield ScoredId(id_, ceiling, votes, first.get(id_, 0.0), tuple(notes), parts)
 
 
 def _softplus(value: float) -> float:
-    """Above zero, and in the same order."""
+    """Maps any number to a positive one, and keeps their order."""
     return value if value > 30 else math.log1p(math.exp(value))

@@ -5,83 +5,67 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Protocol
 
-from hybrid_retriever.dense.leg import DenseLeg
 from hybrid_retriever.fusion import EvidenceRRF, constants
 from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, precedence
 from hybrid_retriever.fusion.fuse import FusedVotes, ScoredId
+from hybrid_retriever.search.passages import passage_finders
 from hybrid_retriever.search.request import Request
-from hybrid_retriever.search.scoring import Candidates, Corpus
+from hybrid_retriever.search.scoring import Candidates
+from hybrid_retriever.search.source import Documents, LegResults
 from hybrid_retriever.stages.base import descending, weighted
 from hybrid_retriever.support.arrays import Array
-from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.results import Hit, Ranking, Result
-
-
-class Documents(Corpus, Protocol):
-    """Those inside one filter."""
-
-    def ids(self, sample: int | None = None) -> list[str]: ...
-    def fetch(self, ids: Sequence[str]) -> Mapping[str, Document]: ...
-    def units(self, ids: Sequence[str]) -> Mapping[str, Array]: ...
-    def windows(self, documents: Mapping[str, Document]) -> Mapping[str, tuple[Array, Array]]: ...
-    @property
-    def indexer(self) -> Indexer: ...
+from hybrid_retriever.types.legs import DENSE
+from hybrid_retriever.types.results import Hit, Result
 
 
 def select(
-    query: str,
-    rankings: Sequence[Ranking],
-    weights: Sequence[float],
-    request: Request,
-    documents: Documents,
-) -> Result:
-    tally = FusedVotes(rankings, request.fusion, weights, request.abstain)
-    read, mentions = Reader(request, documents), tally.mentions * request.fusion.exact_first
-    if isinstance(request.fusion, EvidenceRRF) and tally.verdict and tally.order:
-        standings = candidates_of(query, tally, request, read).standings(tally.verdict)
+    query: str, legs: LegResults, request: Request, documents: Documents
+) -> tuple[tuple[Hit, ...], Mapping[str, str], list[str]]:
+    """The hits, each leg's reason if it abstained, and notes on what was dropped."""
+    fused = FusedVotes(legs.rankings, request.fusion, legs.weights, request.abstain)
+    read, mentions = Reader(request, documents), fused.mentions * request.fusion.exact_first
+    if isinstance(request.fusion, EvidenceRRF) and fused.answerability and fused.order:
+        scored = candidates_of(query, fused, request, read).scored(fused.answerability)
     else:
-        standings = tally.standings(precedence(query, mentions, tally.order, read.texts))
-    hits, dropped = read.filled(standings), list[Hit]()
-    if request.abstain:  # an empty text's vector is near many queries, and answers none
+        scored = fused.scored(precedence(query, mentions, fused.order, read.texts))
+    hits, dropped = read.hits(scored, query, legs.vector), list[Hit]()
+    if request.abstain:  # An empty text's vector is near many queries, and answers none.
         hits = (hit for hit in hits if hit.node or hit.text.strip() or not query)
-    absent = AbsentCodes(query, mentions, tally.own) if mentions and request.abstain else None
+    absent = AbsentCodes(query, mentions, fused.legs) if mentions and request.abstain else None
     if absent and absent.codes:
-        hits = _admitted(
-            hits, read.texts, absent, dropped, most_dropped=max(3 * request.wanted, 20)
-        )
-    # Which copy of a text is the best one is for the stages to say.
-    chosen = tuple(_distinct(hits, request.wanted)) if request.stages else best_of(hits, request)
-    abstained, notes = tally.abstained, tally.notes
+        hits = _admitted(hits, read.texts, absent, dropped, max(3 * request.wanted, 20))
+    # With stages, the copies of a text are kept, as a stage may prefer any one of them.
+    if request.stages:
+        chosen = tuple(_distinct(hits, request.wanted))
+    else:
+        chosen = best_of(hits, request, request.k)
+    abstained, notes = fused.abstained, fused.notes
     if absent and absent.codes:
         notes.append(absent.reason + f"; {len(dropped)} hit(s) were dropped for it" * bool(dropped))
         if not chosen:
-            abstained = {ranking.name: absent.reason for ranking in rankings}
-    return Result(query, chosen, abstained, tuple(notes))
+            abstained = {ranking.name: absent.reason for ranking in legs.rankings}
+    if not request.abstain and len(chosen) < request.wanted:
+        taken, spare = {hit.id for hit in chosen}, documents.ids(2 * request.wanted)
+        unranked = (ScoredId(id_, 0, {}) for id_ in spare if id_ not in taken)
+        padded = [*chosen, *read.hits(unranked, query, legs.vector)]
+        chosen = tuple(descending(padded[: request.wanted]))
+    return chosen, abstained, notes
 
 
-def candidates_of(query: str, tally: FusedVotes, request: Request, read: Reader) -> Candidates:
-    """The best fused hits, after their references and the rules have moved them."""
-    candidates = Candidates(query, tally, read.documents, read.texts)
+def candidates_of(query: str, fused: FusedVotes, request: Request, read: Reader) -> Candidates:
+    """The best fused hits, after their references and the rules for identifiers have moved them."""
+    candidates = Candidates(query, fused, read.documents, read.texts)
     # A document that holds the whole query leaves nothing for a second one to add.
-    covered = max((r.lexical.coverage for r in tally.own if r.lexical), default=0.0)
+    covered = max([r.lexical.coverage for r in fused.legs if r.lexical], default=0.0)
     if candidates.is_hybrid and covered < constants.ONE_HOP_COVERAGE and not request.discreet:
-        read(candidates.ordered()[: request.wanted])  # one request in place of two
+        read(candidates.ordered()[: request.wanted])  # Reading these now saves a second request.
         candidates.follow_references(query)
-    if tally.mentions:
-        order = [*candidates.ordered(), *tally.order[constants.CANDIDATES :]]
-        candidates.apply(precedence(query, tally.mentions, order, read.texts))
+    if fused.mentions:
+        order = [*candidates.ordered(), *fused.order[constants.CANDIDATES :]]
+        candidates.apply(precedence(query, fused.mentions, order, read.texts))
     return candidates
-
-
-def padded(result: Result, request: Request, documents: Documents) -> Result:
-    """With documents that no leg voted for, up to the number wanted."""
-    taken, spare = {hit.id for hit in result}, documents.ids(2 * request.wanted)
-    padding = Reader(request, documents).filled(ScoredId(i, 0, {}) for i in spare if i not in taken)
-    wanted = max(request.wanted, len(result))
-    return replace(result, hits=tuple(descending([*result, *padding][:wanted])))
 
 
 def cut_off(result: Result, request: Request) -> Result:
@@ -95,7 +79,7 @@ def cut_off(result: Result, request: Request) -> Result:
 
 def _is_only_near(floor: float, hit: Hit) -> bool:
     votes = hit.votes.items()
-    return all(leg.startswith(DenseLeg.NAME) and (vote.score or 0) < floor for leg, vote in votes)
+    return all(leg.startswith(DENSE) and (vote.score or 0) < floor for leg, vote in votes)
 
 
 def _without(result: Result, fails: Callable[[Hit], bool], setting: str) -> Result:
@@ -116,22 +100,26 @@ class Reader:
     def __call__(self, ids: Sequence[str]) -> dict[str, Document]:
         if new := [id_ for id_ in ids if id_ not in self._read]:
             found, where = self.documents.fetch(new), self._request.where
-            self._read.update(dict.fromkeys(new))
-            self._read.update(pair for pair in found.items() if pair[1].passes(where))
+            if where is not None:
+                found = {id_: document for id_, document in found.items() if document.passes(where)}
+            self._read.update(zip(new, map(found.get, new), strict=True))
         return {id_: document for id_ in ids if (document := self._read[id_])}
 
     def texts(self, ids: Sequence[str]) -> dict[str, str]:
-        """With the fields that are searched."""
+        """The documents' texts, with the metadata fields that are searched."""
         return {id_: self.documents.indexer.text_of(found) for id_, found in self(ids).items()}
 
-    def filled(self, standings: Iterator[ScoredId]) -> Iterator[Hit]:
+    def hits(self, scored: Iterator[ScoredId], query: str, vector: Array | None) -> Iterator[Hit]:
+        """Reads the documents in batches that double, as few beyond the first are needed."""
         size = self._request.wanted
-        while batch := list(islice(standings, size)):
-            found = self([standing.id for standing in batch])
+        while batch := list(islice(scored, size)):
+            found = self([own.id for own in batch])
+            finders = passage_finders(query, vector, self.documents, found)
             for id_, score, votes, exact, notes, parts in batch:
                 if d := found.get(id_):
+                    finder = finders.get(id_)
                     yield Hit(
-                        id_, d.text, d.metadata, score, votes, exact, notes, d.node, None, parts
+                        id_, d.text, d.metadata, score, votes, exact, notes, d.node, finder, parts
                     )
             size *= 2
 
@@ -144,7 +132,7 @@ def _admitted(
             yield hit
         else:
             dropped.append(hit)
-            if len(dropped) >= most_dropped:  # the code's look-alikes fill the list
+            if len(dropped) >= most_dropped:  # The code's look-alikes fill the whole list.
                 return
 
 
@@ -159,12 +147,10 @@ def _distinct(hits: Iterable[Hit], wanted: int) -> Iterator[Hit]:
             return
 
 
-def best_of(hits: Iterable[Hit], request: Request) -> tuple[Hit, ...]:
-    return tuple(
-        islice(
-            _copies_later(hits) if request.fusion.exact_first else hits, request.offset + request.k
-        )
-    )
+def best_of(hits: Iterable[Hit], request: Request, k: int) -> tuple[Hit, ...]:
+    """The first `k` hits of the page that was asked for, and those of the pages before it."""
+    ordered = _copies_later(hits) if request.fusion.exact_first else hits
+    return tuple(islice(ordered, request.offset + k))
 
 
 def _copies_later(hits: Iterable[Hit]) -> Iterator[Hit]:

@@ -1,4 +1,4 @@
-"""What searching needs of the record, as arrays in memory: postings, vectors, filter columns."""
+"""The searchable copy of a store, as arrays in memory: postings, vectors and filter columns."""
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,8 +12,8 @@ from hybrid_retriever.dense.vectors import Vectors
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.columns import Columns
 from hybrid_retriever.fusion.features import Sources, sources_of
-from hybrid_retriever.lexical.bm25 import PostingsBM25
-from hybrid_retriever.lexical.local import LocalTerms
+from hybrid_retriever.lexical.bm25 import PostingsBM25, Scope
+from hybrid_retriever.lexical.local import LocalTerms, RowIds
 from hybrid_retriever.lexical.postings import Postings
 from hybrid_retriever.lexical.titles import titled
 from hybrid_retriever.support.arrays import TIES, Array, Growable, hash_text, tiebreak
@@ -24,9 +24,9 @@ from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.results import Ranking
 
 type Fetch = Callable[[Sequence[str]], dict[str, Document]]
-# Raise it when the saved arrays change: they are then built again from the record.
+# Raise this when the saved arrays change. They are then built again from the store.
 LAYOUT = 5
-# From here on, the vector scan is long enough to be worth a second core.
+# From this many rows on, the vector scan is long enough to be worth a second thread.
 _PARALLEL_ROWS = 8_000
 
 
@@ -41,7 +41,7 @@ class Snapshot:
         self.ties = Growable(np.zeros(0, np.uint32))
         self.sources = Growable(np.zeros(0, np.uint64))
         """The hash of each row's source term, or zero."""
-        self._scopes: LRUCache[Filter | None, tuple[LocalTerms, int]] = LRUCache(32)
+        self._scopes: LRUCache[Filter | None, Scope] = LRUCache(32)
         self._scopes_lock = Lock()
 
     def __len__(self) -> int:
@@ -49,16 +49,16 @@ class Snapshot:
 
     @cached_property
     def row_of(self) -> dict[str, int]:
-        """Made when it is first needed, which a process that only searches may never do."""
+        """Each living document's row. A plain search does not need it, so it is made on demand."""
         numbered = zip(self.ids, range(len(self.ids)), strict=True)
         return dict(compress(numbered, self.bm25.alive.values.tolist()))
 
     def rows_of(self, ids: Iterable[str]) -> list[int]:
-        """Of those that are here."""
+        """The rows of those documents that are here."""
         return [self.row_of[id_] for id_ in ids if id_ in self.row_of]
 
     def digest(self, id_: str) -> int:
-        """Zero for a document that is not here."""
+        """The document's digest, or zero if it is not here."""
         return int(self.digests.values[self.row_of[id_]]) if id_ in self.row_of else 0
 
     def units(self, ids: Sequence[str]) -> dict[str, Array]:
@@ -70,7 +70,7 @@ class Snapshot:
         return {text: self.indexer.analyzer(text) for text in texts}
 
     def put(self, rows: Sequence[Row], analysed: Mapping[str, list[str]]) -> None:
-        """`analysed` has the terms of some of the texts."""
+        """Adds or replaces rows. `analysed` has the terms of any texts that are known already."""
         if documents := [row.document for row in rows]:
             self.remove(document.id for document in documents)
             indexer, terms = self.indexer, []
@@ -109,17 +109,15 @@ class Snapshot:
             self.bm25.compact()
 
     def view(self, where: Filter | None, fetch: Fetch) -> SnapshotView:
+        """The documents inside a filter. Its statistics are cached until the next write."""
         with self._scopes_lock.held:
             scope = self._scopes.get(where)
         if scope is None:
             mask = None if where is None else self.columns.mask(where, len(self.ids), self.rows_of)
-            terms = LocalTerms(
-                self.bm25, self.bm25.rows(mask), self.ids, self.ties.values, self.rows_of
-            )
-            scope = terms, 0 if where is None else int(self.digests.values[terms.rows.mask].sum())
+            scope = Scope(self.bm25, mask)
             with self._scopes_lock.held:
                 self._scopes[where] = scope
-        return SnapshotView(self, where, *scope, fetch)
+        return SnapshotView(self, where, scope, fetch)
 
     def to_arrays(self) -> dict[str, Array]:
         return {
@@ -146,24 +144,31 @@ class Snapshot:
 
 
 class SnapshotView:
-    """The `View` of a mirror. `fetch` reads documents from its record."""
+    """The `View` of a snapshot, for one read. `fetch` reads documents from the store itself."""
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        where: Filter | None,
-        terms: LocalTerms,
-        version: int,
-        fetch: Fetch,
+        self, snapshot: Snapshot, where: Filter | None, scope: Scope, fetch: Fetch
     ) -> None:
-        self._snapshot, self.where, self.terms, self._fetch = snapshot, where, terms, fetch
-        self.indexer, self.size, self.version = snapshot.indexer, terms.size, version
+        self._snapshot, self.where, self._scope, self._fetch = snapshot, where, scope, fetch
+        self._ids = RowIds(snapshot.ids, snapshot.rows_of)
+        self.terms = LocalTerms(scope, self._ids, snapshot.ties.values)
+        self.indexer, self.size = snapshot.indexer, scope.size
         self.has_windows = snapshot.vectors.has_windows
-        self.has_words = terms.rows.average_length > 0
+
+    @property
+    def has_words(self) -> bool:
+        return self._scope.average_length > 0
+
+    @property
+    def version(self) -> int:
+        scope = self._scope
+        if scope.version is None:
+            scope.version = int(self._snapshot.digests.values[scope.mask].sum())
+        return scope.version
 
     def _rows(self, sample: int | None) -> Array:
-        mask, ties = self.terms.rows.mask, self.terms.ties
-        if sample and self.size > 8 * sample:  # ties are even hashes, so a cut finds the lowest
+        mask, ties = self._scope.mask, self._snapshot.ties.values
+        if sample and self.size > 8 * sample:  # The ties are uniform, so a cut finds the lowest.
             low = ties < min(2 * (sample + 20) * TIES // self.size, TIES)
             mask = low if mask is None else low & mask
         rows = np.arange(len(ties)) if mask is None else mask.nonzero()[0]
@@ -183,7 +188,7 @@ class SnapshotView:
         return self._snapshot.units(ids)
 
     def sources(self, ids: Sequence[str]) -> Sources | None:
-        keys = self._snapshot.sources.values.take(self._snapshot.rows_of(ids)).tolist()
+        keys = self._snapshot.sources.values.take(self._ids.rows(ids)).tolist()
         return sources_of(
             keys, self.size, lambda some: self.terms.hash_frequencies(np.array(some, np.uint64))
         )
@@ -195,14 +200,14 @@ class SnapshotView:
         return self._snapshot.vectors.wholes(self._rows(size).tolist())
 
     def windows(self, documents: Mapping[str, Document]) -> dict[str, tuple[Array, Array]]:
-        vectors, rows = self._snapshot.vectors, self._snapshot.row_of if self.has_windows else {}
-        found = {id_: vectors.windows(rows[id_]) for id_ in documents if id_ in rows}
+        rows = self._ids.rows(list(documents)) if self.has_windows else []
+        found = {self._snapshot.ids[row]: self._snapshot.vectors.windows(row) for row in rows}
         return {id_: pair for id_, pair in found.items() if len(pair[0]) > 1}
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
-        terms = self.terms
-        rows, scores = self._snapshot.vectors.nearest(query, terms.rows.mask, depth, terms.ties)
-        return [terms.ids[row] for row in rows.tolist()], scores
+        vectors, ties = self._snapshot.vectors, self._snapshot.ties.values
+        rows, scores = vectors.nearest(query, self._scope.mask, depth, ties)
+        return self._ids.of(rows), scores
 
     def run(self, legs: Mapping[str, Callable[[], Ranking]], embedding: bool) -> list[Ranking]:
         if len(legs) == 2 and (embedding or self.size >= _PARALLEL_ROWS):

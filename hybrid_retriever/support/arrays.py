@@ -59,21 +59,27 @@ def run_starts(ordered: Array) -> Array:
     return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
 
 
-def leaders(scores: Array, depth: int, above: float = -np.inf) -> Array:
-    """Positions of the `depth` highest scores over `above`, unordered, with all that tie."""
-    if len(scores) > 4 * depth:
-        # The depth-th best of a part is no higher than that of the whole, so it bounds the search.
-        # Most scores may be equal, which a sort minds much less than a partition does.
-        part = np.sort(scores[:: math.isqrt(len(scores) // depth)])
-        bound = part[-depth]
-        rows = (scores >= bound if bound > above else scores > above).nonzero()[0]
-    else:
-        rows = (scores > above).nonzero()[0]
-    if len(rows) > depth:
-        kept = scores.take(rows)
-        rows = rows[kept >= np.sort(kept)[-depth]]
-    return rows
+def nth_highest(scores: Array, n: int) -> float:
+    """Minus infinity if there are no more than `n` scores."""
+    if len(scores) <= n:
+        return -math.inf
+    if len(scores) > 16 * n:
+        # The nth highest of a part is no higher than that of the whole, so it bounds the search.
+        bound = nth_highest(scores[:: math.isqrt(len(scores) // n)], n)
+        if len(scores := scores[scores > bound]) < n:
+            return bound
+    # Many scores may be equal, which slows a partition much more than a sort.
+    ordered = scores.copy()
+    ordered.sort()
+    return float(ordered[-n])
+
+
+def leaders(scores: Array, depth: int) -> Array:
+    """The positions of the `depth` highest positive scores, unordered, with all that tie."""
+    least = nth_highest(scores, depth)
+    return (scores >= least if least > 0 else scores > 0).nonzero()[0]
 
 
 def best_first(scores: Array, ties: Array, depth: int) -> Array:
+    """The positions of the `depth` highest scores, in order. `ties` orders equal ones."""
     return np.lexsort((ties, -scores))[:depth]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 
 from hybrid_retriever.text.languages import stop_words
 from hybrid_retriever.text.terms import STOP
@@ -23,14 +22,17 @@ def term_of(acronym: str) -> str:
 def runs(text: str, sizes: Iterable[int]) -> Iterator[tuple[str, list[str]]]:
     """Words in a row, with no stop word or punctuation between, under their initials."""
     stops = stop_words("en")
-    for kept, group in groupby(
-        _TOKEN.findall(text), lambda t: t.isalpha() and t.lower() not in stops
-    ):
-        words = list(group) if kept else []
+    groups: list[list[str]] = [[]]
+    for token in _TOKEN.findall(text):
+        if token.isalpha() and token.lower() not in stops:
+            groups[-1].append(token)
+        elif groups[-1]:
+            groups.append([])
+    for words in groups:
+        letters = "".join([word[0] for word in words])
         for size in sizes:
             for start in range(len(words) - size + 1):
-                run = words[start : start + size]
-                yield "".join(word[0] for word in run).upper(), run
+                yield letters[start : start + size].upper(), words[start : start + size]
 
 
 def may_be_one(word: str) -> bool:

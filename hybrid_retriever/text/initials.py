@@ -38,6 +38,6 @@ def with_initials(query: str) -> Iterator[tuple[tuple[str, str], int, int]]:
 
 def in_full(query: str) -> Iterator[tuple[str, list[str]]]:
     """For each name like "Ada Byron": the term of its short form, and its words."""
-    for match in _NAMES.finditer(query):
+    for match in () if query[1:].islower() else _NAMES.finditer(query):
         if match["first"]:
             yield _term(match["last"], match["first"][0], False), [match["first"], match["last"]]

@@ -161,16 +161,23 @@ def _languages_by_stop_word() -> dict[str, list[str]]:
     return table
 
 
+def _stop_word_votes(words: list[str]) -> Counter[str]:
+    """For each language, how many of the words are its stop words."""
+    table = _languages_by_stop_word()
+    return Counter([code for word in words for code in table.get(word, ())])
+
+
 def is_foreign(query: str, code: str) -> bool:
     """Whether a query is in another script, or has more stop words of another language."""
     found = _WORD.findall(query[:500].casefold())
-    if not found:
-        return False
-    if 2 * sum(len(word) for word in found if _writes(code, word[0])) < sum(map(len, found)):
+    if 2 * sum([len(word) for word in found if _writes(code, word[0])]) < sum(map(len, found)):
         return True
-    table = _languages_by_stop_word()
-    votes = Counter(language for word in found for language in table.get(word, ()))
-    return max(votes.values(), default=0) >= votes[code] + 2
+    # Another language has to lead by two stop words, so most queries need no count.
+    table, own = _languages_by_stop_word(), stop_words(code)
+    if sum([word in table and word not in own for word in found]) < 2:
+        return False
+    votes = _stop_word_votes(found)
+    return max(votes.values()) >= votes[code] + 2
 
 
 def name_of(query: str) -> str | None:
@@ -179,10 +186,7 @@ def name_of(query: str) -> str | None:
 
     if not is_foreign(query, "en"):
         return None
-    table = _languages_by_stop_word()
-    votes = Counter(
-        code for word in _WORD.findall(query[:500].casefold()) for code in table.get(word, ())
-    )
+    votes = _stop_word_votes(_WORD.findall(query[:500].casefold()))
     # Close neighbours share most stop words, and the languages with a stemmer have more speakers.
     likeliest = max(sorted(votes), key=lambda code: (votes[code], code in STEMMERS), default=None)
     code = detect_language(query) or likeliest

@@ -15,7 +15,7 @@ from hybrid_retriever.types.mentions import Identifier
 
 type Term = tuple[str, ...]
 """One term, as the documents of each language hold it."""
-type Role = Literal["word", "minor", "stop", "symbol", "guess"]
+type Role = Literal["word", "minor", "stop", "symbol", "corrected"]
 """A minor word is a long stop word outside English. The published lists of those also hold words
 such as "book" and "money", so they are indexed, and only weigh less in a query.
 """

@@ -58,7 +58,7 @@ def language_term(language: str) -> str:
 
 
 def one_edit_away(word: str, language: str) -> list[str]:
-    """The terms of the words that lie one slip of the finger away."""
+    """The terms of the words at an edit distance of one, counting a swap as one edit."""
     own = languages.of_word(word, language)
     if own is None or not 3 <= len(word) <= 24:
         return []

@@ -1,6 +1,6 @@
 """Cuts text into compounds and their parts. It knows no language."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import regex
@@ -88,6 +88,11 @@ def nested(outer: Compound) -> Iterator[Compound]:
                 yield compound(piece)
                 if before.isalpha() and piece[:1].isdigit():
                     yield compound(f"{before}-{piece}")
+
+
+def outermost(names: Collection[str]) -> list[str]:
+    """The names that are not part of a longer one."""
+    return [name for name in names if not any(name != other and name in other for other in names)]
 
 
 def is_unspaced(text: str) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hybrid_retriever.support.arrays import Array
 
 LEADERS = 5
+"""How many of the lexical leg's best documents are compared with the dense leg's."""
 
 
 class WordMatches(NamedTuple):
@@ -14,20 +15,20 @@ class WordMatches(NamedTuple):
     nearby: Array
     """The largest share of the query, by IDF, that lies within about two sentences."""
     opening: Array
-    """The share that lies among its first words."""
+    """The share of the query that lies among the document's first words."""
     length: Array
-    """How many terms it has."""
+    """How many terms the document has."""
 
 
 class LexicalEvidence(NamedTuple):
-    """From a leg that matches words."""
+    """What a leg that matches words has learnt about a query."""
 
     words: int
-    """How many the query has, less its stop words."""
+    """How many words the query has, less its stop words."""
     coverage: float
-    """The largest share of them, by IDF, that one document holds."""
-    settles: bool = False
-    """Whether a document holds just what was asked for, so that no model need agree."""
+    """The largest share of those words, by IDF, that one document holds."""
+    is_conclusive: bool = False
+    """Whether a document holds exactly what was asked for, so that no model need agree."""
     foreign: bool = False
     """Whether the query is in another language, so that its missing words show nothing."""
     leaders: Collection[str] | None = None
@@ -35,29 +36,31 @@ class LexicalEvidence(NamedTuple):
     missing: tuple[str, ...] = ()
     """The query's subjects that no document holds, as typed."""
     missing_share: float = 0.0
-    """Their part of the query, by IDF."""
+    """The missing subjects' share of the query, by IDF."""
     unknown: tuple[str, ...] = ()
-    """All of its words that no document holds."""
+    """All of the query's words that no document holds."""
     matches: Callable[[Sequence[str]], WordMatches] | None = None
-    """For any documents' ids. It is valid while the search lasts."""
+    """Finds the word matches of any documents, by id. It is valid while the search lasts."""
 
 
 class DenseEvidence(NamedTuple):
-    """From a calibrated model."""
+    """What a leg with a calibrated model knows about a query and the corpus."""
 
     chance: float
-    """The best similarity that a question on another subject gets here."""
+    """The best similarity that a question on another subject gets in this corpus."""
+    headroom: float
+    """The distance from `chance` to 1. Similarities are measured as shares of it."""
     convincing: float
     """A similarity that is evidence enough on its own."""
     affinity: float
     """How much nearer the query is to the corpus than to everyday talk, beside such a question."""
-    growth: float
-    """From 0 for one document to 1 for a thousand or more."""
+    size: float
+    """The corpus's size on a log scale, from 0 for one document to 1 for a thousand or more."""
     focus: float
     """How far the corpus itself lies from everyday talk."""
-    reads: bool = True
-    """Whether it is known to read the corpus's language, and to tell its documents apart."""
-    suffices: bool = False
-    """Whether the query is a lone word that is near enough, as a synonym has no other sign."""
+    is_reliable: bool = True
+    """Whether the model is known to read the corpus's language, and to tell its documents apart."""
+    is_conclusive: bool = False
+    """Whether the query is a lone word that is similar enough. A synonym has no other evidence."""
     earned: float | None = None
-    """From 0 to 1, how far it has gone beyond full trust. None if that was not measured."""
+    """From 0 to 1, how far the model has gone beyond full trust. None if that was not measured."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from hybrid_retriever.support.arrays import Array
 
+LEXICAL, DENSE = "lexical", "dense"
+"""The names of an index's two legs."""
 HISTORY = "\0history"
 """The `variant` of a ranking that answers the query joined to earlier turns."""
 

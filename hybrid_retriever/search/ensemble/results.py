@@ -14,9 +14,8 @@ import numpy as np
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.models.embedders import as_vectors
-from hybrid_retriever.search.driver import Source
 from hybrid_retriever.search.request import Request
-from hybrid_retriever.search.selection import Documents
+from hybrid_retriever.search.source import Documents, Source
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.evidence import WordMatches
 from hybrid_retriever.types.legs import Variant

@@ -16,6 +16,7 @@ from hybrid_retriever.search.ensemble.mentions import mentions_among
 from hybrid_retriever.search.ensemble.pool import Pool, WrongMerge
 from hybrid_retriever.search.ensemble.results import ChildResult, StoredMatches
 from hybrid_retriever.search.request import Request
+from hybrid_retriever.search.source import LegResults, for_variant
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.background import concurrently, side_by_side
 from hybrid_retriever.types.legs import Variant
@@ -95,7 +96,7 @@ class EnsembleSearch:
 
     def retrieve(
         self, documents: Pool, variants: Sequence[Variant], request: Request
-    ) -> driver.LegResults:
+    ) -> LegResults:
         weights, query = check_weights(request.weights, list(self._children)), variants[0].text
         asked = [self._ask(variant.text, request, weights) for variant in variants]
         keys = iter(documents.add([pair for results in asked for pair in enumerate(results)]))
@@ -110,7 +111,7 @@ class EnsembleSearch:
                     if result.analysis and has_model:
                         ranking, seen = result.analysis.add_to(ranking, own_keys, documents)
                         analysed |= seen
-                    rankings.append(driver.for_variant(ranking, query, variant))
+                    rankings.append(for_variant(ranking, query, variant))
                     shares.append(weight * share * variant.weight)
         known = [mention for r in rankings if not r.variant for mention in r.mentions]
         mentions = mentions_among(query, documents, known, analysed)
@@ -119,7 +120,7 @@ class EnsembleSearch:
         ]
         own = dict(zip(self._children, asked[0], strict=True))
         first, *others = (result.missing for result in asked[0])
-        return driver.LegResults(
+        return LegResults(
             rankings,
             shares,
             self._settled(request, asked),
