@@ -1,10 +1,6 @@
 """Us beside LangChain's ensemble, LlamaIndex's fusion and LanceDB's hybrid search, in one run."""
 
 import argparse
-import os
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import cycle, islice
@@ -20,7 +16,7 @@ from benchmarks import corpora, first_answer, peers
 from benchmarks.common import CachedEmbedder, Table
 from benchmarks.peers import K
 from benchmarks.stores import LARGE, Stores, build
-from benchmarks.timing import in_turns, medians, seconds
+from benchmarks.timing import in_turns, medians, new_process, seconds
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.models import catalogue, encoder
 from hybrid_retriever.text.windows import LONG
@@ -96,18 +92,6 @@ def recalls(stores, queries):
         exact = set(ids[np.argpartition(-(units @ query), K)[:K]])
         found.append([len(exact.intersection(way(query))) / K for way in ways.values()])
     return dict(zip(ways, np.mean(found, axis=0).round(4).tolist(), strict=True))
-
-
-def new_process(name, folder, queries):
-    """Seconds to the first answer, then the peak and the private megabytes after all queries."""
-    command = [sys.executable, "-m", "benchmarks.first_answer", name, str(folder), *queries]
-    quiet = {**os.environ, "ANONYMIZED_TELEMETRY": "False", "HF_HUB_OFFLINE": "1"}
-    quiet.pop("PYTHONDONTWRITEBYTECODE", None)
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdout=-1, stderr=subprocess.DEVNULL, env=quiet) as child:
-        first = next(time.perf_counter() for line in child.stdout if line.startswith(b"answered"))
-        sizes = next(line for line in child.stdout if line.startswith(b"kB"))
-    return first - began, *(int(size) / 1024 for size in sizes.split()[1:])
 
 
 def indexing(texts, model):

@@ -1,5 +1,8 @@
 """Times systems in turns, so that a slow minute on the machine falls on all of them."""
 
+import os
+import subprocess
+import sys
 import time
 from itertools import batched
 
@@ -37,3 +40,15 @@ def seconds(work):
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def new_process(name, folder, queries):
+    """Seconds to the first answer, then the peak and the private megabytes after all queries."""
+    command = [sys.executable, "-m", "benchmarks.first_answer", name, str(folder), *queries]
+    quiet = {**os.environ, "ANONYMIZED_TELEMETRY": "False", "HF_HUB_OFFLINE": "1"}
+    quiet.pop("PYTHONDONTWRITEBYTECODE", None)
+    began = time.perf_counter()
+    with subprocess.Popen(command, stdout=-1, stderr=subprocess.DEVNULL, env=quiet) as child:
+        first = next(time.perf_counter() for line in child.stdout if line.startswith(b"answered"))
+        sizes = next(line for line in child.stdout if line.startswith(b"kB"))
+    return first - began, *(int(size) / 1024 for size in sizes.split()[1:])
