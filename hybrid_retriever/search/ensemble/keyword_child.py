@@ -68,13 +68,9 @@ class KeywordChild:
         refs = list(ranking.ids)
         if not request.abstain and len(refs) < request.wanted:
             refs += postings.read(request.where, lambda view: view.ids(request.wanted))
-        return ChildResult(
-            [replace(ranking, lexical=None)],
-            self._hits(refs),
-            analysis=KeywordAnalysis(self, query, request),
-        )
+        return ChildResult([replace(ranking, lexical=None)], self._hits(refs), corpus=self)
 
-    def from_scores(self, query: str, scores: Array, request: Request) -> ChildResult:
+    def from_scores(self, scores: Array, request: Request) -> ChildResult:
         """Rank the corpus by the scores that the child has given to all of its documents."""
 
         def best(depth: int) -> ScoredHits:
@@ -85,10 +81,32 @@ class KeywordChild:
             refs = [self._refs[row] for row in rows.tolist()]
             return ScoredHits(self._hits(refs), scores[rows].tolist())
 
-        return replace(
-            from_hits(read_deep(best, request), is_deep=True),
-            analysis=KeywordAnalysis(self, query, request),
+        return replace(from_hits(read_deep(best, request), is_deep=True), corpus=self)
+
+    def with_evidence(
+        self, ranking: Ranking, listed: Mapping[str, str], query: str, request: Request, pool: Pool
+    ) -> tuple[Ranking, set[str]]:
+        """Add what our own lexical leg sees in this corpus to the child's pooled ranking.
+
+        `listed` has the keys of the child's hits, by ref. Also return the keys of all the pool's
+        documents that were analysed. Until our index is built, nothing is added.
+        """
+        if self._index is None:
+            self._task.push(self._build_index)
+        if self._index is None or not (own := _rank(self._index, query, request)).lexical:
+            return ranking, set()
+        refs = pool.locate(self._hits([]), self._by_id, self._by_text_hash)
+        refs.update(zip(listed.values(), listed, strict=True))
+
+        def keys_of(chosen: frozenset[str]) -> frozenset[str]:
+            return frozenset([key for key, ref in refs.items() if ref in chosen])
+
+        evidence = own.lexical._replace(
+            leaders=keys_of(frozenset(own.ids[:LEADERS])),
+            matches=own.lexical.matches and partial(_matches, own.lexical.matches, refs),
         )
+        mentions = [mention._replace(holders=keys_of(mention.holders)) for mention in own.mentions]
+        return replace(_with_noise(ranking, own), lexical=evidence, mentions=mentions), set(refs)
 
     def _hits(self, refs: Sequence[str]) -> Hits:
         original = cache(lambda ref: self._original(int(ref)))
@@ -113,45 +131,6 @@ class KeywordChild:
             documents = self._documents()
             self._by_text_hash = {hash(d.text): str(at) for at, d in enumerate(documents)}
             self._index = KeywordSearch(documents)
-
-
-class KeywordAnalysis:
-    """What our own lexical leg sees in a child's corpus, for one query."""
-
-    def __init__(self, child: KeywordChild, query: str, request: Request) -> None:
-        self._child, self._query, self._request = child, query, request
-        self._ranking: Ranking | None = None
-
-    def prepare(self) -> None:
-        """Search our index of the corpus, if there is one yet. Any thread may call this."""
-        if self._ranking is None and self._child._index is not None:
-            self._ranking = _rank(self._child._index, self._query, self._request)
-
-    def add_to(
-        self, ranking: Ranking, listed: Mapping[str, str], pool: Pool
-    ) -> tuple[Ranking, set[str]]:
-        """Return the child's pooled ranking with our evidence, and the keys that were analysed.
-
-        `listed` has the keys of the child's hits, by ref. An unbuilt index adds nothing.
-        """
-        child = self._child
-        if child._index is None:
-            child._task.push(child._build_index)
-        self.prepare()
-        if (own := self._ranking) is None or own.lexical is None:
-            return ranking, set()
-        refs = pool.locate(child._hits([]), child._by_id, child._by_text_hash)
-        refs.update(zip(listed.values(), listed, strict=True))
-
-        def keys_of(chosen: frozenset[str]) -> frozenset[str]:
-            return frozenset([key for key, ref in refs.items() if ref in chosen])
-
-        evidence = own.lexical._replace(
-            leaders=keys_of(frozenset(own.ids[:LEADERS])),
-            matches=own.lexical.matches and partial(_matches, own.lexical.matches, refs),
-        )
-        mentions = [mention._replace(holders=keys_of(mention.holders)) for mention in own.mentions]
-        return replace(_with_noise(ranking, own), lexical=evidence, mentions=mentions), set(refs)
 
 
 def _rank(index: KeywordSearch, query: str, request: Request) -> Ranking:

@@ -22,7 +22,7 @@ from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
 
 if TYPE_CHECKING:
-    from hybrid_retriever.search.ensemble.keyword_child import KeywordAnalysis
+    from hybrid_retriever.search.ensemble.keyword_child import KeywordChild
 
 # A child that cannot apply the filter is read this far to find hits that pass it.
 _MAX_DEPTH = 2000
@@ -108,8 +108,8 @@ class ChildResult:
     """Whether the list is long enough, or complete, for its scores to show their spread."""
     source: Source | None = None
     """The index of ours that was searched, which may hold the hits' vectors."""
-    analysis: KeywordAnalysis | None = None
-    """For another library's keyword search, what our own analyzer makes of the query there."""
+    corpus: KeywordChild | None = None
+    """The documents of another library's keyword search, which our own analyzer can read too."""
     subjectless: bool = False
     """Whether the child has found that the query names no subject."""
     notes: tuple[str, ...] = ()

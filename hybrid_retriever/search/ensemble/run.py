@@ -18,7 +18,7 @@ from hybrid_retriever.search.ensemble.results import ChildResult, StoredMatches
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.search.source import LegResults, for_variant
 from hybrid_retriever.support import checks
-from hybrid_retriever.support.background import concurrently, side_by_side
+from hybrid_retriever.support.background import concurrently
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking, Result
 
@@ -108,8 +108,10 @@ class EnsembleSearch:
                 for leg, share in zip(result.rankings, result.weights, strict=True):
                     own_name = f"{name} {leg.name}" if len(result.rankings) > 1 else name
                     ranking = _with_keys(leg, own_name, own_keys)
-                    if result.analysis and has_model:
-                        ranking, seen = result.analysis.add_to(ranking, own_keys, documents)
+                    if result.corpus and has_model:
+                        ranking, seen = result.corpus.with_evidence(
+                            ranking, own_keys, variant.text, request, documents
+                        )
                         analysed |= seen
                     rankings.append(for_variant(ranking, query, variant))
                     shares.append(weight * share * variant.weight)
@@ -156,7 +158,7 @@ class EnsembleSearch:
                 partial(self._reply, partial(child, query, request) if weight else _no_result)
                 for child, weight in zip(self._children.values(), weights, strict=True)
             ]
-            self._replies[query] = concurrently(calls) if self._concurrent else _in_turn(calls)
+            self._replies[query] = concurrently(calls) if self._concurrent else [c() for c in calls]
         replies = self._replies[query]
         if self._pool.is_exact:
             replies = [
@@ -175,18 +177,6 @@ class EnsembleSearch:
             if not self._skip_failures:
                 raise
             return error
-
-
-def _in_turn(calls: Sequence[Callable[[], _Reply]]) -> list[_Reply]:
-    """Ask the children on this thread. While one waits for a store, a spare thread analyses."""
-    replies: list[_Reply] = []
-    for call in calls:
-        if replies and isinstance(last := replies[-1], ChildResult) and last.analysis:
-            jobs: tuple[Callable[[], Any], ...] = last.analysis.prepare, call
-            replies.append(side_by_side(*jobs)[1])
-        else:
-            replies.append(call())
-    return replies
 
 
 def _no_result() -> ChildResult:

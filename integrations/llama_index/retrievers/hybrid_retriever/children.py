@@ -167,7 +167,7 @@ class _StockCorpus:
         }
         [tokens] = bm25s.tokenize(bundle.query_str, stemmer=stemmer, **options)
         scores = child.bm25.get_scores(tokens)[self._shown] if tokens else 0
-        return self.keywords.from_scores(bundle.query_str, scores * self._weights, request)
+        return self.keywords.from_scores(scores * self._weights, request)
 
 
 def _bm25(child: Any) -> DeepReader[QueryBundle] | None:
