@@ -88,7 +88,7 @@ def test_the_manifest_fits_the_collections_metadata(cloud):
     assert HybridIndex.from_chroma(collection, WordEmbedder(64)).info() == index.info()
     notes = cloud.client().get_collection(collection.name).metadata
     assert notes["by"] == "me" and "hybrid:manifest:2" in notes
-    ChromaRows(collection).note("hybrid:manifest", "short")
+    ChromaRows(collection).set_metadata("hybrid:manifest", "short")
     assert "hybrid:manifest:1" not in cloud.client().get_collection(collection.name).metadata
 
 
