@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks import held_out
 from benchmarks.trials import PARAPHRASES, beir_trials, folder_trial, paraphrase_trials
-from hybrid_retriever.fusion import answerability, constants, model
+from hybrid_retriever.fusion import abstention, constants, model
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
 from hybrid_retriever.fusion.fuse import FusedVotes
 from hybrid_retriever.search import selection
@@ -27,7 +27,7 @@ from hybrid_retriever.search.scoring import SLOPE
 from hybrid_retriever.types.legs import Variant
 
 # Only one set could teach the first, and none the second. The vote's weight fixes the scale.
-SET_BY_HAND = {REFERENCE: 3.5, EXCLUDED: -8.0}
+SET_BY_HAND = {REFERENCE: 5.0, EXCLUDED: -8.0}
 VOTE_WEIGHT = 6.0
 PENALTY = 5e-5
 SMALL_SIZES = (4, 15, 60)
@@ -135,7 +135,7 @@ def answer_rows(trial):
 
     def look(fused, _):
         leaders = {id_ for ranking in fused.legs for id_ in ranking.ids[:10]}
-        return answerability.cases(fused.legs), fused.answerability.is_conclusive, leaders
+        return abstention.cases(fused.legs), fused.answerability.is_conclusive, leaders
 
     care = math.prod(factor for word, factor in CARE.items() if word in trial.variant)
     is_usual = not any(word in trial.variant for word in ("cut", "weak", PARAPHRASES))

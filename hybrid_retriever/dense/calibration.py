@@ -28,7 +28,7 @@ _SNIPPET_LETTERS = 60
 _SNIPPET_DEPTH = 256
 _SAMPLED_VECTORS = 512
 _DRIFT = 0.1
-# After that much drift, at least this share of a sample is almost surely still the same.
+# When `_DRIFT` of a corpus has changed, this share of a sample is almost surely still the same.
 _SAME_SOURCES = 0.7
 
 
@@ -36,15 +36,15 @@ class Levels(NamedTuple):
     """The similarities that unrelated queries get among some documents."""
 
     spread: float
-    """Their standard deviation."""
+    """The standard deviation of those similarities."""
     chance: float
-    """With their best document. A low quantile, as the corpus may be about some of the probes."""
-    pull: Array
-    """From the middle of the unrelated queries to the middle of the documents."""
-    usual_pull: float
-    """How far along that an unrelated query lies."""
+    """An unrelated query's best similarity. It is a low quantile, as some probes may be related."""
+    direction: Array
+    """The vector from the unrelated queries' centroid to the documents' centroid."""
+    usual_offset: float
+    """How far along that vector an unrelated query lies."""
     focus: float
-    """The square of its length, less what a small sample adds to that."""
+    """That vector's squared length, less what a small sample adds to that."""
 
     @classmethod
     def of(cls, probes: Array, sample: Array, best: Array | None = None) -> Levels:
@@ -59,16 +59,18 @@ class Levels(NamedTuple):
         chance = max(float(np.sort(best)[len(best) // 4]), float(similarities.mean()))
         middle, count = unrelated.mean(axis=0), len(unrelated)
         centre = np.einsum("ij->j", sample) / len(sample)
-        pull = centre - middle
+        direction = centre - middle
         variance = np.einsum("ij,ij", sample, sample) / len(sample) - centre @ centre
         # A probe is part of the middle that it is measured from, and a new query is not.
-        usual = float(middle @ pull) + (1 - float(middle @ middle)) / (count - 1)
-        focus = float(pull @ pull - variance / len(sample))
-        return cls(float(similarities.std()), chance, pull, usual, focus)
+        usual = float(middle @ direction) + (1 - float(middle @ middle)) / (count - 1)
+        focus = float(direction @ direction - variance / len(sample))
+        return cls(float(similarities.std()), chance, direction, usual, focus)
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """What one model's similarities mean in one corpus."""
+
     probes: Array
     """The vectors of `probes.FIXED`."""
     levels: Levels
@@ -87,6 +89,7 @@ class Calibration:
 
     @property
     def trust(self) -> float:
+        """From 0 to 1, how well the model tells this corpus's documents apart."""
         return min(1.0, max(self.recognition, 0.01) / constants.FULL_RECOGNITION) ** 2
 
     @property
@@ -120,7 +123,7 @@ class Calibration:
         return float((self.probes[: len(OFF_TOPIC)] @ query).sum()) / len(OFF_TOPIC)
 
     def levels_in(self, index: VectorIndex) -> Levels:
-        """Judged by the documents inside the filter alone."""
+        """The levels among the documents inside the index's filter alone."""
         if index.where is None:
             return self.levels
         with self.lock.held:
@@ -132,11 +135,11 @@ class Calibration:
         return levels
 
     def to_arrays(self) -> dict[str, Array]:
-        spread, chance, pull, usual, focus = self.levels
+        spread, chance, direction, usual, focus = self.levels
         own = [self.recognition, self.size, self.age, self.understands]
         figures = np.array([spread, chance, usual, focus, *own])
         sampled = np.array(sorted(self.sampled), np.uint64)
-        return {"probes": self.probes, "pull": pull, "figures": figures, "sampled": sampled}
+        return {"probes": self.probes, "pull": direction, "figures": figures, "sampled": sampled}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Calibration:
@@ -151,7 +154,7 @@ def measure(
     embed: Callable[[Sequence[str]], Array],
     age: int,
 ) -> Calibration | None:
-    """None for an empty index. `read` lends the whole index, and `embed` gives unit vectors."""
+    """None for an empty index. `read` passes the index to a function; `embed` normalizes."""
     sources = read(_sources)
     translated = [] if is_english([source.text for source in sources]) else TRANSLATED.values()
     vectors = embed([*FIXED, *translated, *(snippet(source.text) for source in sources)])
@@ -214,7 +217,7 @@ def _recognition(index: VectorIndex, sources: Sequence[Document], queries: Array
     marks = []
     for source, (ids, scores) in zip(sources, rankings, strict=True):
         if ids and ids[0] in winners and _says(winners[ids[0]].text, snippet(source.text)):
-            ahead = 0.0  # copies and templated siblings of the source are right answers too
+            ahead = 0.0  # A copy of the source, or a text from its template, is right too.
         elif source.id in ids:
             ahead = float(np.count_nonzero(scores > scores[ids.index(source.id)]))
         else:

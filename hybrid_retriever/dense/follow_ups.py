@@ -1,4 +1,4 @@
-"""Recognises turns such as "tell me more", which name no subject and so cannot be off the corpus's.
+"""Recognises follow-ups such as "tell me more", which name no subject and so are never off-topic.
 
 It is kernel ridge regression over the probes' vectors, so it works in whatever the model reads.
 """
@@ -43,8 +43,9 @@ class FollowUpDetector:
 
 
 def _possible_subjects(text: str) -> int:
-    """Each word that no subjectless probe has may be one. A lone word mostly is, and in another
-    language only the model can tell.
+    """How many of the words may be a subject: those that no example follow-up has.
+
+    A lone word mostly is one, and another language's words cannot be checked, so both count as two.
     """
     if len(text.split()) == 1 or not text.isascii() or is_foreign(text, "en"):
         return 2

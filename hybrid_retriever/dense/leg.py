@@ -38,10 +38,10 @@ def calibrated(
     levels: Levels,
     size: int,
 ) -> Ranking:
-    """Cosine similarities, with what they are worth among `size` documents of these levels."""
+    """A ranking of cosine similarities, with what they are worth among `size` such documents."""
     trust, log_size = calibration.trust, min(1.0, math.log(max(size, 1), constants.LARGE_SIZE))
     margin = constants.SMALL_MARGIN + (constants.LARGE_MARGIN - constants.SMALL_MARGIN) * log_size
-    if lone := len(text.split()) == 1 and len(text.encode()) <= 24:
+    if is_lone_word := len(text.split()) == 1 and len(text.encode()) <= 24:
         margin *= constants.ONE_WORD_MARGIN
     proof = min(1.0, math.log(size + 1, constants.PROVING_SIZE))
     headroom = max(1 - levels.chance, 1e-6)
@@ -51,11 +51,11 @@ def calibrated(
         levels.chance,
         headroom,
         levels.chance + margin * headroom,
-        float(levels.pull.dot(vector)) - levels.usual_pull,
+        float(levels.direction.dot(vector)) - levels.usual_offset,
         log_size,
         levels.focus,
-        is_reliable=calibration.understands and trust >= constants.JUDGING_TRUST,
-        is_conclusive=lone and lift >= margin,
+        is_reliable=calibration.understands and trust >= constants.RELIABLE_TRUST,
+        is_conclusive=is_lone_word and lift >= margin,
         earned=(calibration.earned or 0.0) * proof if calibration.is_measured else None,
     )
     return Ranking(
@@ -63,7 +63,7 @@ def calibrated(
         ids,
         scores,
         reason=(
-            f"its best similarity is only {best:.3f}, "
+            f"the best similarity is only {best:.3f}, "
             f"and unrelated queries reach {levels.chance:.3f} here"
         ),
         floor=levels.chance + constants.HIT_SHARE * margin * headroom,

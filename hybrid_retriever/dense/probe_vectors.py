@@ -1,4 +1,4 @@
-"""Embeds calibration's texts, each once, in as few calls as the model allows."""
+"""Embeds the calibration's texts, each once, in as few calls as the model allows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import batched
@@ -30,7 +30,7 @@ class ProbeVectors:
         return {"keys": keys, "vectors": np.array(list(self._known.values()))}
 
     def vectors(self, texts: Sequence[str], budget: CallBudget) -> Array:
-        """Unit vectors of these texts as queries. Those of any others are forgotten."""
+        """The unit vectors of these texts as queries. The vectors of other texts are dropped."""
         if self._lacking(texts):
             embed, size = self._cheapest(len(texts), budget)
             for batch in batched(self._lacking(texts), size):
@@ -45,7 +45,9 @@ class ProbeVectors:
     def _cheapest(
         self, count: int, budget: CallBudget
     ) -> tuple[Callable[[Sequence[str]], Array], int]:
-        """Most embedders take one query a call but many documents, and embed both alike."""
+        """A way to embed queries, and its batch size. Most embedders can batch only documents,
+        but embed them just as they do queries.
+        """
         model = self._model
         if model.is_local:
             return model.queries, count

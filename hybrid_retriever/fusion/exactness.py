@@ -36,7 +36,7 @@ class Precedence(NamedTuple):
 
 def is_short(query: str, mentions: Iterable[Mention]) -> bool:
     """Whether it was typed, not pasted. A phrase or a number in groups counts as one word."""
-    # The longest goes first, as its groups may be mentions too.
+    # The longest is replaced first, as its groups may be mentions too.
     for typed in sorted((mention.identifier.typed for mention in mentions), key=len, reverse=True):
         query = query.replace(typed, "_")
     return len(query.split()) <= constants.SHORT_QUERY_WORDS
@@ -45,7 +45,7 @@ def is_short(query: str, mentions: Iterable[Mention]) -> bool:
 def precedence(
     query: str, mentions: Sequence[Mention], order: Sequence[str], texts: Texts
 ) -> Precedence:
-    """`order` is what the evidence alone would give."""
+    """Which documents the rules move up, from the `order` that the evidence alone gives."""
     if not mentions:
         return Precedence({}, [])
     held = [m for m in mentions if m.holders and m.identifier.kind != "phrase"]
@@ -116,7 +116,7 @@ class AbsentCodes:
     def __init__(self, query: str, mentions: Sequence[Mention], legs: Sequence[Ranking]) -> None:
         absent = [m for m in mentions if not m.holders and m.identifier.kind == "code"]
         self.codes = [mention.identifier for mention in absent]
-        self._kin, self._query = Relatives(self.codes), query
+        self._relatives, self._query = Relatives(self.codes), query
         share, self._is_short = _share_of_codes(absent), is_short(query, mentions)
         self._are_the_subject = self._is_short and share >= constants.CODE_SHARE
         serial = all(_SERIAL.search(code.term) for code in self.codes)
@@ -132,13 +132,13 @@ class AbsentCodes:
         return f"no document holds {' or '.join(outermost([code.typed for code in self.codes]))}"
 
     def admits(self, hit: Hit, text: str) -> bool:
-        kin = {} if hit.exact else self._kin.among(identifiers.held(text).values())
+        related = {} if hit.exact else self._relatives.among(identifiers.held(text).values())
         may_be_it = (
             bool(hit.exact)
-            or any(like not in _LOOK_ALIKES for like in kin.values())
+            or any(like not in _LOOK_ALIKES for like in related.values())
             or any(_has_its_number(text, code) for code in self.codes)
         )
-        alike = not may_be_it and bool(kin) and self._rests_on(kin, text)
+        alike = not may_be_it and bool(related) and self._rests_on(related, text)
         if self._misled is None:
             self._misled = alike and self._is_short
         if may_be_it:
@@ -153,12 +153,14 @@ class AbsentCodes:
             return any((vote.score or 0) >= self._enough.get(leg, math.inf) for leg, vote in votes)
         return True
 
-    def _rests_on(self, kin: Mapping[Identifier, Relation], text: str) -> bool:
-        """Beside a description, a slightly different SKU, version or year may be what is wanted."""
+    def _rests_on(self, related: Mapping[Identifier, Relation], text: str) -> bool:
+        """Whether the hit matches only by a look-alike. Beside a description, a slightly different
+        SKU, version or year may be just what is wanted.
+        """
         if self._are_the_subject:
             return True
         if not (
-            serials := [c for c, like in kin.items() if like in _SAME_SERIES and _is_serial(c)]
+            serials := [c for c, like in related.items() if like in _SAME_SERIES and _is_serial(c)]
         ):
             return False
         # A page that opens with the look-alike is about that one.

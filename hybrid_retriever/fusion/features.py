@@ -12,7 +12,6 @@ import numpy as np
 from hybrid_retriever.fusion.fuse import LegVotes
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.evidence import WordMatches
-from hybrid_retriever.types.mentions import Mention
 
 VOTE, REFERENCE, EXCLUDED = "fused vote", "named in a better hit", "excluded word"
 
@@ -51,14 +50,6 @@ def of_words(matches: WordMatches) -> dict[str, Array]:
         "words in the opening": matches.opening,
         "length": np.log(matches.length + 5.0),
     }
-
-
-def of_codes(ids: Sequence[str], mentions: Sequence[Mention]) -> dict[str, Array]:
-    codes = [m for m in mentions if m.holders and m.identifier.kind == "code"]
-    if not codes:
-        return {}
-    held = [max([code.idf for code in codes if id_ in code.holders], default=0) for id_ in ids]
-    return {"holds a code of the query": np.array(held) / max(code.idf for code in codes)}
 
 
 def of_meaning(ids: Sequence[str], leg: LegVotes, headroom: float) -> dict[str, Array]:

@@ -8,8 +8,12 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from hybrid_retriever.fusion.abstention import lexical_discount, reason_to_abstain, signal_count
-from hybrid_retriever.fusion.answerability import judge
+from hybrid_retriever.fusion.abstention import (
+    judge,
+    lexical_discount,
+    reason_to_abstain,
+    signal_count,
+)
 from hybrid_retriever.fusion.evidence import EvidenceRRF
 from hybrid_retriever.fusion.exactness import Precedence
 from hybrid_retriever.support.arrays import Array

@@ -13,7 +13,7 @@ from rank_bm25 import BM25
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical.postings import LEAD_MARK, ROW_BITS, Gathered, Postings, follower_mark
-from hybrid_retriever.lexical.query import Scoring, idfs
+from hybrid_retriever.lexical.term_index import Scoring, idfs
 from hybrid_retriever.support.arrays import Array, Growable, hash_texts
 from hybrid_retriever.support.checks import check_number
 from hybrid_retriever.text.analyzer import Tokenizer

@@ -8,7 +8,7 @@ import numpy as np
 
 from hybrid_retriever.lexical.bm25 import Scope
 from hybrid_retriever.lexical.proximity import word_matches
-from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring
+from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Matches, Scoring
 from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders, run_starts
 from hybrid_retriever.text import languages
 from hybrid_retriever.text.terms import language_term

@@ -1,14 +1,13 @@
-"""Postings as sorted arrays, in segments, so that a write costs what it changes."""
+"""The inverted index: postings as sorted arrays, in segments, so that a small write is cheap."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain, compress, count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.vocabulary import Vocabulary
 from hybrid_retriever.support.arrays import Array, hash_texts, run_starts
 from hybrid_retriever.text.terms import STOP
 
@@ -24,14 +23,20 @@ BLOCKS, _BLOCK_TERMS = 16, 16
 ROW_BITS = 32
 _NO_POSTINGS = np.zeros((4, 0), np.uint16)
 _LAST_HASH = np.array([np.iinfo(np.uint64).max], np.uint64)
+# The lengths of the terms in which a fragment is searched for.
+_SHORTEST, _LONGEST = 5, 256
+# This is far more terms than contain any fragment of four letters in a real corpus.
+MOST_FOUND = 10_000
 
 
 def follower_mark(term_hash: Any) -> Any:
-    """For one hash, or an array of them."""
+    """The Bloom filter's bit for a term's hash, or for each of an array of them."""
     return 1 << (term_hash % _FOLLOWER_MARKS)
 
 
 class Segment(NamedTuple):
+    """The postings of a run of rows. It never changes, but may be merged with its neighbour."""
+
     first_row: int
     rows: int
     terms: Array
@@ -41,7 +46,7 @@ class Segment(NamedTuple):
 
     @classmethod
     def of(cls, first_row: int, rows: int, hashes: Array, postings: Array) -> Segment:
-        """From postings whose rows ascend within each term."""
+        """A segment of postings, one for each hash. Their rows must ascend within each term."""
         order = np.argsort(hashes, kind="stable")
         hashes = hashes[order]
         starts = run_starts(hashes)
@@ -102,7 +107,7 @@ class Postings:
         return np.concatenate(lengths)
 
     def _append(self, segment: Segment) -> None:
-        # Sizes fall off geometrically: few segments to search, and each row is merged rarely.
+        # Sizes fall off geometrically, so there are few segments, and a row is merged rarely.
         while self.segments and self.segments[-1].rows <= min(
             4 * segment.rows, SEGMENT_ROWS - segment.rows
         ):
@@ -211,3 +216,27 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
         lengths,
         list(numbering),
     )
+
+
+def is_searched_inside(term: str) -> bool:
+    return _SHORTEST <= len(term) <= _LONGEST and term[0].isalnum() and term.isprintable()
+
+
+class Vocabulary:
+    """The longer terms as one text, in which a fragment is found at the speed of `find`."""
+
+    def __init__(self, lines: bytes = b"\n") -> None:
+        self.lines = bytearray(lines)
+
+    def extend(self, new_terms: Iterable[str]) -> None:
+        self.lines += "".join(f"{t}\n" for t in new_terms if is_searched_inside(t)).encode()
+
+    def terms(self) -> list[str]:
+        return self.lines.decode().split("\n")[1:-1]
+
+    def containing(self, fragment: str) -> list[str]:
+        lines, wanted, found, end = self.lines, fragment.encode(), list[str](), 0
+        while len(found) < MOST_FOUND and (at := lines.find(wanted, end)) >= 0:
+            end = lines.index(b"\n", at)
+            found.append(lines[lines.rindex(b"\n", 0, at) + 1 : end].decode())
+        return found

@@ -7,9 +7,9 @@ A code may be short for a longer one, and several words may be written as their 
 from itertools import compress
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.query import TermIndex
-from hybrid_retriever.lexical.weighing import WeighedQuery
-from hybrid_retriever.text import acronyms, initials, lookalikes, terms, words
+from hybrid_retriever.lexical.term_index import TermIndex
+from hybrid_retriever.lexical.weighting import WeightedQuery
+from hybrid_retriever.text import abbreviations, lookalikes, terms, words
 from hybrid_retriever.text.queries import (
     TYPED_CHARACTERS,
     Key,
@@ -27,12 +27,12 @@ _SHORTEST_INSIDE_ENGLISH = 6
 _MOST_LONGER_TERMS = 16
 
 
-def with_full_codes(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery | None:
+def with_full_codes(weighted: WeightedQuery, index: TermIndex) -> ParsedQuery | None:
     """The query with each absent code standing for the longer ones that it is short for."""
-    query = weighed.query
+    query = weighted.query
     if not query.keys:
         return None
-    absent = [key for key in weighed.absent() if not key.term[0].isalpha()]
+    absent = [key for key in weighted.absent() if not key.term[0].isalpha()]
     found = {key: _longer_codes(key, index) for key in absent[: constants.MOST_CORRECTIONS]}
     if not any(found.values()):
         return None
@@ -58,23 +58,23 @@ def _dials(first: str, second: str) -> bool:
     return long.endswith(short) and len(long) - len(short) <= 3
 
 
-def corrected(weighed: WeighedQuery, index: TermIndex, foreign: bool) -> ParsedQuery | None:
+def corrected(weighted: WeightedQuery, index: TermIndex, foreign: bool) -> ParsedQuery | None:
     """The query with typos mended and acronyms added, or None if it needs neither."""
-    query = weighed.query
+    query = weighted.query
     # A foreign word in our own script is often one edit from an unrelated word of the corpus.
-    if not (all(weighed.known) or (foreign and any(word.typed.isascii() for word in query.words))):
-        query = _with_corrected_words(weighed, index)
+    if not (all(weighted.known) or (foreign and any(word.typed.isascii() for word in query.words))):
+        query = _with_corrected_words(weighted, index)
     if not foreign and len(query.words) <= constants.SHORT_QUERY_WORDS:
         query = _with_short_forms(query, index)
-    return None if query is weighed.query else query
+    return None if query is weighted.query else query
 
 
-def _with_corrected_words(weighed: WeighedQuery, index: TermIndex) -> ParsedQuery:
+def _with_corrected_words(weighted: WeightedQuery, index: TermIndex) -> ParsedQuery:
     """The query with each unknown word replaced by its likeliest correction, if it has one."""
-    query = weighed.query
-    joined = {at for key in query.keys if weighed.frequency[key.term] for at in key.covers}
+    query = weighted.query
+    joined = {at for key in query.keys if weighted.frequency[key.term] for at in key.covers}
     asked = {at: word for at, word in enumerate(query.words) if word.role == "word"}
-    unknown = [at for at in asked if not weighed.known[at] and at not in joined]
+    unknown = [at for at in asked if not weighted.known[at] and at not in joined]
     # One typo among many known words does too little harm to be worth the time.
     if not len(asked) / 4 <= len(unknown) <= constants.MOST_CORRECTIONS:
         return query
@@ -90,8 +90,11 @@ def _with_corrected_words(weighed: WeighedQuery, index: TermIndex) -> ParsedQuer
 def _with_short_forms(query: ParsedQuery, index: TermIndex) -> ParsedQuery:
     """The query with the acronyms of its words, and its names' initials, that documents hold."""
     start = query.text[:TYPED_CHARACTERS]
-    forms = {acronyms.term_of(a): run for a, run in acronyms.runs(start, acronyms.LETTERS[1:])}
-    forms.update(initials.in_full(start))
+    forms = {
+        abbreviations.acronym_term(a): run
+        for a, run in abbreviations.word_runs(start, abbreviations.ACRONYM_LETTERS[1:])
+    }
+    forms.update(abbreviations.full_names(start))
     keys = []
     for term, run in compress(forms.items(), index.frequencies(list(forms))):
         covers = [

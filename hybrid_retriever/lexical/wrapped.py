@@ -8,7 +8,7 @@ from rank_bm25 import BM25, BM25L, BM25Okapi, BM25Plus
 
 from hybrid_retriever.lexical.bm25 import PostingsBM25, Scope
 from hybrid_retriever.lexical.postings import Gathered
-from hybrid_retriever.lexical.query import Scoring
+from hybrid_retriever.lexical.term_index import Scoring
 from hybrid_retriever.support.arrays import Array
 
 

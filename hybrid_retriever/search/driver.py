@@ -11,7 +11,7 @@ from functools import partial
 from itertools import batched
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.fusion.answerability import stands_alone
+from hybrid_retriever.fusion.abstention import stands_alone
 from hybrid_retriever.search import history, selection
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.search.source import Documents, LegResults, Source

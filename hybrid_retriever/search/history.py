@@ -31,7 +31,7 @@ def joined(turns: tuple[str, ...], query: str) -> str | None:
 
 
 def _said_by_user(message: object) -> str:
-    """Empty for anyone else's message."""
+    """The text of a user's message. It is empty for anyone else's."""
     if isinstance(message, str):
         return message
     if isinstance(message, tuple | list) and len(message) == 2:

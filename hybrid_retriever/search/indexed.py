@@ -21,7 +21,7 @@ from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.store.logged import LoggedStore
 from hybrid_retriever.support.arrays import Array, unit
 from hybrid_retriever.support.background import is_alone, on_a_core
-from hybrid_retriever.text import acronyms, languages
+from hybrid_retriever.text import abbreviations, languages
 from hybrid_retriever.types.legs import DENSE, LEXICAL, Variant
 from hybrid_retriever.types.results import Ranking
 
@@ -144,7 +144,7 @@ def _with_long_forms(query: str, rankings: Mapping[str, Ranking], view: View) ->
     evidence = rankings[LEXICAL].lexical
     if not evidence or evidence.words > constants.SHORT_QUERY_WORDS:
         return None
-    if not (unknown := list(filter(acronyms.may_be_one, evidence.unknown))):
+    if not (unknown := list(filter(abbreviations.may_be_acronym, evidence.unknown))):
         return None
     best = zip_longest(*(rankings[leg].ids[:_LONG_FORM_HITS] for leg in (DENSE, LEXICAL)))
     ids = [id_ for id_ in dict.fromkeys(chain.from_iterable(best)) if id_]
@@ -152,6 +152,6 @@ def _with_long_forms(query: str, rankings: Mapping[str, Ranking], view: View) ->
     texts = [found[i].text for i in ids if i in found and found[i].passes(view.where)]
     expanded = query
     for acronym in unknown:
-        if words := acronyms.long_form(acronym, texts):
+        if words := abbreviations.long_form(acronym, texts):
             expanded = re.sub(rf"\b{acronym}\b", words, expanded)
     return expanded if expanded != query else None

@@ -29,6 +29,8 @@ def check_k(k: object, what: str = "k") -> int:
 
 @dataclass(frozen=True)
 class Request:
+    """A search's settings. `but` checks new values and makes a changed copy."""
+
     k: int = DEFAULT_K
     where: Filter | None = None
     mode: Mode = "hybrid"
@@ -85,7 +87,7 @@ class Request:
         )
 
     def staged(self) -> Request:
-        """With the stages' own filters in force."""
+        """These settings, narrowed by the stages' own filters."""
         wheres = [where for stage in self.stages if (where := stage.where) is not None]
         return replace(self, where=narrow(self.where, *wheres)) if wheres else self
 
@@ -111,7 +113,7 @@ class Request:
 
 
 def _pack_last(stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-    """A stage after it could add text to a full budget."""
+    """`Pack` goes last, as a stage after it could add text to a full budget."""
     return tuple(sorted(stages, key=lambda stage: isinstance(stage, Pack)))
 
 

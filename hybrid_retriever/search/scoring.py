@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from hybrid_retriever.fusion import constants, features
-from hybrid_retriever.fusion.answerability import Answerability
+from hybrid_retriever.fusion.abstention import Answerability
 from hybrid_retriever.fusion.exactness import Precedence, Texts
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
 from hybrid_retriever.fusion.fuse import LEAST_SCORE, FusedVotes, ScoredId
@@ -39,7 +39,7 @@ class Candidates:
             self._add_evidence(legs)
         if len(fused.legs) > 1 and (sources := corpus.sources(self.ids)):
             self.features |= features.of_sources(votes, sources)
-        if excluded := exclusions.asked(query):
+        if excluded := exclusions.asked(query, constants.SHORT_QUERY_WORDS):
             held = texts(self.ids)
             mentioned = [exclusions.affirms(held.get(id_, ""), excluded) for id_ in self.ids]
             self.features[EXCLUDED] = np.array(mentioned, float)
@@ -53,14 +53,12 @@ class Candidates:
 
     def _add_evidence(self, legs: Sequence[tuple[Ranking, float]]) -> None:
         """A leg's features are scaled by its share of the weight, as its votes are."""
-        lexical = [(r, r.lexical.matches, w) for r, w in legs if r.lexical and r.lexical.matches]
+        lexical = [(r.lexical.matches, w) for r, w in legs if r.lexical and r.lexical.matches]
         dense = [(r, r.dense.headroom, w) for r, w in legs if r.dense and r.ids]
         if lexical and dense:
             self.is_hybrid = True
-            (words, matches, share), (model, headroom, models_share) = lexical[0], dense[0]
+            (matches, share), (model, headroom, models_share) = lexical[0], dense[0]
             self._add(features.of_words(matches(self.ids)), share)
-            if words.mentions:
-                self._add(features.of_codes(self.ids, words.mentions), share)
             if leg := self._fused.by_leg.get(model.name):
                 self._add(features.of_meaning(self.ids, leg, headroom), models_share)
 
@@ -111,7 +109,7 @@ class Candidates:
                 below = [m for id_, m in self.merits.items() if first.get(id_, 0.0) < level]
                 own = {id_: m for id_, m in self.merits.items() if first.get(id_) == level}
                 if below and own:
-                    gap = max(max(below) + constants.EXACT_LEAD - max(own.values()), 0.0)
+                    gap = max(max(below) + constants.EXACT_MARGIN - max(own.values()), 0.0)
                     floor = max(below) + 1e-6
                     self.merits |= {i: floor + _softplus(m + gap - floor) for i, m in own.items()}
 

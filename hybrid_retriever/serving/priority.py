@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from hybrid_retriever.files.walking import Entry
-from hybrid_retriever.lexical.query import idf
+from hybrid_retriever.lexical.term_index import idf
 
 _MOST_WORDS, _MOST_BYTES, _MOST_SECONDS = 16, 2**18, 0.75
 _SHORTEST_STEM, _LONGEST_ENDING = 5, 3

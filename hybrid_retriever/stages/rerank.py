@@ -86,11 +86,11 @@ class Rerank(Stage):
         votes = np.array(list(map(vote_of, fused.tolist())))
         # The default model's logits have the same scale for every query.
         if self._is_default:
-            return np.asarray(votes / votes.max() + self.weight * constants.LOGIT_SAY * scores)
+            return np.asarray(votes / votes.max() + self.weight * constants.LOGIT_WEIGHT * scores)
         standard = _z_scores(scores)
         agreement = max(float(_z_scores(np.log(votes)) @ standard) / len(scores), 0.0)
         separation = float(np.diff(np.sort(scores)).max() / np.ptp(scores))
-        say = constants.AGREEING_SAY * agreement**3 + constants.SEPARATING_SAY * separation**4
+        say = constants.AGREEING_WEIGHT * agreement**3 + constants.SEPARATING_WEIGHT * separation**4
         return np.asarray(votes / votes.max() + self.weight * say * standard)
 
 

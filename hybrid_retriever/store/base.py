@@ -9,7 +9,7 @@ import numpy as np
 from hybrid_retriever.dense.vectors import VectorIndex
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.fusion.features import Sources
-from hybrid_retriever.lexical.query import TermIndex
+from hybrid_retriever.lexical.term_index import TermIndex
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.fields import Indexer

@@ -15,7 +15,7 @@ from hybrid_retriever.fusion.features import Sources, sources_of
 from hybrid_retriever.lexical.bm25 import PostingsBM25, Scope
 from hybrid_retriever.lexical.local import LocalTerms, RowIds
 from hybrid_retriever.lexical.postings import Postings
-from hybrid_retriever.lexical.titles import titled
+from hybrid_retriever.lexical.term_index import titled
 from hybrid_retriever.support.arrays import TIES, Array, Growable, hash_text, tiebreak
 from hybrid_retriever.support.background import side_by_side
 from hybrid_retriever.support.locks import Lock

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from itertools import chain
 
 from hybrid_retriever.support.arrays import hash_text
-from hybrid_retriever.text import acronyms, identifiers, initials, languages, words
+from hybrid_retriever.text import abbreviations, identifiers, languages, words
 from hybrid_retriever.text.queries import Key, ParsedQuery, Word, parse_query
 from hybrid_retriever.text.scripts import normalize
 from hybrid_retriever.text.spans import spans
@@ -43,7 +43,7 @@ class Analyzer:
         prefixes = [] if detected == "en" else list(filter(None, map(prefix_term, terms)))
         for span in spans(text, language):
             terms += [span.term, *words.releases(span.term)]
-        terms += [*prefixes, *initials.held(text)]
+        terms += [*prefixes, *abbreviations.name_terms(text)]
         return terms + ([language_term(detected)] if detected else [])
 
     def parse(self, query: str, spoken: Mapping[str, int]) -> ParsedQuery:
@@ -71,9 +71,9 @@ def _chunk_analyzer(language: str) -> Callable[[str], tuple[str, ...]]:
         if (
             (word := chunk.strip("(),.:;")).isupper()
             and word.isalpha()
-            and len(word) in acronyms.LETTERS[1:]
+            and len(word) in abbreviations.ACRONYM_LETTERS[1:]
         ):
-            terms.append(acronyms.term_of(word))
+            terms.append(abbreviations.acronym_term(word))
         return tuple(terms)
 
     return chunk_terms

@@ -5,7 +5,6 @@ import re
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.terms import STOP
 
-_MOST_WORDS = 12
 # A bare "not" is mostly part of a symptom, as in "printer not responding".
 _EXCLUDED = re.compile(
     r"(?i)\w(?:(?:,| but| and) not| without| except(?: for)?| excluding| other than)"
@@ -17,9 +16,9 @@ _NEGATION = re.compile(r"(?i)\b(?:no|not|without|except|never|neither|nor|instea
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|\n\s*\n")
 
 
-def asked(query: str) -> list[str]:
-    """The words that are not wanted."""
-    if len(query) > 200 or len(query.split()) > _MOST_WORDS:
+def asked(query: str, most_words: int) -> list[str]:
+    """The words that are not wanted. A longer query than `most_words` excludes none."""
+    if len(query) > 200 or len(query.split()) > most_words:
         return []
     return _MINUS.findall(query) + _EXCLUDED.findall(query)
 
@@ -29,7 +28,7 @@ def affirms(text: str, excluded: list[str]) -> bool:
     analyzer, sentences = Analyzer("en"), _SENTENCE_END.split(text)
     for phrase in excluded:
         terms = {term for term in analyzer(phrase) if term[0] != STOP}
-        start = phrase[:3].casefold()  # much quicker than finding a sentence's terms
+        start = phrase[:3].casefold()  # This test is much quicker than analysing a sentence.
         likely = (sentence for sentence in sentences if start in sentence.casefold())
         holding = [sentence for sentence in likely if terms and terms.issubset(analyzer(sentence))]
         negated = (_NEGATION.search(s) or f"-{phrase}" in s for s in holding)

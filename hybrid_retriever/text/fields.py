@@ -107,9 +107,9 @@ class Indexer:
 
 
 def source_term(document: Document) -> str | None:
-    """The same for all chunks of one file, page or parent document."""
+    """A term that is the same for all chunks of one file, page or parent document."""
     fields = document.fields
     for key in _SOURCE_KEYS:
-        if (value := fields.get(key)) and value != "None":  # LlamaIndex's for no parent
+        if (value := fields.get(key)) and value != "None":  # LlamaIndex writes that for no parent.
             return f"{STOP}source {value}"
     return None

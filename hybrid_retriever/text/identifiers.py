@@ -15,7 +15,7 @@ from hybrid_retriever.types.mentions import Identifier
 
 # Marks a name's unstemmed term, which keeps getUserId apart from getUserIds.
 NAME = "≡"
-MOST_ASKED = 64  # a pasted log can hold thousands
+MOST_ASKED = 64  # A pasted log can hold thousands of identifiers.
 
 _QUANTITY = regex.compile(r"(?!0x)\d{1,4}(?:\.\d+)?(?:x\d+)*\p{L}*")
 _YEAR_OR_ROUND = re.compile(r"1[5-9]\d\d|20\d\d|\d+00")
@@ -28,7 +28,7 @@ _WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 
 def identify(compound: Compound) -> Identifier | None:
     whole, typed = compound.whole, compound.text
-    if typed.startswith("-"):  # a command-line flag; -v is not -V
+    if typed.startswith("-"):  # It is a command-line flag, and -v is not -V.
         return Identifier(NAME + (typed if len(typed) == 2 else typed.casefold()), typed, "name")
     digits = sum(map(str.isdigit, whole))
     if not digits:
@@ -73,7 +73,7 @@ def of_compound(outer: Compound) -> list[Identifier]:
 
 
 def wholes(outer: Compound) -> Iterator[str]:
-    """What a compound is found by beside its parts: itself, and the compounds inside it."""
+    """A compound's terms beside its parts: those of itself, and of the compounds inside it."""
     for inner in words.nested(outer):
         if len(inner.parts) > 1:
             yield inner.whole

@@ -13,7 +13,7 @@ SHORTEST_FRAGMENT = 5
 
 
 class Relation(IntEnum):
-    """When a text holds several kin of an identifier, the highest of these speaks for it."""
+    """How two identifiers relate. If a text holds several relatives of one, the highest counts."""
 
     NONE = 0
     NEAR = 1
@@ -100,7 +100,7 @@ class Relatives:
                 self._by_trait[trait].append(identifier)
 
     def among(self, held: Iterable[Identifier]) -> dict[Identifier, Relation]:
-        """For each of ours that has kin there, the highest likeness."""
+        """For each asked identifier that has relatives among `held`, the highest relation."""
         found: dict[Identifier, Relation] = {}
         for other in held:
             for trait in _traits(other.term):
@@ -115,7 +115,7 @@ _COMPARED_BY_TRAIT = 2
 
 
 def _traits(term: str) -> Iterator[Hashable]:
-    """Kin have at least one of these in common."""
+    """Keys of which any two related identifiers share at least one."""
     yield "shape", _DIGITS.sub("#", term).casefold()
     yield "start", term[:4]
     yield "end", term[-3:]

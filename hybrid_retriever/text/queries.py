@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from hybrid_retriever.text import identifiers, initials, languages, words
+from hybrid_retriever.text import abbreviations, identifiers, languages, words
 from hybrid_retriever.text.scripts import normalize
 from hybrid_retriever.text.spans import spans
 from hybrid_retriever.text.terms import STOP, word_terms
@@ -17,7 +17,7 @@ type Term = tuple[str, ...]
 """One term, as the documents of each language hold it."""
 type Role = Literal["word", "minor", "stop", "symbol", "corrected"]
 """A minor word is a long stop word outside English. The published lists of those also hold words
-such as "book" and "money", so they are indexed, and only weigh less in a query.
+such as "book" and "money", so they are scored, but do not count towards a query's coverage.
 """
 
 _DIGIT_OR_QUOTE = re.compile(r'[\d"“„«「]')
@@ -31,7 +31,7 @@ TYPED_CHARACTERS = 120
 class Word(NamedTuple):
     typed: str
     terms: tuple[Term, ...]
-    """All of them, in the order in which a document has them."""
+    """All of the word's terms, in the order in which a document has them."""
     parts: tuple[tuple[Term, ...], ...]
     """The spellings of each part. Only a compound has several parts."""
     whole: tuple[Term, ...] = ()
@@ -51,7 +51,7 @@ class Key(NamedTuple):
     covers: Sequence[int]
     identifier: Identifier | None = None
     kind: str = ""
-    """That of its span, "joined" for two words as one, or "shortened" for initials."""
+    """Its span's kind, "joined" for two words as one, or "shortened" for initials."""
 
 
 class Phrase(NamedTuple):
@@ -66,7 +66,7 @@ class ParsedQuery(NamedTuple):
     keys: Sequence[Key] = ()
     phrases: Sequence[Phrase] = ()
     languages: tuple[str, ...] = ()
-    """Those of the documents, the query's own first. None with a user's own analyzer."""
+    """The documents' languages, the query's own first. It is empty with a user's own analyzer."""
 
     @property
     def forms(self) -> set[str]:
@@ -76,7 +76,7 @@ class ParsedQuery(NamedTuple):
 
 def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
     query = normalize(query)
-    if query.isupper() and len(query.split()) > 3:  # shouting, not acronyms
+    if query.isupper() and len(query.split()) > 3:  # It is shouting, and not a row of acronyms.
         query = query.lower()
     chunks, spoken_in = query.split(), languages.for_query(query, spoken)
     by_chunk = [_words(chunk, spoken_in) for chunk in chunks]
@@ -90,7 +90,7 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
             named = word.typed[0].isupper() and word.role == "stop" and _is_in_a_name(chunks, at)
             if word.role != "stop" or keeps_stops or named:
                 kept.append(word)
-    if "word" not in roles:  # then the rest are what it asks for
+    if "word" not in roles:  # Then the minor words and symbols are what it asks for.
         kept = [w if w.role == "stop" else w._replace(role="word") for w in kept]
     keys = [Key((i.term,), (at,), i) for at, word in enumerate(kept) for i in word.identifiers]
     spanning, quoted = [], []
@@ -98,7 +98,7 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
         spanning, quoted = list(spans(query, spoken_in[0])), list(identifiers.phrases(query))
     phrases = []
     people = (
-        list(initials.with_initials(query[:TYPED_CHARACTERS]))
+        list(abbreviations.names_with_initials(query[:TYPED_CHARACTERS]))
         if "." in query[:TYPED_CHARACTERS]
         else []
     )
@@ -138,7 +138,7 @@ def shortened(term: Term, covers: Sequence[int], typed: str) -> Key:
 
 
 def terms_of(typed: str, spoken_in: Sequence[str]) -> tuple[Term, ...]:
-    """One for each spelling of a word; none if it is a stop word in the query's own language."""
+    """A term for each spelling of a word; none if it is a stop word in the query's own language."""
     if len(spoken_in) == 1:
         return tuple([(term,) for term in word_terms(typed, spoken_in[0]) if term[0] != STOP])
     each = [[t for t in word_terms(typed, code) if t[0] != STOP] for code in spoken_in]
@@ -151,14 +151,14 @@ def terms_of(typed: str, spoken_in: Sequence[str]) -> tuple[Term, ...]:
 @lru_cache(16_384)
 def _words(chunk: str, spoken_in: tuple[str, ...]) -> tuple[Word, ...]:
     plain = words.plain_word(chunk)
-    if plain and spoken_in == ("en",):  # most words; only faster
+    if plain and spoken_in == ("en",):  # This is a shortcut for most words.
         [term] = word_terms(plain, "en")
         return (Word.of(plain, (term,), "stop" if term[0] == STOP else "word"),)
     found: list[Word | None] = []
     for run, text in words.TOKEN.findall(chunk):
         if words.is_unspaced(run):
             found += [Word.of(gram, (gram,)) for gram in words.grams(run)]
-        elif run:  # to a model one emoji is much like another
+        elif run:  # An emoji is an identifier, as to a model one is much like another.
             named = (Identifier(run, run, "name"),)
             found.append(Word.of(run, (run,), "symbol")._replace(identifiers=named))
         else:
@@ -187,7 +187,7 @@ def _word(outer: words.Compound, spoken_in: tuple[str, ...]) -> Word | None:
 
 
 def _joined(found: Sequence[Word], spoken_in: tuple[str, ...]) -> list[Key]:
-    """So that "blue fern" finds "Bluefern"."""
+    """A key for each pair of words written as one, so that "blue fern" finds "Bluefern"."""
     keys = []
     for at, (first, second) in enumerate(pairwise(found)):
         typed = first.typed + second.typed

@@ -15,7 +15,7 @@ def title_term(name: str) -> str:
 
 
 def _words(name: str) -> list[str]:
-    """Up to the end of its sentence. A full stop after an initial ends none."""
+    """A name's words, up to the end of its sentence. The dot of an initial ends none."""
     words = []
     for word in name.split(" "):
         words.append(word.rstrip(".").removesuffix("'s"))

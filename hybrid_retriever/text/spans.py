@@ -33,7 +33,7 @@ class Span(NamedTuple):
 
 
 def spans(text: str, language: str = "en") -> Iterator[Span]:
-    """Those of a normalized text. Months are known in English and in its language."""
+    """The spans of a normalized text. Months are known in English and in its language."""
     digits_seen = 0
     for match in _NUMBER.finditer(text):
         number, (start, end) = match[0], match.span()
@@ -103,7 +103,7 @@ def _worded_dates(
 
 @cache
 def _months(language: str) -> dict[str, int]:
-    """From Unicode's CLDR."""
+    """The months' numbers by their names, from Unicode's CLDR."""
     from babel import Locale, localedata
 
     return {

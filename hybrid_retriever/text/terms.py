@@ -14,10 +14,10 @@ _ENGLISH_STOPS = languages.stop_words("en")
 
 
 def word_terms(typed: str, language: str) -> list[str]:
-    """Stemmers need the accents and typists omit them, so each spelling is stemmed."""
+    """A word's terms. Stemmers need accents and typists omit them, so each spelling is stemmed."""
     word = typed.casefold().strip("'")
     if language == "en" and word.isascii() and word.isalpha() and word not in _ENGLISH_STOPS:
-        return [_stemmers["en"].stemWord(word)]  # most words; only faster
+        return [_stemmers["en"].stemWord(word)]  # This is a shortcut for most words.
     own = languages.of_word(word, language) if word else None
     if own is None:
         return [word] if word else []
@@ -47,7 +47,7 @@ def untagged(term: str) -> str:
 
 
 def prefix_term(term: str) -> str | None:
-    """Outside English, stemmers leave compounds and derivations apart; their first letters meet."""
+    """A term for a word's first letters, which joins compounds that a stemmer leaves apart."""
     stem = untagged(term)
     long = len(stem) >= _PREFIX_LENGTH and stem.isalpha()
     return f"{STOP}{stem[:_PREFIX_LENGTH]}…" if long else None
@@ -66,7 +66,7 @@ def one_edit_away(word: str, language: str) -> list[str]:
     letters = languages.alphabet(own)
     near = [a + b[1::-1] + b[2:] for a, b in cuts]
     near += [a + c + b for a, b in cuts[1:] for c in letters]
-    if len(word) > 4:  # dropping or changing a letter of a short word mostly gives another word
+    if len(word) > 4:  # In a short word, these edits mostly give another real word.
         near += [a + b[1:] for a, b in cuts]
         near += [a + c + b[1:] for a, b in cuts[1:] for c in letters]
     return stems(near, own)

@@ -17,13 +17,13 @@ def split(splitter: TextSplitter | MarkdownSplitter, text: str) -> Iterator[tupl
     while start < len(text):
         pieces, step = splitter.chunk_indices(text[start : start + _STRETCH]), _STRETCH
         if start + step < len(text) and pieces and pieces[-1][0]:
-            step, _ = pieces.pop()  # it may run on past the stretch, so it opens the next one
+            step, _ = pieces.pop()  # The last piece may be cut short, so it is split again.
         yield from ((start + offset, piece) for offset, piece in pieces)
         start += step
 
 
 def windows_of(text: str) -> tuple[Span, ...]:
-    """Where each starts and ends, at a paragraph or a sentence if it can. None in a short text."""
+    """Where each window starts and ends, at a break if it can. A short text has none."""
     if len(text) <= LONG:
         return ()
     # Within a range the splitter fills a window, where with one size it would stop at any break.

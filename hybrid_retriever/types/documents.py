@@ -1,4 +1,4 @@
-"""The stored unit."""
+"""A document, as users see it and as a store holds it."""
 
 import json
 from dataclasses import dataclass, field

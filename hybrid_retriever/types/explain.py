@@ -58,7 +58,7 @@ def _missing(result: Result) -> list[str]:
 
 
 def refusal(result: Result) -> str:
-    # A silent leg's reason says all that a note on that leg, or on that reason, would.
+    # Notes that only repeat a leg's reason for abstaining are left out.
     said = tuple(chain.from_iterable(result.abstained.items()))
     notes = (note for note in result.notes if not note.startswith(said))
     own = (why for leg, why in result.abstained.items() if not leg.endswith(" with history"))

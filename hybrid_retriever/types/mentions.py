@@ -22,7 +22,7 @@ class Mention(NamedTuple):
     words: frozenset[int]
     """Which of the query's words it takes up."""
     share: float
-    """Their part of the query, by rarity."""
+    """Those words' share of the query's IDF."""
     idf: float
     holders: frozenset[str]
     """The ranked documents that hold it. For a phrase, those that hold all of its words."""

@@ -39,8 +39,9 @@ class Ranking:
     variant: str = ""
     """The rewritten query that was asked, if it was not the user's own."""
     lexical: LexicalEvidence | None = None
+    """@private What our own lexical leg knows beside its scores."""
     dense: DenseEvidence | None = None
-    """What our own legs know beside the scores."""
+    """@private What our own dense leg knows beside its scores."""
 
     def __post_init__(self) -> None:
         if isinstance(self.ids, str):
@@ -56,11 +57,14 @@ class Ranking:
 
 @dataclass(frozen=True, slots=True)
 class Vote:
-    """One leg's say on one hit: its rank from 1, its raw score, its share of the fused vote."""
+    """One leg's vote for one hit."""
 
     rank: int
+    """The hit's rank in that leg, from 1."""
     score: float | None
+    """The leg's own score, such as BM25 or a cosine."""
     share: float
+    """That leg's share of the hit's fused vote, from 0 to 1."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +78,9 @@ class Hit:
     text: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     score: float = 1.0
+    """It never rises down a result."""
     votes: Mapping[str, Vote] = field(default_factory=dict)
+    """Each leg's vote, under a name such as "lexical" or "dense"."""
     exact: float = 0.0
     """Above zero when it holds the identifier or phrase asked about. Such hits stay first."""
     notes: tuple[str, ...] = ()
@@ -83,6 +89,7 @@ class Hit:
     find_passage: Callable[[Hit], tuple[int, int]] | None = field(
         default=None, repr=False, compare=False
     )
+    """@private"""
     parts: Mapping[str, float] = field(default_factory=dict, repr=False, compare=False)
     """What each feature adds to the log odds of its score, before any stage."""
 

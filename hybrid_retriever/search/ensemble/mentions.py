@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from hybrid_retriever.lexical.query import idf
+from hybrid_retriever.lexical.term_index import idf
 from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.text import identifiers
 from hybrid_retriever.text.fields import searched_text

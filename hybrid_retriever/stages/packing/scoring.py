@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain, filterfalse
 
-from hybrid_retriever.lexical.query import idf
+from hybrid_retriever.lexical.term_index import idf
 from hybrid_retriever.stages.base import vote_of
 from hybrid_retriever.stages.packing.merging import Member, MergedText
 from hybrid_retriever.stages.packing.units import Unit

@@ -16,8 +16,8 @@ from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.opensearch import any_of, is_exact, to_opensearch
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical import proximity
-from hybrid_retriever.lexical.query import EXAMINED, Holding, Matches, Scoring, idfs
-from hybrid_retriever.lexical.vocabulary import is_searched_inside
+from hybrid_retriever.lexical.postings import is_searched_inside
+from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Matches, Scoring, idfs
 from hybrid_retriever.store.servers.cluster import Cluster, Json
 from hybrid_retriever.support.arrays import Array, best_first, hash_text, tiebreak
 from hybrid_retriever.text import languages

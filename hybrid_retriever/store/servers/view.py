@@ -12,7 +12,7 @@ import numpy as np
 from hybrid_retriever.filters import Filter
 from hybrid_retriever.filters.tree import HasId, conjuncts
 from hybrid_retriever.fusion.features import Sources, sources_of
-from hybrid_retriever.lexical.titles import titled
+from hybrid_retriever.lexical.term_index import titled
 from hybrid_retriever.store import rows
 from hybrid_retriever.store.chroma.collection import ChromaRows
 from hybrid_retriever.store.servers import neighbours

@@ -1,6 +1,6 @@
-"""The contract between the lexical leg and a back end that holds postings.
+"""The interface between the lexical leg and whatever holds the postings: this process or a server.
 
-The leg looks its terms up, weighs them by what it learns, and asks for the best documents.
+The leg looks its terms up, weights them by their frequencies, and asks for the best documents.
 """
 
 import math
@@ -8,12 +8,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.text.references import title_term
 from hybrid_retriever.types.evidence import WordMatches
 
 type Holding = Sequence[Collection[int]]
-"""Groups of terms, by their place in a look-up. A document needs one term of every group."""
-# The document that holds the most of a query is nearly always among these first ones.
+"""Groups of terms, by their numbers in a `Lookup`. A document needs one term of every group."""
+# The document that holds the most of a query is nearly always among this many best ones.
 EXAMINED = 20
+# A name that opens more documents than this refers to none of them.
+_MOST_HOLDERS = 4
 
 
 def idf(frequency: int, documents: int) -> float:
@@ -46,6 +49,8 @@ class Matches(NamedTuple):
 
 
 class Lookup(Protocol):
+    """The postings of one query's terms."""
+
     @property
     def frequencies(self) -> Sequence[int]:
         """How many documents hold each term."""
@@ -68,7 +73,7 @@ class TermIndex(Protocol):
         """How many documents are known to be in each language. Empty if all are in English."""
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> Lookup:
-        """`followers` maps a term's place to that of the other that comes next in the query."""
+        """`followers` maps a term's number to that of the term that follows it in the query."""
 
     def frequencies(self, terms: Sequence[str]) -> list[int]: ...
 
@@ -76,4 +81,14 @@ class TermIndex(Protocol):
         """For each of some rare terms, the ids of the documents that hold it."""
 
     def containing(self, fragment: str) -> list[str]:
-        """Terms that have these letters or digits in them. Some may be held only elsewhere."""
+        """Terms that contain this fragment. Some may be held only outside the filter."""
+
+
+def titled(index: TermIndex, names: Sequence[str]) -> dict[str, list[str]]:
+    """For each name that is the title of a few documents, their ids."""
+    counts = index.frequencies(list(map(title_term, names))) if names else []
+    rare = [name for name, count in zip(names, counts, strict=True) if 0 < count <= _MOST_HOLDERS]
+    if not (rare := rare[: EXAMINED // 2]):
+        return {}
+    holders = index.holders(list(map(title_term, rare)))
+    return {name: ids for name, ids in zip(rare, holders, strict=True) if ids}

@@ -1,4 +1,8 @@
-"""Weighs a parsed query against the corpus: what each term adds, and what each word is worth."""
+"""Weights a parsed query by the corpus: each term's part in BM25, and each word's in coverage.
+
+A word's *mass* is its IDF, and an unknown word has the highest. A query's *coverage* is the largest
+share of its mass that one document holds.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, pairwise
@@ -6,7 +10,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.query import EXAMINED, Holding, Scoring, TermIndex, idf
+from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Scoring, TermIndex, idf
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word
 from hybrid_retriever.text.terms import STOP, prefix_term
@@ -19,10 +23,8 @@ _MOST_COMPOUNDS = 200
 _VALUES, _REWORDINGS = ("date", "amount"), ("joined", "shortened")
 
 
-class WeighedQuery:
-    """A word's mass is its IDF, with an unknown word as the rarest. However many terms a word
-    has, a document can hold no more of it than that.
-    """
+class WeightedQuery:
+    """A word may have several terms, but a document can hold no more of it than its mass."""
 
     def __init__(self, query: ParsedQuery, index: TermIndex) -> None:
         self.query, self._weights = query, _weights(query)
@@ -31,7 +33,7 @@ class WeighedQuery:
         self._place = place = dict(zip(self._forms, range(len(self._forms)), strict=True))
         self._lookup = index.look_up(self._forms, _followers(query, place))
         counts = self._lookup.frequencies
-        size = max(index.size, *counts, 1)  # other clients may have written meanwhile
+        size = max(index.size, *counts, 1)  # Other clients may have written meanwhile.
         self.frequency: dict[Term, int] = {}
         self._idf: dict[Term, float] = {}
         for term in self._weights:
@@ -66,7 +68,7 @@ class WeighedQuery:
         return min(self._idf[term] for term in spellings)
 
     def search(self, depth: int) -> None:
-        """Sets `matches`, and `best_mass`: the most of the query that any of them holds."""
+        """Sets `matches`, `best_mass` (the most mass that one of them holds) and `coverage`."""
         for key in self._held_keys:
             if key.kind in _REWORDINGS:
                 self._weights[key.term] = self._joined_weight(key)
@@ -101,13 +103,13 @@ class WeighedQuery:
         return self._lookup.matches(ids, np.array(shares) / (total or 1.0))
 
     def _joined_weight(self, key: Key) -> float:
-        """As much as the words that it joins, if it is the only way to find one of them."""
+        """A joined form weighs as much as its words if it is the only way to find one of them."""
         known = all(self.known[at] for at in key.covers)
         mass = sum(self.masses[at] for at in key.covers)
         return (constants.JOINED_WEIGHT if known else 1.0) * mass / self._idf[key.term]
 
     def _holdings(self) -> list[Holding]:
-        """Holders of what the query names are listed whatever they score."""
+        """Documents with the query's identifiers or phrases are listed whatever they score."""
         named = [key.term for key in self._held_keys if key.identifier]
         holdings: list[Holding] = [[[at for t in named for at in self._places(t)]]] * bool(named)
         for phrase in self.query.phrases:
@@ -116,33 +118,34 @@ class WeighedQuery:
         return holdings
 
     def _held_masses(self) -> Array:
+        """How much of the query's mass each of the best documents holds."""
         held, keys = self.matches.held[:EXAMINED], self._held_keys
         covered = {at for key in keys for at in key.covers}
         # The first column sums the words with one term. Each other word has a column of its own.
-        grants, caps = [[0.0] * len(self._forms)], [self.mass]
+        shares, caps = [[0.0] * len(self._forms)], [self.mass]
         for at, word in enumerate(self.query.words):
             mass = self.masses[at]
             if len(word.terms) == 1 and at not in covered:
                 for form in set(word.terms[0]):
-                    grants[0][self._place[form]] += mass
+                    shares[0][self._place[form]] += mass
             elif mass and len(caps) < _MOST_COMPOUNDS:
                 whole = [*word.whole, *(key.term for key in keys if at in key.covers)]
-                grants.append(self._grants(word, whole, mass))
+                shares.append(self._term_shares(word, whole, mass))
                 caps.append(mass)
         if len(caps) == 1:
-            return np.asarray(held.dot(grants[0]))
-        return np.asarray(np.minimum(np.dot(grants, held.T).T, caps).sum(axis=1))
+            return np.asarray(held.dot(shares[0]))
+        return np.asarray(np.minimum(np.dot(shares, held.T).T, caps).sum(axis=1))
 
-    def _grants(self, word: Word, whole: list[Term], mass: float) -> list[float]:
+    def _term_shares(self, word: Word, whole: list[Term], mass: float) -> list[float]:
         """How much of a word's mass each term stands for."""
-        grants, idfs = [0.0] * len(self._forms), list(map(self._of_spellings, word.parts))
+        shares, idfs = [0.0] * len(self._forms), list(map(self._of_spellings, word.parts))
         scale = mass / max(sum(idfs), mass)
         for spellings, part in zip(word.parts, idfs, strict=True):
             for form in chain.from_iterable(spellings):
-                grants[self._place[form]] += part * scale
+                shares[self._place[form]] += part * scale
         for form in chain.from_iterable(whole):
-            grants[self._place[form]] = mass
-        return grants
+            shares[self._place[form]] = mass
+        return shares
 
     def absent(self) -> list[Key]:
         """The identifiers that no document holds, in this or any other spelling."""
@@ -150,7 +153,7 @@ class WeighedQuery:
         return [key for key in self.query.keys if key.identifier and found.isdisjoint(key.covers)]
 
     def unknown(self) -> list[int]:
-        """Which of the words no document holds, in this or any other spelling."""
+        """The numbers of the words that no document holds, in this or any other spelling."""
         found = {at for key in self._held_keys for at in key.covers}
         return [
             at
@@ -202,9 +205,10 @@ class WeighedQuery:
 
 def _weights(query: ParsedQuery) -> dict[Term, float]:
     weights: dict[Term, float] = {}
-    by_role = {"minor": constants.MINOR_WEIGHT, "corrected": constants.CORRECTION_WEIGHT}
     for word in query.words:
-        weight = by_role.get(word.role, 1.0) * (_damping(word) if len(word.terms) > 1 else 1.0)
+        weight = _damping(word) if len(word.terms) > 1 else 1.0
+        if word.role == "corrected":
+            weight *= constants.CORRECTION_WEIGHT
         for term in word.terms:
             weights[term] = weights.get(term, 0.0) + weight
         for term in word.whole:
@@ -221,7 +225,7 @@ def _weights(query: ParsedQuery) -> dict[Term, float]:
 
 
 def _damping(word: Word) -> float:
-    """A hyphen joins real words, and a code's parts are what finds its variants."""
+    """The weight of each of a compound's terms. Those of codes and hyphened words count fully."""
     if any(identifier.kind == "code" for identifier in word.identifiers):
         return 1.0
     written = 1 + word.typed.strip("-").count("-")
@@ -229,7 +233,7 @@ def _damping(word: Word) -> float:
 
 
 def _followers(query: ParsedQuery, place: Mapping[str, int]) -> dict[int, int]:
-    """Pairs are of two words, or of two stop words."""
+    """For each term, the next one in the query. A stop word pairs only with a stop word."""
     followers = {}
     stream = [term for word in query.words for term in word.terms] if query.languages else []
     for before, after in pairwise(stream):
