@@ -19,6 +19,17 @@ def real(folders):
     return texts, queries
 
 
+def shortened(texts, words):
+    """Each text's first words, as titles or product names are."""
+    return list(dict.fromkeys(" ".join(text.split()[:words]) for text in texts))
+
+
+def pasted(texts, count, words=500):
+    """Long queries, as when an issue or a page is pasted in."""
+    generator, long = random.Random(0), [text for text in texts if len(text.split()) > words // 5]
+    return [" ".join(" ".join(generator.sample(long, 5)).split()[:words]) for _ in range(count)]
+
+
 def numbered(texts):
     """`bucket` lets a filter pass any share of the documents, in thousandths."""
     return [Document(f"doc-{at}", text, {"bucket": at % 1000}) for at, text in enumerate(texts)]

@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import tempfile
 import tracemalloc
 from functools import partial
 from itertools import batched
@@ -13,7 +12,7 @@ from langchain_core.documents import Document
 from llama_index.core.schema import TextNode
 
 import langchain_hybrid_retriever as for_langchain
-from benchmarks import corpora, peers
+from benchmarks import corpora
 from benchmarks.common import CachedEmbedder, Table
 from benchmarks.peers import K
 from benchmarks.stores import Stores
@@ -83,21 +82,9 @@ def queries_through(table, stores, queries):
     timed(table, "`Rerank()`", interfaces(*stores.embedding, stages=[Rerank()]), queries[:50])
 
 
-def ensembles(table, stores, queries):
-    stock = stores.systems(with_model=False)
-    chain = for_langchain.AbstainingEnsembleRetriever(retrievers=stores.children["LangChain"], k=K)
-    llama = for_llamaindex.AbstainingEnsembleRetriever(stores.children["LlamaIndex"], K)
-    chain.calibrate()
-    llama.calibrate()
-    name = "ensemble over stock children, vector given"
-    timed(table, f"our {name}", [None, chain.invoke, llama.retrieve], queries)
-    calls = [None, stock["LangChain"].search, stock["LlamaIndex"].search]
-    timed(table, f"the stock {name}", calls, queries[:80])
-
-
 def other_corpora(table, texts, cached, queries):
     with HybridIndex() as index:
-        pages = ["\n\n".join(some) for some in batched(texts[: len(texts) // 4], 50)]
+        pages = ["\n\n".join(some) for some in batched(texts[: len(texts) // 20], 50)]
         index.add(pages)
         name = f"{len(pages)} documents of {np.mean(list(map(len, pages))) / 1000:.0f} kB"
         timed(table, name, interfaces(index, index, abstain=False), queries)
@@ -122,14 +109,6 @@ def writes(table, stores, texts):
         index.delete(["written", "written too"])
 
 
-def folder_of(texts):
-    with tempfile.TemporaryDirectory() as folder, HybridIndex(peers.scratch()) as index:
-        for at, some in enumerate(batched(texts[: len(texts) // 10], 10)):
-            Path(folder, f"{at}.md").write_text("\n\n## Next\n\n".join(some))
-        first, again = (seconds(partial(index.add_files, [folder])) for _ in range(2))
-        return f"add_files, {len(index):,} chunks: {first:.1f} s, and {again:.3f} s unchanged"
-
-
 def deep_mmr(index, query):
     search = partial(index.search, query, 10_000, abstain=False, stages=[MMR()])
     took = seconds(search)
@@ -151,11 +130,9 @@ def main():
         stores = Stores(texts, size, cached, None)
         table = Table(f"{size:,} chunks, median (p99) ms", "core", "LangChain", "LlamaIndex")
         queries_through(table, stores, queries)
-        ensembles(table, stores, queries)
         other_corpora(table, texts[:size], cached, queries)
         writes(table, stores, texts)
-        lines = [folder_of(texts[:size]), deep_mmr(stores.embedding[0], queries[0])]
-        print("", *lines, sep="\n- ", flush=True)
+        print("\n-", deep_mmr(stores.embedding[0], queries[0]), flush=True)
         stores.close()
 
 

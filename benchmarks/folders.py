@@ -18,13 +18,14 @@ from lxml import html
 
 from benchmarks.common import Table, cached
 from benchmarks.timing import medians
-from hybrid_retriever import RRF, HybridIndex, Pack
+from hybrid_retriever import RRF, Document, HybridIndex, Pack
 from hybrid_retriever.files import loading, readers
 from hybrid_retriever.models import catalogue
 from hybrid_retriever.store.opening import is_index
 
 BUDGETS = (2000, 4000)
 HITS = 50
+ISSUE_COLUMNS = ("nDCG@10 over files", "changed function in the top ten")
 
 
 def folder_index(folder, embedder):
@@ -181,6 +182,28 @@ def _measure(corpus, score, *columns, packed=None):
             table.row("default, with Pack", *packed(index.search))
 
 
+def score_peers(corpus, asked):
+    """The peers on the same issues, with LangChain's splitter for Python at 1,000 characters."""
+    from langchain_text_splitters import Language, RecursiveCharacterTextSplitter
+
+    from benchmarks.quality import PEERS, peer_systems
+
+    splitter = RecursiveCharacterTextSplitter.from_language(
+        Language.PYTHON, chunk_size=1000, chunk_overlap=0, add_start_index=True
+    )
+    chunks = {}
+    for path in sorted(corpus.rglob("*.py")):
+        text, name = path.read_text(encoding="utf-8"), path.relative_to(corpus).as_posix()
+        for piece in splitter.create_documents([text]):
+            line, id_ = text.count("\n", 0, piece.metadata["start_index"]) + 1, str(len(chunks))
+            chunks[id_] = Document(id_, piece.page_content, {"relative_path": name, "line": line})
+    documents = [Document(chunk.id, chunk.text) for chunk in chunks.values()]
+    table = Table(f"peer, on {len(chunks):,} chunks", *ISSUE_COLUMNS)
+    systems = peer_systems(documents, cached(catalogue.ENGLISH), k=HITS)
+    for name, search in zip(PEERS, systems, strict=True):
+        table.row(name, *score_issues(lambda q, _, s=search: map(chunks.get, s(q)), asked))
+
+
 def time_packing(corpus, queries):
     """`corpus` is a folder of files, or an index folder that `add_files` has filled."""
     stored = is_index(corpus)
@@ -203,12 +226,15 @@ def main():
     parser.add_argument("task", choices=["issues", "answers", "packing", "cases", "terms"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("corpus", type=Path, nargs="?")
+    parser.add_argument("--peers", action="store_true", help="on the issues, the peers too")
     options = parser.parse_args()
     folder, corpus = options.folder, options.corpus or options.folder / "files"
     match options.task:
         case "issues":
             score = partial(score_issues, asked=questions(folder))
-            _measure(corpus, score, "nDCG@10 over files", "changed function in the top ten")
+            _measure(corpus, score, *ISSUE_COLUMNS)
+            if options.peers:
+                score_peers(corpus, questions(folder))
         case "answers":
             score = partial(score_answers, asked=questions(folder))
             columns = (f"shown in {budget:,} characters" for budget in BUDGETS)

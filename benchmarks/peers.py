@@ -93,9 +93,9 @@ def langchain_children(documents, embeddings, chroma, k=K):
     return [BM25Retriever.from_documents(docs, k=k), store.as_retriever(search_kwargs={"k": k})]
 
 
-def from_langchain(retriever):
+def from_langchain(retriever, k=K):
     def ids(found):
-        return [document.id for document in found[:K]]
+        return [document.id for document in found[:k]]
 
     return System(
         lambda q: ids(retriever.invoke(q)),
@@ -104,10 +104,10 @@ def from_langchain(retriever):
     )
 
 
-def langchain(children):
+def langchain(children, k=K):
     from langchain_classic.retrievers import EnsembleRetriever
 
-    return from_langchain(EnsembleRetriever(retrievers=children))
+    return from_langchain(EnsembleRetriever(retrievers=children), k)
 
 
 def llamaindex_children(documents, embed_model, chroma, k=K, keyword=None):
@@ -172,11 +172,11 @@ def from_llamaindex(retriever):
     return System(lambda query: ids(retriever.retrieve(QueryBundle(query))), many, retriever)
 
 
-def llamaindex(children):
+def llamaindex(children, k=K):
     from llama_index.core.retrievers import QueryFusionRetriever
 
     options = {"mode": "reciprocal_rerank", "num_queries": 1, "use_async": False}
-    return from_llamaindex(QueryFusionRetriever(children, MockLLM(), similarity_top_k=K, **options))
+    return from_llamaindex(QueryFusionRetriever(children, MockLLM(), similarity_top_k=k, **options))
 
 
 def lancedb_table(documents, embedder, folder=None):
@@ -196,9 +196,9 @@ def lancedb_table(documents, embedder, folder=None):
     return table
 
 
-def lance(table, embeddings):
+def lance(table, embeddings, k=K):
     def search(query):
         hybrid = table.search(query_type="hybrid").vector(embeddings.embed_query(query))
-        return hybrid.text(query.replace('"', " ")).limit(K).to_arrow()["id"].to_pylist()
+        return hybrid.text(query.replace('"', " ")).limit(k).to_arrow()["id"].to_pylist()
 
     return System(search)

@@ -1,6 +1,7 @@
 """nDCG@10 on BEIR folders: each leg, the hybrid, and with --peers the real peers."""
 
 import argparse
+import json
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,6 @@ from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.models import catalogue
 
 PEERS = ["LangChain", "LlamaIndex", "LanceDB"]
-ENSEMBLES = ["ours over LangChain's", "ours over LlamaIndex's"]
 # What people say beside their question: products that manuals mention, and things that none has.
 REMARKS = [
     "I'm on macOS.",
@@ -26,31 +26,22 @@ REMARKS = [
 OURS = ["lexical", "dense", "plain RRF", "hybrid", "hybrid - better leg"]
 
 
-def peer_systems(documents, embedder, ensembles, embed_query=None):
+def peer_systems(documents, embedder, embed_query=None, k=10):
+    """For each peer, a function from a query to the ids of its best `k` hits."""
     from benchmarks import peers
-    from langchain_hybrid_retriever import AbstainingEnsembleRetriever as ForLangChain
-    from llama_index.retrievers.hybrid_retriever import AbstainingEnsembleRetriever as ForLlamaIndex
 
     embeddings = peers.LangChainEmbeddings(embedder)
     embeddings.query = embed_query or embeddings.query
-    chain = peers.langchain_children(
-        documents, embeddings, peers.chroma_collection(documents, embedder)
+    chroma = peers.chroma_collection(documents, embedder)
+    chain = peers.langchain_children(documents, embeddings, chroma, k)
+    chroma = peers.llamaindex_collection(documents, embedder)
+    llama = peers.llamaindex_children(documents, peers.LlamaEmbedding(inner=embeddings), chroma, k)
+    table = peers.lancedb_table(documents, embedder)
+    systems = (
+        peers.langchain(chain, k),
+        peers.llamaindex(llama, k),
+        peers.lance(table, embeddings, k),
     )
-    llama = peers.llamaindex_children(
-        documents,
-        peers.LlamaEmbedding(inner=embeddings),
-        peers.llamaindex_collection(documents, embedder),
-    )
-    ours = [ForLangChain(retrievers=chain), ForLlamaIndex(llama, peers.K)] * ensembles
-    for ensemble in ours:
-        ensemble.calibrate()
-    wrappers = (peers.from_langchain, peers.from_llamaindex)
-    systems = [
-        peers.langchain(chain),
-        peers.llamaindex(llama),
-        peers.lance(peers.lancedb_table(documents, embedder), embeddings),
-        *(wrap(own) for wrap, own in zip(wrappers, ours, strict=False)),
-    ]
     return [system.search for system in systems]
 
 
@@ -58,14 +49,14 @@ def rivals(documents, embedder, options):
     """The peers with MiniLM, as their users run them, and with our model."""
     systems = []
     if "minilm" in options.peers:
-        systems += peer_systems(documents, cached(catalogue.MINILM), options.ensembles)
+        systems += peer_systems(documents, cached(catalogue.MINILM))
     if "same" in options.peers:
-        systems += peer_systems(documents, embedder, ensembles=False)
+        systems += peer_systems(documents, embedder)
     return systems
 
 
 def rival_names(options):
-    with_minilm = [*PEERS, *ENSEMBLES * options.ensembles] * ("minilm" in options.peers)
+    with_minilm = PEERS * ("minilm" in options.peers)
     return with_minilm + [f"{name}, our model" for name in PEERS if "same" in options.peers]
 
 
@@ -86,19 +77,39 @@ def remark_table(path, labels, options):
             table.row(remark, *scores_of(systems, labels, remark) - plain)
 
 
+def history_table(path, labels, options):
+    """nDCG@10 with no history, a turn's own, and another conversation's."""
+    histories = json.loads((path / "histories.json").read_text(encoding="utf-8"))
+    documents, keys = read_beir_corpus(path), list(labels.queries)
+    own = [histories.get(key) for key in keys]
+    kinds = {"none": [None] * len(keys), "its own": own, "another": own[37:] + own[:37]}
+    table = Table(f"{path.name}: history", "default", "`abstain=False`")
+    with build_index(documents, embedder_for(documents, options.model)) as index:
+        for name, given in kinds.items():
+            turns = list(zip(labels.queries.values(), given, strict=True))
+            runs = (
+                [
+                    index.search(query, 10, history=history, abstain=abstain)
+                    for query, history in turns
+                ]
+                for abstain in (True, False)
+            )
+            table.row(name, *(ndcg(labels, ids_of(run)).mean() for run in runs))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR")
     parser.add_argument("--model", help="by default, the one that an index would choose")
     parser.add_argument("--peers", nargs="+", choices=["minilm", "same"], default=[])
-    parser.add_argument("--ensembles", action="store_true", help="ours over the peers' children")
     parser.add_argument("--queries", type=int, default=600)
     parser.add_argument("--remarks", action="store_true", help="add remarks to the queries instead")
+    parser.add_argument("--history", action="store_true", help="use histories.json instead")
     options = parser.parse_args()
     labels = {path.name: read_beir_labels(path).sample(options.queries) for path in options.sets}
-    if options.remarks:
+    if options.remarks or options.history:
         for path in options.sets:
-            remark_table(path, labels[path.name], options)
+            (remark_table if options.remarks else history_table)(path, labels[path.name], options)
         return
     table, in_english = Table("set", *rival_names(options), *OURS), []
     for path in options.sets:

@@ -29,11 +29,18 @@ THOUSANDTHS = (1, 100, 900)
 
 def latencies(stores, size, queries, with_model):
     systems = {name: system.search for name, system in stores.systems(with_model).items()}
-    # LangChain's ensemble takes most of a second on a large corpus, so it gets fewer.
-    slow = {"LangChain": systems.pop("LangChain")} if size > LARGE else {}
+    # LangChain's ensemble is far behind on all but the smallest corpus, so there it gets fewer.
+    slow = {"LangChain": systems.pop("LangChain")} if 1000 < size <= LARGE else {}
     if with_model:
         systems["model"] = lambda query: encoder.load(catalogue.ENGLISH).embed([query])
     return in_turns(systems, queries) | in_turns(slow, queries[:35])
+
+
+def pasted_latencies(stores, queries):
+    """Without LangChain's ensemble, which takes seconds for each."""
+    systems = {name: system.search for name, system in stores.systems(True).items()}
+    systems.pop("LangChain", None)
+    return medians(systems, queries)
 
 
 def throughput(stores, queries, threads=None):
@@ -46,7 +53,7 @@ def throughput(stores, queries, threads=None):
             return list(pool.map(system.search, some))
 
     def rate(system, third):
-        some = queries[third % 3 :: 3]
+        some = queries[third % 3 :: 3][: 16 if system is systems["LangChain"] else None]
         return len(some) / seconds(partial(run, system, some))
 
     systems = stores.systems(True)
@@ -119,39 +126,42 @@ def indexing(texts, model):
 
 
 def compare(table, name, figures, lower_is_better=True, digits=2):
-    """A row of every system, ending with our ratios to the best peer."""
-    best = (min if lower_is_better else max)(figures[peer] for peer in PEERS)
+    """A row of every system that was measured, ending with our ratios to the best peer."""
+    best = (min if lower_is_better else max)(figures[peer] for peer in PEERS if peer in figures)
     ratios = [best / figures[own] if lower_is_better else figures[own] / best for own in OURS]
-    cells = [float(figures[system]) for system in (*OURS, *PEERS)]
+    cells = [float(figures[system]) if system in figures else "" for system in (*OURS, *PEERS)]
     table.row(name, *cells, " / ".join(f"{ratio:.1f}x" for ratio in ratios), digits=digits)
 
 
-def measure(stores, size, fresh):
+def measure(stores, size, fresh, pasted, only_queries):
     table = Table(f"{size:,} chunks", *OURS, *PEERS, "ours against the best peer")
     times = latencies(stores, size, fresh(), with_model=True)
-    compare(table, "query, median ms", {n: np.median(t) for n, t in times.items()})
+    compare(table, "query, median ms", {n: np.median(t) for n, t in times.items()}, digits=1)
     compare(table, "query, p99 ms", {n: np.percentile(t, 99) for n, t in times.items()}, digits=1)
     given = latencies(stores, size, fresh(), with_model=False)
-    compare(table, "vector given, ms", {n: np.median(t) for n, t in given.items()})
+    compare(table, "vector given, ms", {n: np.median(t) for n, t in given.items()}, digits=1)
+    if only_queries:
+        stores.close()
+        return
+    compare(table, "500 words, ms", pasted_latencies(stores, pasted), digits=0)
     if size <= LARGE:
         compare(table, "batch, queries/s", throughput(stores, fresh()), False, 0)
         compare(table, "8 threads, queries/s", throughput(stores, fresh(), 8), False, 0)
     lines = [
         f"the model alone: {np.median(times['model']):.2f} ms",
-        f"a filter passing {THOUSANDTHS} thousandths: {filter_costs(stores, fresh()[:140], 1)}",
-        f"a new filter for each query: {filter_costs(stores, fresh()[:140], 140)}",
+        f"a filter passing {THOUSANDTHS} thousandths: {filter_costs(stores, fresh()[:80], 1)}",
+        f"a new filter for each query: {filter_costs(stores, fresh()[:80], 80)}",
         f"dense recall@10: {recalls(stores, fresh())}",
     ]
     stores.close()
     queries = ["What limits the heat transfer to a wing at high speed?", *fresh()[:100]]
     if size > LARGE:
-        runs = {name: new_process(name, stores.folder, queries) for name in (*OURS, *PEERS)}
-        for at, name in enumerate(("peak memory, MB", "without mapped files, MB"), 1):
-            compare(table, name, {system: run[at] for system, run in runs.items()}, digits=0)
+        runs = {name: new_process(name, stores.folder, queries) for name in (*OURS, *PEERS[1:])}
+        compare(table, "peak memory, MB", {name: run[1] for name, run in runs.items()}, digits=0)
     elif size > 10_000:
-        # The best of three, of which the first writes the bytecode caches.
+        # The better of two, of which the first writes the bytecode caches.
         firsts = {
-            name: min(new_process(name, stores.folder, queries[:1])[0] for _ in range(3))
+            name: min(new_process(name, stores.folder, queries[:1])[0] for _ in range(2))
             for name in first_answer.SYSTEMS
         }
         compare(table, "first answer, s", firsts)
@@ -163,18 +173,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR", help="text and queries")
     parser.add_argument("--sizes", nargs="*", type=int, default=[1000, 20_000, 200_000])
-    parser.add_argument("--queries", type=int, default=400, help="for each measurement")
-    parser.add_argument("--indexed", type=int, default=1000, help="texts in each round of indexing")
+    parser.add_argument("--queries", type=int, default=220, help="for each measurement")
+    parser.add_argument("--indexed", type=int, default=300, help="texts in each round of indexing")
+    parser.add_argument("--words", type=int, help="cut texts to so many, and time only queries")
     options = parser.parse_args()
     texts, pool = corpora.real(options.sets)
-    cached, model = CachedEmbedder(), peers.stock_model()
+    pasted, cached, model = corpora.pasted(texts, 40), CachedEmbedder(), peers.stock_model()
+    if options.words:
+        texts = corpora.shortened(texts, options.words)
     for size in options.sizes:
         build(texts, size, cached)
     cached.embed_queries(pool)
     for size in options.sizes:
         fresh = partial(lambda unused: list(islice(unused, options.queries)), cycle(pool))
-        measure(Stores(texts, size, cached, model), size, fresh)
-    if options.indexed:
+        measure(Stores(texts, size, cached, model), size, fresh, pasted, options.words)
+    if options.indexed and not options.words:
         short = [text for text in texts if len(text) <= LONG][: 3 * options.indexed]
         rates = indexing(short, model)
         ratios = " / ".join(f"{rate / rates[3]:.1f}x" for rate in rates[:3])

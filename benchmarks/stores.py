@@ -64,7 +64,6 @@ class Stores:
         self._embeddings = embeddings = peers.LangChainEmbeddings(cached)
         keyword = LlamaBM25.from_persist_dir(str(self.folder / "bm25s"))
         self.children = {
-            "LangChain": peers.langchain_children(documents, embeddings, chroma),
             "LlamaIndex": peers.llamaindex_children(
                 None, peers.LlamaEmbedding(inner=embeddings), chroma, keyword=keyword
             ),
@@ -75,10 +74,12 @@ class Stores:
             "LanceDB": lambda vector: table.search(vector).limit(K).to_arrow()["id"].to_pylist(),
         }
         self._peers = {
-            "LangChain": peers.langchain(self.children["LangChain"]),
             "LlamaIndex": peers.llamaindex(self.children["LlamaIndex"]),
             "LanceDB": peers.lance(table, embeddings),
         }
+        if size <= LARGE:  # Beyond that, LangChain's ensemble takes about a second for a query.
+            self.children["LangChain"] = peers.langchain_children(documents, embeddings, chroma)
+            self._peers["LangChain"] = peers.langchain(self.children["LangChain"])
 
     def systems(self, with_model):
         self._embeddings.query = (self._model if with_model else self.cached).embed_query
