@@ -17,6 +17,7 @@ from hybrid_retriever.support.arrays import (
     Array,
     Growable,
     best_first,
+    leaders,
     nth_highest,
     run_starts,
     unit,
@@ -222,14 +223,15 @@ class Vectors:
             rough = np.where(mask, rough, -np.inf)
         # Each side's rounding is uniform over one step, and is weighed by the other's unit vector.
         slack = _DEVIATIONS * math.hypot(self._largest_scale, step) / math.sqrt(12) / step
-        bests = rough
         if self.has_windows:
             owners = self._owners.values if places is None else self._owners.values.take(places)
             rows, bests = self._by_document(rough, owners)
-        kept = (rough > nth_highest(bests, depth) - slack).nonzero()[0]
-        if self.has_windows:  # Only a window that may be its document's best needs rescoring.
+            kept = (rough > nth_highest(bests, depth) - slack).nonzero()[0]
+            # Only a window that may be its document's best needs rescoring.
             own_best = bests.take(rows.searchsorted(owners.take(kept)))
             kept = kept[rough.take(kept) > own_best - slack]
+        else:
+            kept = leaders(rough, depth, slack)
         kept = kept if places is None else places.take(kept)
         exact = self._exact(kept, np.concatenate([code, rest]), step)
         rows, scores = self._by_document(exact, self._owners.values.take(kept))

@@ -95,7 +95,7 @@ class _Lookup:
         index, found = self._index, self._found
         scores = index.bm25.score(self._terms, found, self._followers, scoring, index.scope)
         order = index.bm25.orderable(scores, found)
-        rows = self._ranked(leaders(order, depth), order, depth)
+        rows = self._ranked(leaders(order, depth, above=0.0), order, depth)
         # A list that is not full already has every document with any of the terms.
         for holding in also if len(rows) >= depth else ():
             holders = self._holders(holding)

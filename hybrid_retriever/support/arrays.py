@@ -59,25 +59,25 @@ def run_starts(ordered: Array) -> Array:
     return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
 
 
+def leaders(scores: Array, depth: int, slack: float = 0.0, above: float = -math.inf) -> Array:
+    """The positions of the `depth` highest scores over `above`, in ascending order of position.
+
+    Those within `slack` of the last, or equal to it, are included.
+    """
+    # The depth-th highest of a part is no higher than that of the whole, so it bounds the search.
+    part = scores[:: math.isqrt(len(scores) // depth)] if len(scores) > 16 * depth else scores
+    bound = nth_highest(part, depth) - slack
+    places = (scores >= bound if bound > above else scores > above).nonzero()[0]
+    if part is scores:
+        return places
+    kept = scores.take(places)
+    return places[kept >= nth_highest(kept, depth) - slack]
+
+
 def nth_highest(scores: Array, n: int) -> float:
-    """Minus infinity if there are no more than `n` scores."""
-    if len(scores) <= n:
-        return -math.inf
-    if len(scores) > 16 * n:
-        # The nth highest of a part is no higher than that of the whole, so it bounds the search.
-        bound = nth_highest(scores[:: math.isqrt(len(scores) // n)], n)
-        if len(scores := scores[scores > bound]) < n:
-            return bound
+    """Minus infinity if there are fewer than `n` scores."""
     # Many scores may be equal, which slows a partition much more than a sort.
-    ordered = scores.copy()
-    ordered.sort()
-    return float(ordered[-n])
-
-
-def leaders(scores: Array, depth: int) -> Array:
-    """The positions of the `depth` highest positive scores, unordered, with all that tie."""
-    least = nth_highest(scores, depth)
-    return (scores >= least if least > 0 else scores > 0).nonzero()[0]
+    return float(np.sort(scores)[-n]) if len(scores) >= n else -math.inf
 
 
 def best_first(scores: Array, ties: Array, depth: int) -> Array:
