@@ -3,6 +3,7 @@ import re
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -247,3 +248,9 @@ def test_the_flags_of_add_files(folder, run):
     assert "--prune" in run("index", "docs", "--into", "kb").err
     run("index", "docs", "--into", "kb", "--prune")
     assert "documents: 0\n" in run("info", "kb").out
+
+
+def test_the_version_is_that_of_the_package(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"hybrid-retriever {version('hybrid-retriever')}\n"
