@@ -12,6 +12,9 @@ PACKAGES = (
     "llama_index.retrievers.hybrid_retriever",
 )
 
+# The adapters and the index share these with each other, and users have no need of them.
+INTERNAL = ("request", "source")
+
 
 def show_our_members(cls):
     """Lists what a class inherits from our private base classes as its own.
@@ -22,7 +25,9 @@ def show_our_members(cls):
     cls.own_members = [
         member
         for member in cls.members.values()
-        if member.taken_from[0].startswith(PACKAGES) and not member.name.startswith("model_")
+        if member.taken_from[0].startswith(PACKAGES)
+        and not member.name.startswith("model_")
+        and member.name not in INTERNAL
     ]
     cls.inherited_members = {}
 
