@@ -27,7 +27,7 @@ from hybrid_retriever.search.scoring import SLOPE
 from hybrid_retriever.types.legs import Variant
 
 # Only one set could teach the first, and none the second. The vote's weight fixes the scale.
-SET_BY_HAND = {REFERENCE: 5.0, EXCLUDED: -8.0}
+SET_BY_HAND = {REFERENCE: 4.5, EXCLUDED: -8.0}
 VOTE_WEIGHT = 6.0
 PENALTY = 5e-5
 SMALL_SIZES = (4, 15, 60)

@@ -14,6 +14,8 @@ PAIR_WEIGHT = 0.25
 """Query words found side by side count a little more, as in the sequential dependence model."""
 STOP_PAIR_WEIGHT = 2.0
 """A query of stop words alone means something only in its order, as in "The Who"."""
+MINOR_WEIGHT = 0.4
+"""The weight of a long stop word outside English, which may be a real word too."""
 PREFIX_WEIGHT = 0.2
 """The weight of a word's first letters, which match its compounds outside English."""
 COMPOUND_DAMPING = 0.75

@@ -205,10 +205,9 @@ class WeightedQuery:
 
 def _weights(query: ParsedQuery) -> dict[Term, float]:
     weights: dict[Term, float] = {}
+    by_role = {"minor": constants.MINOR_WEIGHT, "corrected": constants.CORRECTION_WEIGHT}
     for word in query.words:
-        weight = _damping(word) if len(word.terms) > 1 else 1.0
-        if word.role == "corrected":
-            weight *= constants.CORRECTION_WEIGHT
+        weight = by_role.get(word.role, 1.0) * (_damping(word) if len(word.terms) > 1 else 1.0)
         for term in word.terms:
             weights[term] = weights.get(term, 0.0) + weight
         for term in word.whole:

@@ -17,7 +17,7 @@ type Term = tuple[str, ...]
 """One term, as the documents of each language hold it."""
 type Role = Literal["word", "minor", "stop", "symbol", "corrected"]
 """A minor word is a long stop word outside English. The published lists of those also hold words
-such as "book" and "money", so they are scored, but do not count towards a query's coverage.
+such as "book" and "money", so they are indexed, and only weigh less in a query.
 """
 
 _DIGIT_OR_QUOTE = re.compile(r'[\d"“„«「]')
