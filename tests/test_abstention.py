@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hybrid_retriever import MMR, HybridIndex
+from hybrid_retriever.dense import probes
 from hybrid_retriever.models import catalogue
 from hybrid_retriever.search import driver
 from tests.samples import FILLER, HELP, OFF_TOPIC, PARAPHRASE, WordEmbedder, ids
@@ -64,9 +65,11 @@ def test_off_topic_queries_return_nothing_and_say_why(search, query):
 
 
 @pytest.mark.parametrize(
-    "query", ["summarize this", "what is this about?", "tl;dr", "Give me the key takeaways"]
+    "query",
+    ["can you summarise it?", "what's all this about", "tldr please", "list the main ideas"],
 )
 def test_questions_about_the_corpus_are_not_off_topic(search, query):
+    assert query not in probes.FIXED
     assert search(query)
 
 
@@ -167,9 +170,15 @@ def test_stray_words_do_not_carry_an_everyday_message(shop, message):
 
 @pytest.mark.parametrize(
     "turn",
-    ["tell me more", "shorter please", "in French please", "can you explain that differently?"],
+    [
+        "say more about that",
+        "a shorter version please",
+        "in French please",
+        "can you explain that differently?",
+    ],
 )
 def test_a_follow_up_is_not_off_topic(shop, turn):
+    assert turn not in probes.FIXED
     result = shop.search(turn)
     assert len(result) == 4
     assert "names no subject" in result.explain()
