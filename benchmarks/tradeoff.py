@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import peers
-from benchmarks.common import Table, build_index, cached, ndcg
+from benchmarks.common import Table, cached, ndcg
 from benchmarks.quality import PEERS, peer_systems
 from benchmarks.timing import in_turns
 from hybrid_retriever import HybridIndex, Rerank
@@ -34,9 +34,8 @@ def measure(path, model, count):
     def ours(settings, query):
         return [hit.id for hit in index.search(query, 10, **settings)]
 
-    # The index is built from cached vectors, and reopened with the model itself.
-    build_index(documents, cached(catalogue.ENGLISH), folder := peers.scratch()).close()
-    with HybridIndex(folder) as index:
+    with HybridIndex(embedder=catalogue.ENGLISH) as index:
+        index.add_documents(documents)
         systems = dict(zip(PEERS, theirs, strict=True))
         systems |= {name: partial(ours, settings) for name, settings in OURS.items()}
         times = in_turns({n: partial(remembered, n, s) for n, s in systems.items()}, queries)
