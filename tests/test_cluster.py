@@ -522,6 +522,7 @@ def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
 
 WORKER = """
 import sys
+from tests.test_cluster import *
 index = connect(sys.argv[1], WordEmbedder())
 for round in range(8):
     names = [f"{sys.argv[2]}{round}n{n}" for n in range(25)]
