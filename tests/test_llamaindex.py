@@ -242,6 +242,7 @@ async def test_the_vector_store(tmp_path):
     assert {first.get_content(mode) for mode in (MetadataMode.LLM, MetadataMode.EMBED)} == {
         first.text
     }
+    store.client.calibrate()  # A search waits only so long for this, and refuses nothing meanwhile.
     assert not engine.query(OFF_TOPIC).source_nodes
 
     def found(query, **options):
