@@ -15,13 +15,15 @@ SOURCES = {
     ".jsx": ("const till = {\n open() {\n$},\n // Pays.\n pay: function () {\n$},\n};\n", "pay"),
     ".ts": ("export class Till {\n open() {\n$}\n // Pays.\n @log()\n pay() {\n$}\n}", "Till pay"),
     ".tsx": ("function A() {\n$}\n// Pays.\nexport default function Pay() {\n$return <a/>}", "Pay"),
+    ".mjs": ("function a() {\n$}\n// Pays.\nconst Pay = memo(function Pay() {\n$});\n", "Pay"),
+    ".cc": ('void a() {\n$}\n// Pays.\nextern "C" int pay() {\n$}\n', "pay"),
     ".java": (
         "class Till {\n void a() {\n$}\n /** Pays. */\n @Inject\n Till() {\n$}\n}",
         "Till Till",
     ),
     ".go": ("package a\nfunc open() {\n$}\n// Pays.\nfunc (t *Till[T]) Pay() {\n$}\n", "Till Pay"),
     ".rs": (
-        "impl<T> Go for Till<T> {\n fn a() {\n$}\n /// Pays.\n #[inline]\n fn pay() {\n$}\n}",
+        "impl<T> Go for &Till<T> {\n fn a() {\n$}\n /// Pays.\n #[inline]\n fn pay() {\n$}\n}",
         "Till pay",
     ),
     ".c": (

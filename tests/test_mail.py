@@ -38,6 +38,21 @@ def test_a_message_without_a_known_character_set(tmp_path, header):
     assert text.startswith("Grüße") and text.endswith(TEXT)
 
 
+@pytest.mark.parametrize(
+    ("declared", "real", "text"),
+    [
+        ("us-ascii", "utf-8", TEXT),
+        ("iso-8859-1", "cp1252", "Das Café schließt – es kostet 5 €."),
+        ("gb2312", "gbk", "朱镕基说码头今天关闭"),
+    ],
+)
+def test_a_message_that_declares_the_wrong_character_set(tmp_path, declared, real, text):
+    data = f"Subject: {text}\nContent-Type: text/plain; charset={declared}\n\n{text}".encode(real)
+    chunks, notes = read(tmp_path / "a.eml", data)
+    assert [chunk.text for chunk in chunks] == [f"{text}\n\n{text}"]
+    assert len(notes) == (real != "utf-8")
+
+
 def test_one_form_is_read_with_forwarded_mail_and_the_names_of_attachments(tmp_path):
     mail = message(text="See HTML.")
     mail.add_alternative(f"<style>p {{}}</style><p>{TEXT}</p>", subtype="html")

@@ -14,7 +14,7 @@ import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pptx.chart.data import CategoryChartData
+from pptx.chart.data import CategoryChartData, XyChartData
 from pptx.enum.chart import XL_CHART_TYPE
 from pypdf.annotations import Text
 from pypdf.generic import ArrayObject, DictionaryObject, NameObject
@@ -74,6 +74,7 @@ def test_front_matter_is_metadata(tmp_path, front):
 
 def test_front_matter_stays_as_it_was_typed(tmp_path):
     typed = {"land": "NO", "release": "2.10", "version": "1.2", "code": "0755", "opens": "12:30"}
+    typed["ends"] = "0000-00-00"
     lines = [f"{key}: {value}" for key, value in typed.items()]
     front = "\n".join([*lines, "price: 4.50", "seats: 6", "draft: true", "aliases: [Annex]"])
     [(text, about)], _ = read(tmp_path / "a.md", f"---\n{front}\n---\nHello.")
@@ -96,6 +97,16 @@ def test_packed_data_goes_and_the_lines_below_keep_their_numbers(tmp_path, name)
     *rest, last = read(tmp_path / name, text, chunk_size=350)[0]
     assert last == (genes, {"line": text.count("\n") + 1})
     assert "".join("".join(chunk.text for chunk in rest).split()) == '<imgsrc="">``````'
+
+
+def test_an_svg_in_an_address_goes(tmp_path):
+    text = "See ![](data:image/svg+xml;utf8,<svg><path d='M1 2'/></svg>) here."
+    assert read(tmp_path / "a.md", text)[0][0].text == "See ![]() here."
+
+
+def test_a_heading_over_two_lines_keeps_its_words_apart(tmp_path):
+    [(_, about)], _ = read(tmp_path / "a.md", "Winter\nstorage\n===\n\nHang it up.")
+    assert about["headings"] == ["Winter storage"]
 
 
 def test_broken_front_matter_is_kept_as_text(tmp_path):
@@ -132,6 +143,13 @@ def test_a_page_gives_what_a_visitor_reads(tmp_path):
             "Open",
         ),
         ('<table><tr><td><a href="a">Oak</a><td><a href="b">Ash</a></table>', "Oak\n\nAsh"),
+        ('<table><tr><td><a href="a">Oak »</a><td><a href="b">Ash »</a>', "Oak »\n\nAsh »"),
+        ('<table><tr><td><a href="a">« Zurück</a><td><a href="b">Weiter »</a></table>Open', "Open"),
+        ('<p><a href="a">Up: Trees</a> | <a href="b">Next page</a><p>Open', "Open"),
+        (
+            '<p>Prune the oak <a href="a">next</a> spring, and tie it <a href="b">up</a> well.',
+            "Prune the oak next spring, and tie it up well.",
+        ),
     ],
 )
 def test_what_a_page_shows_and_hides(tmp_path, html, text):
@@ -139,8 +157,9 @@ def test_what_a_page_shows_and_hides(tmp_path, html, text):
 
 
 @pytest.mark.parametrize("box", ['div class="tip"', "aside", "div"])
-def test_the_title_of_a_box_opens_no_section(tmp_path, box):
-    html = f"<h2>Care</h2><p>Rinse.</p><{box}><h2>Tip</h2><p>No soap.</p></{box.split()[0]}><p>Dry."
+@pytest.mark.parametrize("before", ["<p>Rinse.</p>", ""])
+def test_the_title_of_a_box_opens_no_section(tmp_path, box, before):
+    html = f"<h2>Care</h2>{before}<{box}><h2>Tip</h2><p>No soap.</p></{box.split()[0]}><p>Dry."
     [(text, about)], _ = read(tmp_path / "a.html", html)
     assert text.endswith("Dry.") and about["headings"] == ["Care"]
 
@@ -269,6 +288,8 @@ def test_word_comments_and_page_headers_are_read_and_hidden_text_is_not(tmp_path
     paragraph = document.add_paragraph("Ask early.")
     document.add_comment(paragraph.runs[0], text="How early?")
     paragraph.add_run("Draft").font.hidden = True
+    document.styles.add_style("Aside", 2).font.hidden = True
+    paragraph.add_run("Check this", "Aside")
     document.add_heading("Travel", 1)
     document.save(tmp_path / "a.docx")
     texts = [text for text, _ in read(tmp_path / "a.docx")[0]]
@@ -306,6 +327,19 @@ def test_slides_keep_their_numbers_and_give_their_charts(tmp_path):
     title, chart = read(tmp_path / "a.pptx")[0]
     assert (title.metadata["slide"], chart.metadata) == (2, {"slide": 3, "line": 1})
     assert "| Sales |\n| North | 12 |\n| South | 7 |" in chart.text
+
+
+def test_charts_of_points_and_of_dates(tmp_path):
+    deck, points, days = pptx.Presentation(), XyChartData(), CategoryChartData()
+    points.add_series("Depth").add_data_point(1.5, 8.25)
+    days.categories = [date(2026, 5, 1)]
+    days.add_series("Visits", [3])
+    shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+    shapes.add_chart(XL_CHART_TYPE.XY_SCATTER, 0, 0, 9, 9, points)
+    shapes.add_chart(XL_CHART_TYPE.LINE, 0, 0, 9, 9, days)
+    deck.save(tmp_path / "a.pptx")
+    [(text, _)], _ = read(tmp_path / "a.pptx")
+    assert "| 1.5 | 8.25 |" in text and "| 2026-05-01 | 3 |" in text
 
 
 def test_slides(tmp_path):
@@ -501,3 +535,9 @@ def test_the_splitter_sees_text_without_line_breaks_in_stretches(monkeypatch):
     monkeypatch.setattr("hybrid_retriever.files.chunking.TextSplitter", watched)
     chunks_of(".txt", text := " ".join(FILLER * 100).replace(".", ""))
     assert max(seen) <= 8000 < len(text) <= sum(seen) < 1.2 * len(text)
+
+
+def test_a_notebook_gives_json_output(tmp_path):
+    data = {"application/json": {"up": "3%"}, "text/plain": "<JSON object>"}
+    cells = [{"cell_type": "code", "source": "a", "outputs": [{"output_type": "", "data": data}]}]
+    assert read(tmp_path / "a.ipynb", json.dumps({"cells": cells}))[0][0].text.endswith('"3%"}')

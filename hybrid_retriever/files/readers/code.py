@@ -47,6 +47,8 @@ _STATEMENTS = frozenset(
 )
 _FUNCTION = re.compile(r"function|method|constructor|destructor|operator|property_declaration")
 _TYPE = re.compile(r"class|struct|interface|enum|union|trait|impl_item|record|annotation_type")
+# Definitions that have a name but no `body` field.
+_WITHOUT_BODY = ("type_spec", "type_definition", "type_alias_declaration", "macro_definition")
 _PREAMBLE = re.compile(r"comment|decorator|attribute_item")
 
 
@@ -89,10 +91,11 @@ def _block_starts(root: Node, lines: list[str]) -> dict[int, _BlockStart]:
     """Finds the lines, counted from 0, that start a block. The outermost node on each decides."""
     indents = [len(line) - len(line.lstrip()) for line in lines]
     starts: dict[int, _BlockStart] = {}
+    preambles: dict[int, list[int]] = {}  # for a line, those of the comments and decorators above
     waiting: list[tuple[Node, _BlockStart, bool]] = [(root, _BlockStart(0, ()), False)]
     while waiting:
         parent, (depth, scope), in_function = waiting.pop()
-        preamble: list[int] = []  # the lines of the comments and decorators just above
+        preamble: list[int] = []
         last_row = -1
         for child in _children(parent):
             (row, column), (end_row, end_column) = child.start_point, child.end_point
@@ -105,14 +108,18 @@ def _block_starts(root: Node, lines: list[str]) -> dict[int, _BlockStart]:
                 starts |= dict.fromkeys(rows, _BlockStart(depth + bool(preamble), scope))
                 preamble += rows
                 continue
-            names, node, is_function = (not in_function and _definition(child)) or (
-                (),
-                child,
-                False,
-            )
+            definition = None if in_function else _definition(child)
+            names, node, is_function = definition or ((), child, False)
             own = scope + names
             for at, start in enumerate(preamble + rows):
                 starts[start] = _BlockStart(depth + bool(at), own)
+            if rows:
+                preambles[row] = preamble
+            elif names and last_row > row and row in preambles:
+                # A definition inside a statement, as in `memo(function Card() {`, takes over the
+                # statement's line. Otherwise its signature would be cut from its body.
+                for start in (*preambles[row], row):
+                    starts[start] = starts[start]._replace(scope=own)
             preamble = []
             if last_row > row:
                 waiting.append((node, _BlockStart(depth + 2, own), in_function or is_function))
@@ -133,7 +140,7 @@ def _definition(node: Node) -> tuple[tuple[str, ...], Node, bool] | None:
     ):
         node = node.named_children[-1]
     field = node.child_by_field_name
-    if node.type in ("type_spec", "type_definition", "macro_definition"):
+    if node.type in _WITHOUT_BODY:
         return _names(field("name") or field("declarator")), node, False
     # In `const add = (a, b) => a + b`, the name and the body lie in two nodes.
     value = None if field("body") else field("value") or field("right")
@@ -143,8 +150,8 @@ def _definition(node: Node) -> tuple[tuple[str, ...], Node, bool] | None:
         return None
     if not (defined.child_by_field_name("body") or field("accessors")):
         return None
-    fields = ("name", "key", "left", "property") if value else ("name", "declarator", "type")
-    names = _names(next(filter(None, map(field, fields)), None))
+    fields = ("key", "left", "property") if value else ("declarator", "operator", "type")
+    names = _names(next(filter(None, map(field, ("name", *fields))), None))
     # In Go, the receiver names the type that a method belongs to.
     if receiver := field("receiver"):
         names = tuple(re.findall(r"(\w+)(?:\[.*\])?\s*\)$", _text(receiver))) + names
@@ -155,8 +162,8 @@ def _names(node: Node | None) -> tuple[str, ...]:
     """Finds a name under C's pointers and parameters, and splits C++'s `Class::method`."""
     while node and node.type.endswith("declarator") and node.named_child_count:
         node = node.child_by_field_name("declarator") or node.named_children[0]
-    if node and node.type == "generic_type":
-        node = node.named_children[0]
+    while node and node.type in ("generic_type", "reference_type"):  # as in Rust's `&Till<T>`
+        node = node.child_by_field_name("type") or node.named_children[0]
     return tuple(shorten(name) for name in _text(node).split("::") if name) if node else ()
 
 

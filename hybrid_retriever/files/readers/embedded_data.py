@@ -6,7 +6,7 @@ _DATA_URI = re.compile(
     r"data:[\w/+.-]{1,60}(?:;[\w=.-]{1,40}){0,3};base64,\s*+"
     r"(?:[A-Za-z0-9+/]{40,}+[ \t]*+\n[ \t]*+(?=[A-Za-z0-9+/]{40}|[A-Za-z0-9+/=]*+[\"')]))*+"
     r"[A-Za-z0-9+/=]*+"
-    r"|data:image/[\w+.-]{1,30}(?:;[\w=.-]{1,40}){0,3},%[^\s\")]*+"
+    r"|data:image/[\w+.-]{1,30}(?:;[\w=.-]{1,40}){0,3},(?:%[^\s\")]*+|<svg[^\"\n]*?</svg>)"
 )
 # Matches long lines of base64, and a short last line before a fence or padding.
 _BASE64 = re.compile(

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+from datetime import date
 from typing import Any
 
 from hybrid_retriever.files.loading import parsing
@@ -43,6 +44,11 @@ def _keep_as_typed(node: Any, key: str) -> None:
     elif node.id == "sequence":
         for item in node.value:
             _keep_as_typed(item, key)
+    elif node.tag == f"{_TAG}timestamp":
+        try:
+            date(*map(int, re.findall(r"\d+", node.value)[:3]))
+        except ValueError:  # A placeholder such as 0000-00-00 must not cost the other fields.
+            node.tag = f"{_TAG}str"
     elif node.tag in _AS_MEANT:
         is_float = node.tag == f"{_TAG}float"
         # 3.10 is not 3.1, unless it is an amount.

@@ -14,7 +14,7 @@ from hybrid_retriever.files.readers.embedded_data import strip_base64
 type Element = Any
 
 # `head` is not listed, because a page that does not close its head has its content there.
-_UNSEEN = frozenset("title script style noscript template svg iframe select nav".split())
+_UNSEEN = frozenset("title script style noscript template svg iframe select nav annotation".split())
 _MENU_ROLES = ("navigation", "search", "menu", "menubar")
 # Tags, classes and ids that hint at a menu. A restaurant's menu is told apart by its links.
 _MENU_NAME = re.compile(
@@ -22,19 +22,25 @@ _MENU_NAME = re.compile(
     r"|header|footer|headerlink)(?![a-z])"
 )
 _NAVIGATION_NAME = re.compile(r"(?i)(?<![a-z])nav(bar|igation|header|footer)(?![a-z])")
-_PAGER_LINK = re.compile(r"(?i)\W*(prev(ious)?|next|up|home|contents|index)\W*")
+_PAGER_LINK = re.compile(
+    r"(?is)\W*(prev(ious)?|next|back|forward|up|top|home|(table of )?contents|index)"
+    r"( (page|chapter|section|topic))?(:.*|\W*)"
+)
+# In any language, a pager's links start with an arrow to the left and end with one to the right.
+_ARROWS = re.compile(r"(?s)\s*[«‹←][^»›]*[»›→]\s*")
 _LONGEST_PAGER = 400
 _HIDING_STYLE = re.compile(r"(?i)(?<![\w-])(display\s*:\s*none|visibility\s*:\s*hidden)")
 _CALLOUT_NAME = re.compile(
     r"(?i)(?<![a-z])(aside|blockquote|figure|note|tip|hint|warning|caution|important|danger"
-    r"|admonition|callout|alert|sidebar)(?![a-z])"
+    r"|admonition|callout|alert|notice|attention|sidebar)(?![a-z])"
 )
 _LONGEST_CALLOUT = 2000
 _PROSE = ("p", "pre", "ul", "ol", "dl", "table")
 _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = frozenset(
     "address article aside blockquote body caption dd details div dl dt fieldset figcaption figure "
-    "footer form header hr li main ol p pre section summary table td th tr ul".split()
+    "footer form header hr li main ol p pre section summary table td th tr ul "
+    "center dialog legend textarea".split()
 ).union(_LEVELS)
 _WIDEST_SPAN = 50
 
@@ -90,7 +96,9 @@ def _is_menu(element: Element) -> bool:
     if (is_named or element.tag == "table") and _is_pager(element):
         return True
     if not is_named:
-        return False
+        # A sentence may link to the previous and the next section, so only a bare row is a pager.
+        links = element.findall("a") if element.tag in ("p", "div", "center") else []
+        return len(links) > 1 and _is_pager(element) and 2 * sum(map(_size, links)) > _size(element)
     # A permalink sign beside a heading is dropped, but a heading that is a link stays.
     if element.tag == "a":
         return _size(element) < 2
@@ -105,6 +113,8 @@ def _is_pager(element: Element) -> bool:
         return False
     links = element.findall(".//a[@href]")
     if links and _NAVIGATION_NAME.search(_names(element)):
+        return True
+    if len(links) > 1 and _ARROWS.fullmatch(_text(links[0]) + _text(links[-1])):
         return True
     turning = sum(
         "accesskey" in link.attrib
@@ -205,8 +215,9 @@ def _is_in_callout(title: Element) -> bool:
         inner = box
         if _size(title) < _size(box) <= _LONGEST_CALLOUT:
             names = f"{box.tag} {box.get('class', '')} {box.get('role', '')}"
-            around = (getattr(other, "tag", "") for other in (box.getprevious(), box.getnext()))
-            return bool(_CALLOUT_NAME.search(names)) or all(tag in _PROSE for tag in around)
+            before, after = (getattr(e, "tag", "") for e in (box.getprevious(), box.getnext()))
+            interrupts_prose = before in (*_PROSE, *_LEVELS) and after in _PROSE
+            return interrupts_prose or bool(_CALLOUT_NAME.search(names))
     return False
 
 

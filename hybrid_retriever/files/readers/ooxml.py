@@ -5,6 +5,8 @@ import posixpath
 import re
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, timedelta
 from typing import Any
 
 from hybrid_retriever.files.loading import xml_member
@@ -14,6 +16,7 @@ type Element = Any
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _SLIDE = re.compile(r"ppt/slides/[^/]+\.xml")
+_CHART = re.compile(r"ppt/charts/chart[^/]*\.xml")
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _HIDDEN = re.compile(rb'(<(?:\w+:)?(?:row|col) [^<>]*?)hidden="(?:1|true)"')
 # A private-use character, which no slide holds alone in a paragraph.
@@ -26,23 +29,32 @@ def word(archive: io.BytesIO) -> tuple[bytes, str]:
         name = next(_related(package, "", "officeDocument"))
         document = xml_member(package, name)
         styles = {
-            style.get(f"{_W}styleId"): _value(style, "{*}name").lower()
+            style.get(f"{_W}styleId"): style
             for part in _related(package, name, "styles")
             for style in xml_member(package, part).iter("{*}style")
         }
         title = ""
         for paragraph in list(document.iter("{*}p")):
-            style = styles.get(_value(paragraph, "{*}pPr/{*}pStyle"), "")
-            if style.startswith("toc "):  # The table of contents only repeats the headings.
+            style = styles.get(_value(paragraph, "{*}pPr/{*}pStyle"))
+            style_name = _value(style, "{*}name").lower()
+            if style_name.startswith("toc "):  # The table of contents only repeats the headings.
                 paragraph.clear()
-            elif style == "title" and not title:
+            elif style_name == "title" and not title:
                 title = _text(paragraph)
-        for mark in document.findall(".//{*}r/{*}rPr/{*}vanish"):
-            if mark.get(f"{_W}val") not in ("0", "false", "off"):
-                mark.getparent().getparent().clear()
+            for run in paragraph.findall(".//{*}r"):
+                if _is_hidden(run, styles.get(_value(run, "{*}rPr/{*}rStyle")), style):
+                    run.clear()
         _add_comments(package, name, document)
         _add_page_headers(package, name, document)
         return _replaced(package, {name: _serialized(document)}), title
+
+
+def _is_hidden(*formats: Element) -> bool:
+    """Whether a run is hidden. The first of it and its styles that says so or not decides."""
+    for own in formats:
+        if own is not None and (mark := own.find("{*}rPr/{*}vanish")) is not None:
+            return mark.get(f"{_W}val") not in ("0", "false", "off")
+    return False
 
 
 def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> None:
@@ -77,7 +89,8 @@ def _paragraph(text: str) -> Element:
 def slides(archive: io.BytesIO) -> bytes:
     """Returns the deck with SLIDE_MARK at the start of each slide, and comments at its end."""
     with zipfile.ZipFile(archive) as package:
-        edited = {}
+        charts = filter(_CHART.fullmatch, package.namelist())
+        edited = {name: _chart(xml_member(package, name)) for name in charts}
         for name in filter(_SLIDE.fullmatch, package.namelist()):
             slide = xml_member(package, name)
             shapes = slide.find("{*}cSld/{*}spTree")
@@ -88,6 +101,21 @@ def slides(archive: io.BytesIO) -> bytes:
                     shapes.append(_text_box(slide, f"Comment: {text}"))
             edited[name] = _serialized(slide)
         return _replaced(package, edited)
+
+
+def _chart(chart: Element) -> bytes:
+    """Makes a scatter chart's points into categories and values, and spells out dates."""
+    for points in chart.iter("{*}xVal", "{*}yVal"):
+        points.tag = points.tag.replace("xVal", "cat").replace("yVal", "val")
+    epoch = date(1899, 12, 30)
+    if any(mark.get("val", "1") in ("1", "true") for mark in chart.iter("{*}date1904")):
+        epoch = date(1904, 1, 1)
+    for cache in chart.iterfind(".//{*}cat//{*}numCache"):
+        if "yy" in cache.findtext("{*}formatCode", "").lower():
+            for value in cache.iter("{*}v"):
+                with suppress(TypeError, ValueError, OverflowError):
+                    value.text = str(epoch + timedelta(float(value.text)))
+    return _serialized(chart)
 
 
 def _text_box(slide: Element, text: str) -> Element:
@@ -137,7 +165,8 @@ def _replaced(package: zipfile.ZipFile, parts: dict[str, bytes]) -> bytes:
 
 
 def _value(element: Element, path: str) -> str:
-    return "" if (found := element.find(path)) is None else str(found.get(f"{_W}val", ""))
+    found = None if element is None else element.find(path)
+    return "" if found is None else str(found.get(f"{_W}val", ""))
 
 
 def _text(element: Element) -> str:

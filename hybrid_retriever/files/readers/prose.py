@@ -115,7 +115,8 @@ def _markdown_blocks(text: str, within: Place) -> Iterator[Block]:
 
 def _without_markup(title: str) -> str:
     parts = _markdown_parser(True).parseInline(title[:1000])[0].children or []
-    return "".join(part.content for part in parts if part.type in ("text", "code_inline"))
+    shown = (part for part in parts if part.type in ("text", "code_inline", "softbreak"))
+    return "".join(" " if part.type == "softbreak" else part.content for part in shown)
 
 
 def notebook(file: File) -> Iterator[Part]:
@@ -148,6 +149,8 @@ def _printed(output: dict[str, Any]) -> str:
         return "\n".join(
             block.text for block in html.visible(html.parse("".join(data["text/html"])))
         )
+    if "application/json" in data and _BARE_OBJECT.fullmatch(plain):
+        return json.dumps(data["application/json"], ensure_ascii=False)
     if any(kind.startswith("image/") for kind in data):
         return ""
     return _COLOURS.sub("", plain).rstrip()
