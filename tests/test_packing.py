@@ -12,8 +12,8 @@ from llama_index.core.utils import get_tokenizer
 
 from hybrid_retriever import MMR, Hit, HybridIndex, Pack, Result
 from hybrid_retriever.search.keywords import KeywordSearch
+from hybrid_retriever.stages.packing import estimate_tokens
 from hybrid_retriever.stages.packing.filling import CUT
-from hybrid_retriever.stages.packing.tokens import estimate_tokens
 from hybrid_retriever.types.documents import Document
 
 STEPS = [

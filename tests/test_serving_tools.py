@@ -12,7 +12,7 @@ from hybrid_retriever.filters import parse
 from hybrid_retriever.serving import priority
 from hybrid_retriever.serving.stored import StoredIndex
 from hybrid_retriever.serving.tools import ArgumentError, Tools
-from hybrid_retriever.stages.packing.tokens import estimate_tokens
+from hybrid_retriever.stages.packing import estimate_tokens
 from tests.conftest import read_only
 
 

@@ -4,14 +4,15 @@
 blocks, `scoring` scores those, and `filling` takes the best that fit.
 """
 
+import math
+import string
 from collections.abc import Callable, Sequence
 
 from hybrid_retriever.stages.base import Corpus, Stage
 from hybrid_retriever.stages.packing.chunks import Chunk
 from hybrid_retriever.stages.packing.filling import Selection, fill
 from hybrid_retriever.stages.packing.merging import merge
-from hybrid_retriever.stages.packing.scoring import scores
-from hybrid_retriever.stages.packing.tokens import estimate_tokens
+from hybrid_retriever.stages.packing.scoring import score_units
 from hybrid_retriever.stages.packing.units import split_units
 from hybrid_retriever.support.checks import check_number, check_size
 from hybrid_retriever.types.results import Hit
@@ -23,6 +24,19 @@ _SHORT_HIT = 200
 _LEAST_FETCHED, _MOST_FETCHED, _LEAST_READ = 16, 1000, 4
 # The best hits are split into units until they would fill the budget this many times.
 _BUDGETS_READ = 2
+_CHEAP, _ASCII = (string.ascii_lowercase + " ").encode(), bytes(range(128))
+
+
+def estimate_tokens(text: str) -> int:
+    """Returns a count of tokens that is on the high side, in prose, code and Chinese alike.
+
+    A small ASCII letter or a space counts 0.3, any other ASCII character 1, and each UTF-8 byte of
+    any other character 0.6.
+    """
+    encoded = text.encode(errors="replace")
+    costly = encoded.translate(None, _CHEAP)
+    wide = len(costly.translate(None, _ASCII))
+    return math.ceil((3 * (len(encoded) - len(costly)) + 10 * (len(costly) - wide) + 6 * wide) / 10)
 
 
 class Pack(Stage):
@@ -57,10 +71,15 @@ class Pack(Stage):
     def apply(self, query: str, hits: Sequence[Hit], k: int, corpus: Corpus) -> Sequence[Hit]:
         if not (chunks := self._best(hits)):
             return []
-        joined = merge(chunks, corpus)
-        units = [split_units(s, lambda text: self._size(text) <= self.max_tokens) for s in joined]
-        selections = list(map(Selection, joined, units, strict=True))
-        return fill(selections, scores(query, joined, units), self.max_tokens, self._size, k)
+        selections = [
+            Selection(merged.text, split_units(merged, self._fits))
+            for merged in merge(chunks, corpus)
+        ]
+        score_units(query, [selection.units for selection in selections], chunks)
+        return fill(selections, self.max_tokens, self._size, k)
+
+    def _fits(self, text: str) -> bool:
+        return self._size(text) <= self.max_tokens
 
     def _best(self, hits: Sequence[Hit]) -> list[Chunk]:
         """Returns the best distinct hits, as many as give enough text to choose from."""

@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from operator import itemgetter
 
-from hybrid_retriever.stages.packing.merging import Member, MergedText
+from hybrid_retriever.stages.packing.chunks import Chunk
 from hybrid_retriever.stages.packing.units import Unit
 from hybrid_retriever.types.results import Hit
+
+type Count = Callable[[str], float]
 
 CUT = "[…]"
 """The mark for text that is left out of a passage."""
@@ -18,19 +21,29 @@ _LAST_SHARE = 0.04
 
 @dataclass(eq=False)
 class Selection:
-    """The units of one merged text, and the indexes of those that have been taken."""
+    """A merged text with its units, and the indexes of those that have been taken."""
 
-    merged: MergedText
+    text: str
     units: Sequence[Unit]
     taken: set[int] = field(default_factory=set)
 
-    def text(self, at: int) -> str:
-        """Returns the text of a unit."""
-        return self.merged.text[self.units[at].start : self.units[at].end]
+    def can_take(self, at: int) -> bool:
+        """Whether a unit may be taken for its own sake.
 
-    def members(self, at: int) -> list[Member]:
-        """Returns the chunks that a unit's text comes from."""
-        return self.merged.members_in(self.units[at].start, self.units[at].end)
+        A heading or a block's opening line says nothing alone, and a neighbour's text may only
+        extend a passage.
+        """
+        unit, units = self.units[at], self.units
+        if unit.is_heading:
+            return at + 1 in self.taken or all(other.is_heading for other in units)
+        is_opening = unit.is_continued and units[at + 1].needs != unit.needs
+        if is_opening or (at in unit.needs and unit.text.lstrip().startswith(("```", "~~~"))):
+            return False
+        return self.adjoins(at) or any(member.chunk.rank is not None for member in unit.members)
+
+    def adjoins(self, at: int) -> bool:
+        """Whether the unit before or after this one has been taken."""
+        return at - 1 in self.taken or at + 1 in self.taken
 
     def with_needs(self, at: int) -> set[int]:
         """Returns a unit together with all that must be shown with it."""
@@ -39,21 +52,35 @@ class Selection:
             if (at := waiting.pop()) not in found:
                 found.add(at)
                 waiting += self.units[at].needs
-                if (member := self.members(at)[0]).chunk.needs_opening and not member.joint.header:
-                    waiting.append(
-                        next(n for n, u in enumerate(self.units) if u.end > member.start)
-                    )
+                member = self.units[at].members[0]
+                if member.chunk.needs_opening and not member.joint.header:
+                    inside = (n for n, unit in enumerate(self.units) if unit.end > member.start)
+                    waiting.append(next(inside))
         return found
+
+    def cost(self, added: set[int], count: Count, cut_cost: float) -> float:
+        """Returns the cost of adding units: their text, the space around them and cut marks."""
+        units, taken = self.units, self.taken
+        cost = cut_cost * (self._most_cuts(taken | added) - self._most_cuts(taken))
+        for at in added:
+            start = units[at - 1].end if at - 1 in taken or at - 1 in added else units[at].start
+            end = units[at + 1].start if at + 1 in taken else units[at].end
+            cost += count(self.text[start:end])
+        return cost
+
+    def _most_cuts(self, taken: set[int]) -> int:
+        ends = [at for at in taken if at + 1 not in taken]
+        return len(ends) - 1 + self.units[max(ends)].is_continued if ends else 0
 
     def runs(self, taken: Iterable[int]) -> list[list[int]]:
         """Groups units into passages. A chunk feeds only one, so that ids stay distinct."""
         runs: list[list[int]] = []
         for at in sorted(taken):
-            last = runs[-1][-1] if runs else None
+            last, unit = runs[-1][-1] if runs else None, self.units[at]
             if last is not None and (
                 last == at - 1
-                or self.members(last)[-1] is self.members(at)[0]
-                or any(need <= last for need in self.units[at].needs)
+                or self.units[last].members[-1] is unit.members[0]
+                or any(need <= last for need in unit.needs)
             ):
                 runs[-1].append(at)
             else:
@@ -63,51 +90,41 @@ class Selection:
     def passages(self) -> Iterator[tuple[int, Hit]]:
         """Yields each passage with the rank of its best hit, whose id and score it has."""
         for run in self.runs(self.taken):
-            members = [member for at in run for member in self.members(at)]
-            ranked = {m.chunk.rank: m.chunk.hit for m in members if m.chunk.rank is not None}
-            if ranked:
-                yield min(ranked), self._passage(run, ranked[min(ranked)], members)
+            chunks = [member.chunk for at in run for member in self.units[at].members]
+            if ranked := {chunk.rank: chunk.hit for chunk in chunks if chunk.rank is not None}:
+                yield min(ranked), self._passage(run, ranked[min(ranked)], chunks)
 
-    def _passage(self, run: list[int], hit: Hit, members: list[Member]) -> Hit:
-        whole, units = self.merged.text, self.units
-        text = self.text(run[0])
+    def _passage(self, run: list[int], hit: Hit, chunks: list[Chunk]) -> Hit:
+        units, first, last = self.units, self.units[run[0]], self.units[run[-1]]
+        text = first.text
         for before, at in pairwise(run):
-            gap = whole[units[before].end : units[at].start]
+            gap = self.text[units[before].end : units[at].start]
             if at > before + 1:
                 gap = f"\n{CUT}\n" if "\n" in gap else f" {CUT} "
-            text += gap + self.text(at)
-        text += f"\n{CUT}" * units[run[-1]].is_continued
+            text += gap + units[at].text
+        text += f"\n{CUT}" * last.is_continued
         if text == hit.text:
             return hit
-        first, start = members[0], units[run[0]].start
-        others = dict.fromkeys(m.chunk.hit.id for m in members if m.chunk.hit.id != hit.id)
+        others = dict.fromkeys(chunk.hit.id for chunk in chunks if chunk.hit.id != hit.id)
         note = f"Pack: joined with {', '.join(others)}" if others else "Pack: shortened"
+        member = first.members[0]
+        start = member.chunk_offset(first.start)
         return replace(
             hit,
             text=text,
-            metadata=first.chunk.metadata_at(first.chunk_offset(start), first.joint.header),
-            node=first.chunk.node_at(
-                hit.node, first.chunk_offset(start), units[run[-1]].end - start
-            ),
+            metadata=member.chunk.metadata_at(start, member.joint.header),
+            node=member.chunk.node_at(hit.node, start, last.end - first.start),
             notes=(*hit.notes, note),
             find_passage=None,
         )
 
 
-def fill(
-    selections: Sequence[Selection],
-    scores: Sequence[Sequence[float]],
-    budget: int,
-    count: Callable[[str], float],
-    k: int,
-) -> list[Hit]:
+def fill(selections: Sequence[Selection], budget: int, count: Count, k: int) -> list[Hit]:
     """Returns up to `k` passages that count at most `budget`, in the order of their hits."""
-    steps = list(_take_greedily(selections, scores, budget, count, k))
+    steps = list(_take_greedily(selections, budget, count, k))
     while True:
-        found = sorted(
-            (p for s in selections if s.taken for p in s.passages()), key=lambda pair: pair[0]
-        )
-        passages = [passage for _, passage in found[:k]]
+        found = (pair for own in selections if own.taken for pair in own.passages())
+        passages = [passage for _, passage in sorted(found, key=itemgetter(0))[:k]]
         # A passage may count more than the sum of its units, so the total is checked again.
         if (excess := sum(count(passage.text) for passage in passages) - budget) <= 0:
             return passages
@@ -118,40 +135,30 @@ def fill(
 
 
 def _take_greedily(
-    selections: Sequence[Selection],
-    scores: Sequence[Sequence[float]],
-    room: float,
-    count: Callable[[str], float],
-    k: int,
+    selections: Sequence[Selection], room: float, count: Count, k: int
 ) -> Iterator[tuple[Selection, set[int], float]]:
     """Takes units, best first. Yields what each step added and cost, so that it can be undone."""
-    order, little = sorted(_sort_keys(selections, scores)), _LAST_SHARE * room
+    order, little, cut_cost = _best_first(selections), _LAST_SHARE * room, count(f" {CUT} ")
     seen: set[tuple[str, ...]] = set()
-    left_out: set[tuple[int, int]] = set()
+    left_out: set[tuple[Selection, int]] = set()
     passages = dict.fromkeys(selections, 0)
-    for *_, n, at in order:
-        selection = selections[n]
-        taken = selection.taken
-        if at in taken or (room < little and not taken and len(selection.units) > 1):
+    for selection, at in order:
+        taken, units, text = selection.taken, selection.units, selection.units[at].text
+        is_too_late = room < little and not taken and len(units) > 1
+        if at in taken or is_too_late or not selection.can_take(at):
             continue
-        if not _can_stand(selection, at):
-            continue
-        text = selection.text(at)
         # A short unit that scores only for being near one that did not fit says nothing alone.
         is_stray = (
             len(text) < _SHORT
-            and not left_out.isdisjoint(((n, at - 1), (n, at + 1)))
-            and taken.isdisjoint((at - 1, at + 1))
+            and not left_out.isdisjoint(((selection, at - 1), (selection, at + 1)))
+            and not selection.adjoins(at)
         )
         if is_stray or count(text) > room:
-            left_out.add((n, at))
+            left_out.add((selection, at))
             continue
-        wanted = selection.with_needs(at)
-        context = (selection.text(need) for need in selection.units[at].needs)
-        if (said := tuple(" ".join(part.split()) for part in (text, *context))) in seen:
-            continue
-        added = wanted - taken
-        if (cost := _cost(selection, added, count)) > room:
+        said = tuple(" ".join(units[n].text.split()) for n in (at, *units[at].needs))
+        added = selection.with_needs(at) - taken
+        if said in seen or (cost := selection.cost(added, count, cut_cost)) > room:
             continue
         if k < len(order):
             own = len(selection.runs(taken | added))
@@ -165,46 +172,12 @@ def _take_greedily(
         yield selection, added, cost
 
 
-def _sort_keys(
-    selections: Sequence[Selection], scores: Sequence[Sequence[float]]
-) -> Iterator[tuple[float, int, int, int]]:
-    """Yields a sort key for each unit. A heading sorts just after the text below it."""
-    for n, (selection, own) in enumerate(zip(selections, scores, strict=True)):
-        below = len(own) - 1
-        for at in reversed(range(len(own))):
-            below = below if selection.units[at].is_heading else at
-            yield -own[below], below - at, n, at
-
-
-def _can_stand(selection: Selection, at: int) -> bool:
-    """Whether a unit may be taken for its own sake.
-
-    A heading or a block's opening line says nothing alone, and a neighbour's text may only extend a
-    passage.
-    """
-    unit, units = selection.units[at], selection.units
-    if unit.is_heading:
-        return at + 1 in selection.taken or all(other.is_heading for other in units)
-    is_opening = unit.is_continued and units[at + 1].needs != unit.needs
-    if is_opening or (at in unit.needs and selection.text(at).lstrip().startswith(("```", "~~~"))):
-        return False
-    if len(selection.merged.members) == 1 or not selection.taken.isdisjoint((at - 1, at + 1)):
-        return True
-    return any(member.chunk.rank is not None for member in selection.members(at))
-
-
-def _cost(selection: Selection, added: set[int], count: Callable[[str], float]) -> float:
-    """Returns the cost of adding units: their text, the space around them and any cut marks."""
-    whole, units, cost = selection.merged.text, selection.units, 0.0
-    taken = selection.taken
-    for at in added:
-        start = units[at - 1].end if at - 1 in taken or at - 1 in added else units[at].start
-        end = units[at + 1].start if at + 1 in taken else units[at].end
-        cost += count(whole[start:end])
-    return cost + count(f" {CUT} ") * (_cuts(selection, taken | added) - _cuts(selection, taken))
-
-
-def _cuts(selection: Selection, taken: set[int]) -> int:
-    """Returns an upper bound on the number of cut marks that these units need."""
-    ends = [at for at in taken if at + 1 not in taken]
-    return len(ends) - 1 + selection.units[max(ends)].is_continued if ends else 0
+def _best_first(selections: Sequence[Selection]) -> list[tuple[Selection, int]]:
+    """Orders all units by score. A heading comes just after the text below it."""
+    keys = []
+    for n, selection in enumerate(selections):
+        below = len(units := selection.units) - 1
+        for at in reversed(range(len(units))):
+            below = below if units[at].is_heading else at
+            keys.append((-units[below].score, below - at, n, at))
+    return [(selections[n], at) for _, _, n, at in sorted(keys)]

@@ -72,7 +72,9 @@ def merge(chunks: Sequence[Chunk], corpus: Corpus) -> list[MergedText]:
     Only that one's neighbours are read: each read costs time, and a lower hit seldom earns more
     room than its own text.
     """
-    near = _read_neighbours(chunks[0], corpus)
+    where = _neighbour_filter(chunks[0])
+    found = corpus.neighbours(where) if where else []
+    near = [Hit(d.id, d.text, d.metadata, node=d.node) for d in found]
     known, read = {chunk.hit.id for chunk in chunks}, {hit.id for hit in near}
     keys: list[object] = []  # Metadata cannot be hashed, so groups are found by position.
     groups: list[list[Chunk]] = []
@@ -85,19 +87,10 @@ def merge(chunks: Sequence[Chunk], corpus: Corpus) -> list[MergedText]:
     return [merged for group in groups for merged in _merge_group(group, read)]
 
 
-def _read_neighbours(chunk: Chunk, corpus: Corpus) -> list[Hit]:
-    found = (
-        corpus.neighbours(where)
-        if chunk.merge_key() and (where := _neighbour_filter(chunk))
-        else []
-    )
-    return [Hit(d.id, d.text, d.metadata, node=d.node) for d in found]
-
-
 def _neighbour_filter(chunk: Chunk) -> dict[str, Any] | None:
     """Returns a filter for the chunks on either side, if metadata can name them."""
     metadata, length = chunk.hit.metadata, len(chunk.text)
-    if not isinstance(source := metadata.get("source"), str):
+    if not (isinstance(source := metadata.get("source"), str) and chunk.merge_key()):
         return None
     if chunk.is_from_files and chunk.line is not None:
         lines = chunk.text.count("\n") + 1
@@ -114,7 +107,7 @@ def _neighbour_filter(chunk: Chunk) -> dict[str, Any] | None:
 
 def _merge_group(group: list[Chunk], read: set[str]) -> Iterator[MergedText]:
     """Merges each run of adjacent chunks that holds a hit, with one neighbour on each side."""
-    if len(group) == 1:
+    if len(group) == 1:  # Most hits have no other from their section, and this is quicker.
         yield MergedText(group[0].text, [Member(group[0], 0, Joint(""))])
         return
     ordered = _in_order(group)

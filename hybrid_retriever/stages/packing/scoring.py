@@ -5,11 +5,12 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, pairwise
 
 from hybrid_retriever.lexical.term_index import idf
 from hybrid_retriever.stages.base import vote_of
-from hybrid_retriever.stages.packing.merging import Member, MergedText
+from hybrid_retriever.stages.packing.chunks import Chunk
+from hybrid_retriever.stages.packing.merging import Member
 from hybrid_retriever.stages.packing.units import Unit
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.languages import detect_language
@@ -28,35 +29,30 @@ _PUNCTUATION = string.punctuation.replace("'", "").encode()
 _SEPARATORS = bytes.maketrans(_PUNCTUATION, b" " * len(_PUNCTUATION))
 
 
-def scores(
-    query: str, merged_texts: Sequence[MergedText], units: Sequence[Sequence[Unit]]
-) -> list[list[float]]:
-    """Returns, for each merged text, the score of each of its units."""
-    hits = [m.chunk.hit for s in merged_texts for m in s.members if m.chunk.rank is not None]
-    best = max(hits, key=lambda hit: hit.score)
-    pairs = list(zip(merged_texts, units, strict=True))
-    texts = [merged.text[unit.start : unit.end] for merged, own in pairs for unit in own]
-    words = iter(_bm25(query, texts, detect_language(best.text) or "en"))
-    best_vote, scored = vote_of(best.score), []
-    for merged, own in pairs:
-        votes = _votes(merged, own)
-        scored.append(_spread([vote / best_vote + _BM25_WEIGHT * next(words) for vote in votes]))
-    return scored
-
-
-def _votes(merged: MergedText, units: Sequence[Unit]) -> list[float]:
-    hits = [member.chunk for member in merged.members if member.chunk.rank is not None]
+def score_units(query: str, texts: Sequence[Sequence[Unit]], hits: Sequence[Chunk]) -> None:
+    """Sets the score of each merged text's units. `hits` are the chunks that the search found."""
+    best = max(hits, key=lambda chunk: chunk.hit.score)
     votes = {chunk: vote_of(chunk.hit.score) for chunk in hits}
     windows = {chunk: chunk.hit.passage for chunk in hits if len(chunk.text) > LONG}
+    units = list(chain.from_iterable(texts))
+    matches = _bm25(query, [unit.text for unit in units], detect_language(best.text) or "en")
+    for unit, match in zip(units, matches, strict=True):
+        vote = 0.0
+        for member in unit.members:
+            is_outside = member.chunk in windows and not _overlaps(unit, member, windows)
+            vote = max(vote, votes.get(member.chunk, 0.0) * (_OUTSIDE_WINDOW if is_outside else 1))
+        unit.score = vote / votes[best] + _BM25_WEIGHT * match
+    # A good unit lends a share of its score to those around it, so that it brings its context.
+    for own in texts:
+        for before, unit in pairwise(own):
+            unit.score = max(unit.score, _FORWARD * before.score)
+        for after, unit in pairwise(reversed(own)):
+            unit.score = max(unit.score, _BACK * after.score)
 
-    def vote(member: Member, unit: Unit) -> float:
-        start, end = windows.get(member.chunk, (0, math.inf))
-        is_inside = start < member.chunk_offset(unit.end) and member.chunk_offset(unit.start) < end
-        return votes.get(member.chunk, 0.0) * (1 if is_inside else _OUTSIDE_WINDOW)
 
-    if len(merged.members) == 1 and not windows:
-        return [votes[hits[0]]] * len(units)
-    return [max([vote(m, u) for m in merged.members_in(u.start, u.end)]) for u in units]
+def _overlaps(unit: Unit, member: Member, windows: dict[Chunk, tuple[int, int]]) -> bool:
+    start, end = windows[member.chunk]
+    return start < member.chunk_offset(unit.end) and member.chunk_offset(unit.start) < end
 
 
 def _bm25(query: str, texts: Sequence[str], language: str) -> list[float]:
@@ -104,14 +100,3 @@ def _terms(word: str, language: str) -> frozenset[str]:
     plain = plain_word(word)
     terms = word_terms(plain, language) if plain else Analyzer(language)(word)
     return frozenset(term for term in terms if not term.startswith(STOP))
-
-
-def _spread(values: list[float]) -> list[float]:
-    """Raises each score to a share of its neighbours', so that a good unit brings its context."""
-    for order, share in ((range(len(values)), _FORWARD), (reversed(range(len(values))), _BACK)):
-        floor = 0.0
-        for at in order:
-            if values[at] < floor:
-                values[at] = floor
-            floor = share * values[at]
-    return values

@@ -1,12 +1,12 @@
 """Splits a merged text into units that are taken or left whole: sentences, rows and code."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
 
-from hybrid_retriever.stages.packing.merging import MergedText
+from hybrid_retriever.stages.packing.merging import Member, MergedText
 
 type Kind = Literal["code", "table", "item", "prose"]
 type Span = tuple[int, int]
@@ -54,6 +54,10 @@ class Unit:
     is_continued: bool = False
     """Whether its block goes on, so that a passage which ends here is marked as cut."""
     is_heading: bool = False
+    text: str = ""
+    members: Sequence[Member] = ()
+    """The chunks that its text comes from."""
+    score: float = 0.0
 
 
 def split_units(merged: MergedText, fits: Callable[[str], bool]) -> list[Unit]:
@@ -82,6 +86,9 @@ def split_units(merged: MergedText, fits: Callable[[str], bool]) -> list[Unit]:
         if kind != "item":  # A lead-in governs every item of its list.
             leads = kind == "prose" and (is_title or last.endswith((":", "：", "?", "？")))
             lead = (len(units) - 1,) * leads
+    for unit in units:
+        unit.text = text[unit.start : unit.end]
+        unit.members = merged.members_in(unit.start, unit.end)
     return units
 
 
