@@ -4,14 +4,15 @@ import re
 from pathlib import Path
 
 import pytest
+from mcp.server.mcpserver.exceptions import ToolError
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.files import walking
 from hybrid_retriever.files.options import CallOptions, PathOptions
 from hybrid_retriever.filters import parse
-from hybrid_retriever.serving import priority
+from hybrid_retriever.serving.live import likeliest
 from hybrid_retriever.serving.stored import StoredIndex
-from hybrid_retriever.serving.tools import ArgumentError, Tools
+from hybrid_retriever.serving.tools import Tools
 from hybrid_retriever.stages.packing import estimate_tokens
 from tests.conftest import read_only
 
@@ -79,7 +80,7 @@ def test_the_scope_holds_for_neighbours_and_cannot_be_widened(index):
         assert "nine" in text and "five" in text and "4711" not in text
     hidden, absent = (search(tools, "gate", where={"team": team}) for team in ("hr", "none"))
     assert hidden == absent and "No passage passes" in hidden
-    with pytest.raises(ArgumentError, match="No passage has that id"):
+    with pytest.raises(ToolError, match="No passage has that id"):
         tools.read("b", 500, "around")
 
 
@@ -105,7 +106,7 @@ def test_credentials_that_an_index_holds_are_never_shown(index):
     assert len(secrets) == 3
     assert quoted(search(tools, "DB_PASSWORD")) == "Set DB_PASSWORD before you start."
     for secret in secrets:
-        with pytest.raises(ArgumentError):
+        with pytest.raises(ToolError):
             tools.read(secret.id, 500, "around")
 
 
@@ -140,5 +141,5 @@ def test_the_files_with_a_querys_rare_words_are_read_first():
     }.items():
         Path(f"docs/{name}.txt").write_text(text)
     entries = walking.walk([Path("docs")], PathOptions({}, CallOptions()), pytest.fail)
-    likely = priority.likely(entries, "the retries")
+    likely = likeliest(entries, "the retries")
     assert [entry.path.stem for entry in likely] == ["c", "a", "b"]

@@ -9,13 +9,13 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hybrid_retriever import FileReport, HybridIndex, ModelError, StoreError, check_up, evaluate
+from hybrid_retriever import HybridIndex, ModelError, StoreError, check_up, evaluate
 from hybrid_retriever.cli import show
-from hybrid_retriever.cli.vector_cache import cached_vectors
+from hybrid_retriever.cli.vector_cache import VectorCache
 from hybrid_retriever.evaluation.sets import read_beir_corpus, read_beir_labels
 from hybrid_retriever.filters import Filter, parse
 from hybrid_retriever.filters.tree import Condition, Exists, conjuncts
@@ -101,18 +101,15 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--queries", type=int, metavar="N", help="use a sample of the queries")
     compare.set_defaults(run=_evaluate)
 
-    info = commands.add_parser("info", help="say what an index folder holds and how it was made")
-    info.add_argument("folder", metavar="DIR", type=Path)
-    info.add_argument("--json", action="store_true", help="print one JSON object")
-    info.set_defaults(run=_info)
-
-    check = commands.add_parser("check", help="check an index folder, with no labels")
-    check.add_argument("folder", metavar="DIR", type=Path)
-    check.set_defaults(run=_check)
-
-    compact = commands.add_parser("compact", help="erase deleted text from an index folder")
-    compact.add_argument("folder", metavar="DIR", type=Path)
-    compact.set_defaults(run=_compact)
+    for name, run, about in (
+        ("info", _info, "say what an index folder holds and how it was made"),
+        ("check", _check, "check an index folder, with no labels"),
+        ("compact", _compact, "erase deleted text from an index folder"),
+    ):
+        command = commands.add_parser(name, help=about)
+        command.add_argument("folder", metavar="DIR", type=Path)
+        command.set_defaults(run=run)
+    commands.choices["info"].add_argument("--json", action="store_true", help="print a JSON object")
 
     for command in (search, index, serve, compare):
         command.add_argument("--model", help="an embedding model's name (Granite, by language)")
@@ -149,8 +146,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _warn(message: str) -> None:
-    print(explain.printable(message), file=sys.stderr)
+def _warn(*messages: str) -> None:
+    for message in messages:
+        print(explain.printable(message), file=sys.stderr)
 
 
 def _file_options(options: argparse.Namespace) -> dict[str, Any]:
@@ -165,13 +163,6 @@ def _file_options(options: argparse.Namespace) -> dict[str, Any]:
         except (ValueError, ImportError, AttributeError) as error:
             raise ValueError(f"--splitter must be MODULE:NAME, and importable: {error}") from None
     return given
-
-
-def _add_files(index: HybridIndex, paths: Sequence[Path], **given: Any) -> FileReport:
-    report = index.add_files(paths, **given)
-    for message in report.messages:
-        _warn(message)
-    return report
 
 
 def _json_object(text: str, flag: str) -> dict[str, Any]:
@@ -203,14 +194,13 @@ def _search(options: argparse.Namespace) -> None:
     is_json = options.json or options.json_result
     checks.check_query(options.query)
     checks.check_count(options.k, "-k")
-    stored = _index_among(paths, given)
-    with ExitStack() as stack:
-        index = HybridIndex(stored, options.model, language=options.language)
-        stack.enter_context(index)
-        if not (stored or options.no_cache):
-            stack.enter_context(cached_vectors(index.model, _cache_key(options)))
+    stored, key = _index_among(paths, given), _cache_key(options)
+    with (
+        HybridIndex(stored, options.model, language=options.language) as index,
+        nullcontext() if stored or options.no_cache else VectorCache(index.model, key),
+    ):
         if not stored:
-            _add_files(index, paths, **given)
+            _warn(*index.add_files(paths, **given).messages)
         result = index.search(options.query, options.k, where)
         if options.json_result:
             print(show.result_as_json(result, options.explain))
@@ -232,22 +222,22 @@ def _search(options: argparse.Namespace) -> None:
 
 def _serve(options: argparse.Namespace) -> None:
     require("mcp", "mcp")
-    from hybrid_retriever.cli import serve
+    from hybrid_retriever.cli.serve import serve
     from hybrid_retriever.files.options import CallOptions
 
     # A client starts the command with no shell, which would have expanded a ~.
     options.paths = paths = [path.expanduser() for path in options.paths]
-    scope, given = _where(options), _file_options(options)
-    stored = _index_among(paths, given)
-    index = serve.open_index(stored, options.model, options.language)
-    if stored:
-        serve.serve_index(index, stored, scope)
-    # A scope decides which texts are embedded. Without one, `search` shares the entry.
-    cache_key = (
-        (_cache_key(options), options.where, options.metadata) if scope else _cache_key(options)
-    )
-    serve.serve_files(
-        index, paths, CallOptions.checked(**given), scope, not options.no_cache and cache_key
+    scope, given, key = _where(options), _file_options(options), _cache_key(options)
+    if scope:  # It decides which texts are embedded. Without one, `search` shares the vectors.
+        key = key, options.where, options.metadata
+    serve(
+        paths,
+        _index_among(paths, given),
+        CallOptions.checked(**given),
+        scope,
+        not options.no_cache and key,
+        embedder=options.model,
+        language=options.language,
     )
 
 
@@ -270,6 +260,7 @@ def _index(options: argparse.Namespace) -> None:
     # These imports are late because they load the readers, which a search does not need.
     from hybrid_retriever.files import walking
     from hybrid_retriever.files.options import CallOptions
+    from hybrid_retriever.serving.watching import follow
 
     # The options are checked before an index folder is made.
     CallOptions.checked(**(given := _file_options(options)))
@@ -281,25 +272,17 @@ def _index(options: argparse.Namespace) -> None:
     if any(path.resolve() == options.into.resolve() for path in options.paths):
         raise ValueError("--into needs a folder of its own, not one that is being indexed.")
     with HybridIndex(options.into, options.model, language=options.language) as index:
-        if options.watch:
-            _watch(index, walking.checked(options.paths), given, options.prune)
-            return
-        report = _add_files(index, options.paths, prune=options.prune, **given)
-        index.calibrate()
-    print(report.summary)
-
-
-def _watch(index: HybridIndex, roots: Sequence[Path], given: dict[str, Any], prune: bool) -> None:
-    from hybrid_retriever.serving.watching import follow
-
-    shown: set[str] = set()
-    for report in follow(index, roots, given, prune):
-        for message in report.messages:
-            if message not in shown:
-                _warn(message)
-        shown = set(report.messages)
-        index.calibrate()
-        print(report.summary, flush=True)
+        reports = (
+            follow(index, walking.checked(options.paths), given, options.prune)
+            if options.watch
+            else [index.add_files(options.paths, prune=options.prune, **given)]
+        )
+        shown: set[str] = set()
+        for report in reports:
+            _warn(*(message for message in report.messages if message not in shown))
+            shown = set(report.messages)
+            index.calibrate()
+            print(report.summary, flush=True)
 
 
 def _evaluate(options: argparse.Namespace) -> None:

@@ -6,7 +6,7 @@ import signal
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
@@ -15,10 +15,9 @@ from hybrid_retriever.cli.vector_cache import VectorCache
 from hybrid_retriever.files import walking
 from hybrid_retriever.files.options import CallOptions
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.serving.backend import log
+from hybrid_retriever.serving.backend import Backend, log
 from hybrid_retriever.serving.embedding import EmbeddingQueue
 from hybrid_retriever.serving.live import LiveFiles
-from hybrid_retriever.serving.server import server
 from hybrid_retriever.serving.stored import StoredIndex
 from hybrid_retriever.serving.tools import Tools
 from hybrid_retriever.serving.watching import Watcher
@@ -29,25 +28,22 @@ _EMBEDDING_BATCH = 16
 _MOST_NAMES = 5
 
 
-def open_index(folder: Path | None, model: str | None, language: str | None) -> HybridIndex:
-    """Opens the index in a folder, or an empty one in memory for files."""
-    tqdm.set_lock(threading.RLock())  # `os._exit` would leak tqdm's default semaphore
-    return HybridIndex(folder, model, language=language, batch_size=_EMBEDDING_BATCH)
-
-
-def serve_index(index: HybridIndex, folder: Path, scope: Filter | None) -> NoReturn:
-    """Serves an index folder."""
-    _run(StoredIndex(index), [folder], scope, lambda: None)
-
-
-def serve_files(
-    index: HybridIndex,
+def serve(
     paths: Sequence[Path],
+    stored: Path | None,
     given: CallOptions,
     scope: Filter | None,
     cache_key: object,
+    **settings: Any,
 ) -> NoReturn:
-    """Serves files through an empty index. A true `cache_key` names their cached vectors."""
+    """Serves the index folder `stored`, or else the files under `paths`.
+
+    A true `cache_key` names the files' cached vectors. `settings` are those of `HybridIndex`.
+    """
+    tqdm.set_lock(threading.RLock())  # `os._exit` would leak tqdm's default semaphore
+    index = HybridIndex(stored, batch_size=_EMBEDDING_BATCH, **settings)
+    if stored:
+        _run(StoredIndex(index), paths, scope, lambda: None)
     roots = walking.checked(paths)
     if missing := [root for root in roots if not root.exists()]:
         raise walking.no_such(missing[0])
@@ -57,10 +53,7 @@ def serve_files(
 
 
 def _run(
-    backend: LiveFiles | StoredIndex,
-    paths: Sequence[Path],
-    scope: Filter | None,
-    save: Callable[[], None],
+    backend: Backend, paths: Sequence[Path], scope: Filter | None, save: Callable[[], None]
 ) -> NoReturn:
     def leave(status: int) -> NoReturn:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -75,7 +68,7 @@ def _run(
     logging.basicConfig(format="hybrid-retriever: %(message)s")
     log.setLevel(logging.INFO)
     names = [printable(path.resolve().name) for path in paths[:_MOST_NAMES]]
-    made = server(Tools(backend, scope), ", ".join(names) + ", …" * (len(paths) > _MOST_NAMES))
+    made = Tools(backend, scope).server(", ".join(names) + ", …" * (len(paths) > _MOST_NAMES))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: leave(128 + number))
     backend.start()

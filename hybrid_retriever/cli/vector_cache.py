@@ -7,8 +7,8 @@ earlier run saw can change a result, and no text is ever written.
 import errno
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -30,86 +30,74 @@ _KEY_BYTES, _HEADER_BYTES = 16, 512
 
 
 class VectorCache:
-    """Wraps a new index's model, so that it embeds only what the last such run did not."""
+    """Wraps a new index's model, so that it embeds only what the last run with this key did not.
 
-    def __init__(self, model: IndexModel, cache_key: object) -> None:
-        self._name = _PREFIX + xxh3_128_hexdigest(ascii(cache_key).encode())
-        self._lock, home = Lock(), _private_folder()
-        self._entry = entry = _Entry(Cache(home), self._name)
-        if home:
-            model.wrap(lambda inner: _CachedModel(inner, entry))
-        self._has_folder = bool(home)
+    As a context manager it saves on exit, and ignores a failure to do so.
+    """
 
-    def save(self, is_finished: bool = False) -> None:
-        """Saves the vectors, even while more are being made. Raises OSError if it cannot."""
-        with self._lock.held:
-            is_saved = self._has_folder and self._entry.save(is_finished)
-            _evict(self._entry.cache, self._name)
-        if not is_saved:
-            raise OSError(errno.EIO, "the cache folder is full or cannot be written", str(_home()))
-
-
-@contextmanager
-def cached_vectors(model: IndexModel, cache_key: object) -> Iterator[None]:
-    """Uses a `VectorCache` for one short run, and ignores a failure to save it."""
-    cache, is_finished = VectorCache(model, cache_key), False
-    try:
-        yield
-        is_finished = True
-    finally:
-        with suppress(OSError):
-            cache.save(is_finished)
-
-
-class _Entry:
-    """The cached vectors for one cache key, by a hash of each text."""
-
-    def __init__(self, cache: Cache, name: str) -> None:
-        self.cache, self._name, self._stamp = cache, name, ""
-        self._stored: dict[bytes, Array] = {}
+    def __init__(self, model: IndexModel, key: object) -> None:
+        self._name = _PREFIX + xxh3_128_hexdigest(ascii(key).encode())
+        self._folder, self._lock, self._stamp = _private_folder(), Lock(), ""
+        self._cache = Cache(self._folder)
+        # Each of these is keyed by a hash of the text.
+        self._loaded: dict[bytes, Array] = {}
         self._used: dict[bytes, Array] = {}
         self._saved: set[bytes] = set()
+        if self._folder:
+            model.wrap(lambda inner: _CachedModel(inner, self))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        with suppress(OSError):
+            self.save(is_finished=error is None)
 
     def vectors(
         self, model: Model, role: str, texts: Sequence[str], embed: Callable[[list[str]], Array]
     ) -> Array:
-        self._load(model)
+        """Returns the texts' vectors, and calls `embed` for those that are not cached."""
+        # The weights behind a model's name can change, so the stamp includes one of its vectors.
+        stamp = f"{model.name} {xxh3_128_hexdigest(model.sample().tobytes())}"
+        if stamp != self._stamp:
+            self._stamp, self._loaded, self._used = stamp, {}, {}
+            if arrays := self._cache.load(self._name, stamp):
+                self._loaded = dict(zip(map(bytes, arrays["keys"]), arrays["vectors"], strict=True))
+            self._saved = set(self._loaded)
         keys = [xxh3_128_digest(f"{role}\0{text}".encode(errors="surrogatepass")) for text in texts]
-        self._used |= {key: self._stored[key] for key in keys if key in self._stored}
+        self._used |= {key: self._loaded[key] for key in keys if key in self._loaded}
         if new := {k: text for k, text in zip(keys, texts, strict=True) if k not in self._used}:
             self._used.update(zip(new, embed(list(new.values())), strict=True))
         return np.array([self._used[key] for key in keys]) if keys else embed([])
 
-    def _load(self, model: Model) -> None:
-        # The weights behind a model's name can change, so the stamp includes one of its vectors.
-        stamp = f"{model.name} {xxh3_128_hexdigest(model.sample().tobytes())}"
-        if stamp != self._stamp:
-            self._stamp, self._stored, self._used = stamp, {}, {}
-            if arrays := self.cache.load(self._name, stamp):
-                self._stored = dict(zip(map(bytes, arrays["keys"]), arrays["vectors"], strict=True))
-            self._saved = set(self._stored)
+    def save(self, is_finished: bool = False) -> None:
+        """Saves the vectors, even while more are being made. Raises OSError if it cannot.
 
-    def save(self, is_finished: bool) -> bool:
-        """Returns whether it could save. A finished run keeps only the vectors that it used."""
-        kept = self._used.copy() if is_finished else self._stored | self._used
-        if not kept:
-            if is_finished:
-                self.cache.discard(self._name)
-        elif kept.keys() != self._saved:
-            room = (MAX_BYTES - _HEADER_BYTES) // (next(iter(kept.values())).nbytes + _KEY_BYTES)
-            fitting = dict(islice(kept.items(), max(room, 0)))
-            keys = np.frombuffer(b"".join(fitting), np.uint8).reshape(-1, _KEY_BYTES)
-            arrays = {"keys": keys, "vectors": np.array(list(fitting.values()))}
-            if not self.cache.save(self._name, self._stamp, arrays):
-                return False
-            self._saved = set(kept)
-        return True
+        A finished run keeps only the vectors that it used, so those of deleted text go.
+        """
+        with self._lock.held:
+            kept = self._used.copy() if is_finished else self._loaded | self._used
+            if is_finished and not kept:
+                self._cache.discard(self._name)
+            is_saved = not kept or kept.keys() == self._saved or self._write(kept)
+            _evict(self._cache, self._name)
+        if not (self._folder and is_saved):
+            raise OSError(errno.EIO, "the cache folder is full or cannot be written", str(_home()))
+
+    def _write(self, vectors: dict[bytes, Array]) -> bool:
+        room = (MAX_BYTES - _HEADER_BYTES) // (next(iter(vectors.values())).nbytes + _KEY_BYTES)
+        fitting = dict(islice(vectors.items(), max(room, 0)))
+        keys = np.frombuffer(b"".join(fitting), np.uint8).reshape(-1, _KEY_BYTES)
+        arrays = {"keys": keys, "vectors": np.array(list(fitting.values()))}
+        if is_saved := self._cache.save(self._name, self._stamp, arrays):
+            self._saved = set(vectors)
+        return is_saved
 
 
 class _CachedModel(Model):
-    def __init__(self, inner: Model, entry: _Entry) -> None:
+    def __init__(self, inner: Model, cache: VectorCache) -> None:
         super().__init__(inner)
-        self._inner, self._entry = inner, entry
+        self._inner, self._cache = inner, cache
 
     @property
     def overruns(self) -> Callable[[str], bool] | None:
@@ -119,13 +107,13 @@ class _CachedModel(Model):
         return self._inner.sample()
 
     def documents(self, texts: Sequence[str], batch_size: int | None = None) -> Array:
-        inner = self._inner
-        return self._entry.vectors(
-            inner, "document", texts, lambda new: inner.documents(new, batch_size)
-        )
+        def embed(new: list[str]) -> Array:
+            return self._inner.documents(new, batch_size)
+
+        return self._cache.vectors(self._inner, "document", texts, embed)
 
     def queries(self, texts: Sequence[str]) -> Array:
-        return self._entry.vectors(self._inner, "query", texts, self._inner.queries)
+        return self._cache.vectors(self._inner, "query", texts, self._inner.queries)
 
 
 def _home() -> Path:

@@ -9,10 +9,10 @@ from xxhash import xxh3_64_hexdigest
 
 from hybrid_retriever.files import credentials, loading, readers, stamps
 from hybrid_retriever.files.chunking import Chunk
-from hybrid_retriever.files.keys import PATH, SOURCE
 from hybrid_retriever.files.loading import CredentialsError, File
 from hybrid_retriever.files.options import storable
 from hybrid_retriever.files.report import FileReport
+from hybrid_retriever.files.stamps import PATH, SOURCE
 from hybrid_retriever.files.walking import Entry
 from hybrid_retriever.indexing import writer
 from hybrid_retriever.support.arrays import hash_text

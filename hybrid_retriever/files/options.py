@@ -10,8 +10,8 @@ from typing import Any
 from hybrid_retriever.files import readers, splitters
 from hybrid_retriever.files.chunking import CHUNK_SIZE
 from hybrid_retriever.files.gitignore import Patterns
-from hybrid_retriever.files.keys import RESERVED
 from hybrid_retriever.files.splitters import Splitter
+from hybrid_retriever.files.stamps import RESERVED
 from hybrid_retriever.filters import globs
 from hybrid_retriever.indexing import writer
 from hybrid_retriever.support import checks

@@ -1,23 +1,29 @@
-"""A chunk's `file_stamp`: which version of the file it is from, and which metadata we wrote.
+"""The metadata that `add_files` writes on a chunk, and how it is told from the user's own.
 
-A stamp reads `fingerprint/count/marks`. The count of chunks reveals a file that was stored only in
-part. A mark is a short hash of a key and value that came from the file or from `metadata=`, so any
-other metadata on the chunk is known to be the user's.
+A chunk's `file_stamp` reads `fingerprint/count/marks`. The fingerprint names a version of the file.
+The count of chunks reveals a file that was stored only in part. A mark is a short hash of a key and
+value that came from the file or from `metadata=`, so any other metadata is known to be the user's.
 """
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import batched
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
 from hybrid_retriever.files import masking
-from hybrid_retriever.files.keys import PATH, RESERVED
 from hybrid_retriever.types.documents import Document
-from hybrid_retriever.types.places import STAMP, keys_for
+from hybrid_retriever.types.places import HEADINGS, RELATIVE_PATH, STAMP, keys_for
 from hybrid_retriever.types.values import Encoder
 
+SOURCE = "source"
+"""The key of a file's path as the user gave it."""
+PATH = "path"
+"""The key of a file's absolute path, with links resolved."""
+RESERVED = frozenset({SOURCE, PATH, RELATIVE_PATH, STAMP, HEADINGS, "line"})
+"""The keys that neither a file's own fields nor `metadata=` may set."""
 CREDENTIALS = "!"
 """Marks the fingerprint of a credentials file, so that a walk never finds it unchanged."""
 _MARK_LENGTH = 6
@@ -36,13 +42,13 @@ def version(chunk: Document) -> str:
 
 def relabelled(chunk: Document, metadata: Mapping[str, Any]) -> Document:
     """Returns the chunk with a new `metadata=`, and a stamp that forces its file to be reread."""
-    theirs = user_metadata(chunk, ())
+    theirs = _user_metadata(chunk, ())
     written = {key: value for key, value in chunk.metadata.items() if key not in theirs}
     new = stamp(CREDENTIALS * (CREDENTIALS in version(chunk)), 0, written | dict(metadata))
     return Document(chunk.id, chunk.text, {**chunk.metadata, **metadata, STAMP: new})
 
 
-def user_metadata(chunk: Document, read_keys: Iterable[str]) -> dict[str, Any]:
+def _user_metadata(chunk: Document, read_keys: Iterable[str]) -> dict[str, Any]:
     """Returns the metadata that the user put on a chunk.
 
     An old stamp has no marks, so for it `read_keys`, the keys that the file has now, count as ours.
@@ -52,6 +58,28 @@ def user_metadata(chunk: Document, read_keys: Iterable[str]) -> dict[str, Any]:
         ours = {*read_keys, *keys_for(chunk.metadata[PATH]), "title"}
         return {key: value for key, value in rest.items() if key not in ours}
     return {key: value for key, value in rest.items() if _mark(key, value) not in marks}
+
+
+def with_user_metadata(
+    documents: list[Document], old: Sequence[Document], given: dict[str, Any]
+) -> list[Document]:
+    """Carries the metadata that the user put on a file's old chunks over to its new ones.
+
+    An unchanged chunk keeps its own, and a new one gets what all the old ones shared. Only a
+    `metadata=` that has changed since overrides that.
+    """
+    keys = {key for document in documents for key in document.metadata}
+    added = {
+        chunk.id: {
+            key: value
+            for key, value in _user_metadata(chunk, keys).items()
+            if key not in given or was_given(chunk, key, given[key])
+        }
+        for chunk in old
+    }
+    first, *others = added.values()
+    shared = {k: v for k, v in first.items() if all(k in o and o[k] == v for o in others)}
+    return [replace(d, metadata=d.metadata | added.get(d.id, shared)) for d in documents]
 
 
 def was_given(chunk: Document, key: str, value: Any) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import batched
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -25,7 +25,6 @@ from hybrid_retriever.files import (
     walking,
 )
 from hybrid_retriever.files.chunking import Chunk
-from hybrid_retriever.files.keys import PATH, SOURCE
 from hybrid_retriever.files.loading import CredentialsError, File
 from hybrid_retriever.files.options import (
     CallOptions,
@@ -35,6 +34,7 @@ from hybrid_retriever.files.options import (
     self_and_parents,
 )
 from hybrid_retriever.files.report import FileReport
+from hybrid_retriever.files.stamps import PATH, SOURCE
 from hybrid_retriever.files.walking import Entry, Paths
 from hybrid_retriever.filters.tree import Satisfies
 from hybrid_retriever.indexing import copying
@@ -264,12 +264,10 @@ class _Sync:
         )
 
     def _queue_changes(self, entry: Entry, indexed: _Indexed, documents: list[Document]) -> None:
-        ids, earlier = (
-            {document.id for document in documents},
-            indexed.ids or self._ids_before_move(entry),
-        )
+        ids = {document.id for document in documents}
+        earlier = indexed.ids or self._ids_before_move(entry)
         if old := self.index.get(earlier) if earlier else []:
-            documents = _with_user_metadata(documents, old, entry.options.metadata)
+            documents = stamps.with_user_metadata(documents, old, entry.options.metadata)
             if indexed.ids and stamps.hold_unmasked_key(old):
                 self.report.exposed.append(entry.path)
         self.to_add += documents
@@ -340,28 +338,6 @@ def root_state(root: Path) -> str | None:
         return None if root.exists() else "missing"
     except OSError:
         return None
-
-
-def _with_user_metadata(
-    documents: list[Document], old: Sequence[Document], given: dict[str, Any]
-) -> list[Document]:
-    """Carries the metadata that the user put on a file's old chunks over to its new ones.
-
-    An unchanged chunk keeps its own, and a new one gets what all the old ones shared. Only a
-    `metadata=` that has changed since overrides that.
-    """
-    keys = {key for document in documents for key in document.metadata}
-    added = {
-        chunk.id: {
-            key: value
-            for key, value in stamps.user_metadata(chunk, keys).items()
-            if key not in given or stamps.was_given(chunk, key, given[key])
-        }
-        for chunk in old
-    }
-    first, *others = added.values()
-    shared = {k: v for k, v in first.items() if all(k in o and o[k] == v for o in others)}
-    return [replace(d, metadata=d.metadata | added.get(d.id, shared)) for d in documents]
 
 
 def _is_under(roots: frozenset[str], path: object, _: object = None) -> bool:

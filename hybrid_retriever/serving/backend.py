@@ -31,6 +31,9 @@ class Answer(NamedTuple):
 class Backend(Protocol):
     """What the tools search: files that are being watched, or an index folder."""
 
+    def start(self) -> None:
+        """Begins the work in the background."""
+
     def search(self, query: str, k: int, where: Filter | None, stages: Sequence[Stage]) -> Answer:
         """Searches as well as it can now, and says in the notices what it could not do."""
 

@@ -1,9 +1,11 @@
 """Serves files that have no index: by keywords at once, and by meaning when they are embedded."""
 
+import re
 import threading
 import time
-from collections import OrderedDict, deque
-from collections.abc import Sequence
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hybrid_retriever.files import ingestion
@@ -11,7 +13,8 @@ from hybrid_retriever.files.loading import is_failure
 from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.walking import Entry
 from hybrid_retriever.filters import Filter
-from hybrid_retriever.serving import backend, priority
+from hybrid_retriever.lexical.term_index import idf
+from hybrid_retriever.serving import backend
 from hybrid_retriever.serving.backend import Answer
 from hybrid_retriever.serving.embedding import EmbeddingQueue
 from hybrid_retriever.serving.keywords import LiveKeywords
@@ -21,7 +24,8 @@ from hybrid_retriever.types.documents import Document
 
 # How long files are read before the watcher is asked again.
 _READING_SECONDS = 1.0
-_LIKELIEST_FILES = 40
+# These limit the search for a query's likeliest files.
+_MOST_FILES, _MOST_WORDS, _MOST_BYTES, _MOST_SECONDS = 40, 16, 2**18, 0.75
 _VANISHED = "A served path is missing or empty. Its passages are as they were last read."
 
 
@@ -126,7 +130,7 @@ class LiveFiles:
         while self._unread and time.monotonic() < deadline:
             if self._queries:
                 query, has_likeliest = self._queries.popleft()
-                for entry in priority.likely(self._unread.values(), query)[:_LIKELIEST_FILES]:
+                for entry in likeliest(self._unread.values(), query):
                     self._read(self._unread.pop(entry.real))
                 has_likeliest.set()
             else:
@@ -161,3 +165,24 @@ class LiveFiles:
             self._queries.popleft()[1].set()
         self._queue.pause(False)
         time.sleep(POLL_SECONDS)
+
+
+def likeliest(entries: Iterable[Entry], query: str) -> list[Entry]:
+    """Guesses which unread files a query needs, by the IDF of its words that they hold.
+
+    Looking for words in a file's bytes is far quicker than parsing and indexing it.
+    """
+    words = sorted(set(re.findall(r"\w+", query.lower())), key=len)[-_MOST_WORDS:]
+    # A word loses up to three last letters, so that "retries" finds "retried".
+    stems = {(w[: max(5, len(w) - 3)] if w.isalpha() else w).encode() for w in words}
+    deadline, held = time.monotonic() + _MOST_SECONDS, []
+    for entry in entries:
+        if time.monotonic() > deadline:
+            break
+        with suppress(OSError), entry.path.open("rb") as file:
+            data = (entry.relative.encode() + file.read(_MOST_BYTES)).lower()
+            held.append((entry, [stem for stem in stems if stem in data]))
+    counts = Counter(stem for _, found in held for stem in found)
+    weights = {stem: idf(count, len(held)) for stem, count in counts.items()}
+    held.sort(key=lambda pair: -sum(weights[stem] for stem in pair[1]))
+    return [entry for entry, found in held if found][:_MOST_FILES]

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from semantic_text_splitter import TextSplitter
 
-from hybrid_retriever.files.keys import PATH, SOURCE
+from hybrid_retriever.files.stamps import PATH, SOURCE
 from hybrid_retriever.stages.packing import estimate_tokens
 from hybrid_retriever.stages.packing.chunks import Chunk
 from hybrid_retriever.types.documents import Document

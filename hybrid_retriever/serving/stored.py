@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hybrid_retriever.files import credentials, stamps
-from hybrid_retriever.files.keys import PATH
+from hybrid_retriever.files.stamps import PATH
 from hybrid_retriever.filters import Filter, narrow
 from hybrid_retriever.filters.tree import Not, Or, Satisfies
 from hybrid_retriever.index import HybridIndex

@@ -23,18 +23,17 @@ type Node = Any  # one of anydoc's blocks or inlines
 
 def word(file: File) -> Iterator[Part]:
     """Reads a Word file with its comments, footnotes and text boxes, and page headers once."""
-    anydoc = require("anydoc", "files")
     with parsing("Word file"):
         data, title = ooxml.word(file.archive())
-        blocks = _Converter(anydoc.to_document(data, "docx")).all_blocks()
+        blocks = _Converter(data, "docx").all_blocks()
     yield Part(_in_paragraphs(blocks), {"title": shorten(title)} if title else {})
 
 
 def document(file: File) -> Iterator[Part]:
     """Reads OpenDocument text or RTF."""
-    anydoc, kind = require("anydoc", "files"), file.kind.lstrip(".")
+    kind = file.kind.lstrip(".")
     with parsing(f"{kind.upper()} file"):
-        blocks = _Converter(anydoc.to_document(file.archive().getvalue(), kind)).all_blocks()
+        blocks = _Converter(file.archive().getvalue(), kind).all_blocks()
     yield Part(_in_paragraphs(blocks))
 
 
@@ -45,9 +44,8 @@ def _in_paragraphs(blocks: list[Block]) -> Iterator[Block]:
 
 def slides(file: File) -> Iterator[Part]:
     """Yields a part for each slide, with its chart data, picture descriptions and notes."""
-    anydoc = require("anydoc", "files")
     with parsing("PowerPoint file"):
-        blocks = _Converter(anydoc.to_document(ooxml.slides(file.archive()), "pptx")).all_blocks()
+        blocks = _Converter(ooxml.slides(file.archive()), "pptx").all_blocks()
     deck: list[list[Block]] = []
     for block in blocks:
         if block.text == ooxml.SLIDE_MARK:
@@ -62,12 +60,11 @@ def slides(file: File) -> Iterator[Part]:
 
 def shown_cells(file: File) -> dict[str | None, list[list[str]]]:
     """Returns each sheet's cells as a spreadsheet displays them. A lone sheet's key is None."""
-    anydoc = require("anydoc", "files")
     with parsing("workbook"):
         archive, is_xml = file.archive(), file.kind in (".xlsx", ".xlsm")
-        book = anydoc.to_document(ooxml.workbook(archive) if is_xml else file.data)
-    converter, name, sheets = _Converter(book), None, {}
-    for node in book.blocks:
+        converter = _Converter(ooxml.workbook(archive) if is_xml else file.data)
+    name, sheets = None, {}
+    for node in converter.nodes:
         if node.kind == "heading":
             name = converter.text(node.content)
         elif node.kind == "table":
@@ -84,14 +81,15 @@ def _is_bold(inlines: Sequence[Node]) -> bool:
 class _Converter:
     """Turns anydoc's nodes into blocks. A footnote follows the paragraph that refers to it."""
 
-    def __init__(self, document: Any) -> None:
-        self._document = document
+    def __init__(self, data: bytes, kind: str | None = None) -> None:
+        document = require("anydoc", "files").to_document(data, kind)
+        self.nodes: list[Node] = document.blocks
         self._notes = {note.id: note.blocks for note in document.notes}
         self._due: list[Node] = []
 
     def all_blocks(self) -> list[Block]:
         blocks: list[Block] = []
-        for node in self._document.blocks:
+        for node in self.nodes:
             blocks += self._blocks([node])
             due, self._due = self._due, []
             blocks += self._blocks(due, depth=1)

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hybrid_retriever.files.blocks import Block, Part, Place
-from hybrid_retriever.files.keys import RESERVED
 from hybrid_retriever.files.loading import File
 from hybrid_retriever.files.readers import cells, tables
 from hybrid_retriever.files.readers.embedded_data import strip_base64
+from hybrid_retriever.files.stamps import RESERVED
 from hybrid_retriever.types.places import HEADINGS
 
 _TEXT_KEYS = ("text", "content", "contents", "page_content", "body")
