@@ -1,4 +1,4 @@
-"""Our ensemble against each framework's own, over the same stock BM25 and Chroma retrievers.
+"""Our ensemble against each framework's own, over the same stock BM25 and vector retrievers.
 
 speed SET_DIR...     milliseconds for a query whose vector is given
 quality SET_DIR...   nDCG@10. A set that asks about a folder of code needs --corpus.
@@ -6,14 +6,27 @@ quality SET_DIR...   nDCG@10. A set that asks about a folder of code needs --cor
 
 import argparse
 import random
+import uuid
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
+import faiss
 import numpy as np
+from langchain_community.retrievers import BM25Retriever
+from langchain_community.vectorstores import FAISS
+from langchain_core.documents import Document as LangChainDocument
+from langchain_core.vectorstores import InMemoryVectorStore
+from langchain_qdrant import QdrantVectorStore
+from llama_index.core import StorageContext, VectorStoreIndex
+from llama_index.retrievers.bm25 import BM25Retriever as LlamaBM25
+from llama_index.vector_stores.faiss import FaissVectorStore
+from llama_index.vector_stores.qdrant import QdrantVectorStore as LlamaQdrant
+from qdrant_client import QdrantClient
 
 import langchain_hybrid_retriever as for_langchain
 from benchmarks import corpora, folders, peers
 from benchmarks.common import CachedEmbedder, Table, cached, embedder_for, ndcg
-from benchmarks.stores import Stores
 from benchmarks.timing import in_turns
 from hybrid_retriever import Document
 from hybrid_retriever.evaluation.sets import Labels, read_beir_corpus, read_beir_labels
@@ -21,6 +34,46 @@ from hybrid_retriever.models import catalogue
 from llama_index.retrievers import hybrid_retriever as for_llamaindex
 
 FRAMEWORKS = ["LangChain", "LlamaIndex"]
+STORES = ["Chroma", "memory", "FAISS", "Qdrant"]
+
+
+def langchain_children(store, documents, embeddings):
+    if store == "Chroma":
+        chroma = peers.chroma_collection(documents, embeddings.embedder)
+        return peers.langchain_children(documents, embeddings, chroma)
+    docs = [LangChainDocument(d.text, id=d.id, metadata=d.metadata) for d in documents]
+    kind = {"memory": InMemoryVectorStore, "FAISS": FAISS, "Qdrant": QdrantVectorStore}[store]
+    options = {"location": ":memory:"} if store == "Qdrant" else {}
+    dense = kind.from_documents(docs, embeddings, **options).as_retriever()
+    dense.search_kwargs["k"] = peers.K
+    return [BM25Retriever.from_documents(docs, k=peers.K), dense]
+
+
+def llamaindex_children(store, documents, embeddings):
+    model, nodes = peers.LlamaEmbedding(inner=embeddings), peers.nodes_of(documents)
+    if store == "Chroma":
+        chroma = peers.llamaindex_collection(documents, embeddings.embedder)
+        return peers.llamaindex_children(documents, model, chroma)
+    vectors = {
+        "memory": lambda: None,
+        "FAISS": lambda: FaissVectorStore(faiss.IndexFlatIP(len(embeddings.embed_query("size")))),
+        "Qdrant": lambda: LlamaQdrant("stock", client=QdrantClient(":memory:")),
+    }[store]()
+    context = StorageContext.from_defaults(vector_store=vectors)
+    index = VectorStoreIndex(nodes, storage_context=context, embed_model=model)
+    keyword = LlamaBM25.from_defaults(nodes=nodes, similarity_top_k=peers.K)
+    return [keyword, index.as_retriever(similarity_top_k=peers.K)]
+
+
+def stock_children(framework, store, documents, embedder):
+    """The framework's BM25 retriever, and its retriever over the store."""
+    make = langchain_children if framework == "LangChain" else llamaindex_children
+    return make(store, documents, peers.LangChainEmbeddings(embedder))
+
+
+def with_uuids(documents):
+    """Qdrant takes no other kind of id."""
+    return [replace(d, id=str(uuid.uuid5(uuid.NAMESPACE_OID, d.id))) for d in documents]
 
 
 def stock_and_ours(framework, children):
@@ -39,24 +92,14 @@ def speed(options):
     (texts, pool), embedder = corpora.real(options.sets), CachedEmbedder()
     embedder.embed_queries(queries := random.Random(1).sample(pool, options.queries))
     table = Table("median (p99) ms", "stock", "ours", "ours / stock")
-    for size in options.sizes:
-        stores = Stores(texts, size, embedder, None)
-        for framework in FRAMEWORKS:
-            systems = stock_and_ours(framework, stores.children[framework])
-            times = in_turns(dict(enumerate(systems)), queries).values()
-            stock, ours = (np.percentile(own, [50, 99]) for own in times)
-            cells = ("{:.1f} ({:.0f})".format(*own) for own in (stock, ours))
-            table.row(f"{framework}, {size:,} chunks", *cells, float(ours[0] / stock[0]), digits=2)
-        stores.close()
-
-
-def stock_children(framework, documents, embedder):
-    embeddings = peers.LangChainEmbeddings(embedder)
-    if framework == "LangChain":
-        chroma = peers.chroma_collection(documents, embedder)
-        return peers.langchain_children(documents, embeddings, chroma)
-    chroma = peers.llamaindex_collection(documents, embedder)
-    return peers.llamaindex_children(documents, peers.LlamaEmbedding(inner=embeddings), chroma)
+    for store, size, framework in product(options.stores, options.sizes, FRAMEWORKS):
+        documents = with_uuids(corpora.numbered(texts[:size]))
+        systems = stock_and_ours(framework, stock_children(framework, store, documents, embedder))
+        times = in_turns(dict(enumerate(systems)), queries).values()
+        stock, ours = (np.percentile(own, [50, 99]) for own in times)
+        cells = ("{:.1f} ({:.0f})".format(*own) for own in (stock, ours))
+        name = f"{framework}, {store}, {len(documents):,} chunks"
+        table.row(name, *cells, float(ours[0] / stock[0]), digits=2)
 
 
 def read_code_set(path, corpus):
@@ -82,7 +125,9 @@ def quality(options):
         scores = [
             ndcg(labels, map(search, labels.queries.values())).mean()
             for framework in FRAMEWORKS
-            for search in stock_and_ours(framework, stock_children(framework, documents, embedder))
+            for search in stock_and_ours(
+                framework, stock_children(framework, "Chroma", documents, embedder)
+            )
         ]
         table.row(path.name, *scores)
     table.mean()
@@ -95,6 +140,7 @@ def main():
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR")
     parser.add_argument("--queries", type=int, default=200)
     parser.add_argument("--sizes", nargs="+", type=int, default=[1000, 20_000])
+    parser.add_argument("--stores", nargs="+", choices=STORES, default=STORES, help="for speed")
     parser.add_argument("--model", help="by default, the one that an index would choose")
     parser.add_argument("--corpus", type=Path, help="the folder that a set of issues asks about")
     options = parser.parse_args()
