@@ -20,11 +20,12 @@ from llama_index.core.llms import MockLLM
 from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.retrievers import QueryFusionRetriever
 from llama_index.core.schema import IndexNode, TextNode
+from llama_index.core.storage.docstore.types import BaseDocumentStore
 from llama_index.retrievers.bm25 import BM25Retriever as LlamaBM25
 from llama_index.vector_stores.chroma import ChromaVectorStore
 from llama_index.vector_stores.faiss import FaissVectorStore
 from llama_index.vector_stores.qdrant import QdrantVectorStore as LlamaQdrant
-from qdrant_client import AsyncQdrantClient, QdrantClient
+from qdrant_client import AsyncQdrantClient, QdrantClient, models
 
 from hybrid_retriever import MMR, Group
 from hybrid_retriever.support.arrays import unit
@@ -277,10 +278,64 @@ def test_few_rows_are_read_from_chroma_and_an_edit_is_seen(
     assert ensemble.search(query)[0].text == HELP["returns"]
 
 
-def test_the_stock_bm25s_own_scores_are_used():
-    child = LlamaBM25.from_defaults(nodes=nodes(), similarity_top_k=3)
-    theirs = {found.node_id: found.score for found in child.retrieve("declined cards and refunds")}
-    ours = ForLlamaIndex([child], 2).retrieve("declined cards and refunds")
+@pytest.mark.parametrize("store", ["faiss", "memory", "qdrant", "langchain's qdrant"])
+def test_few_documents_are_read_from_other_stores(chroma, monkeypatch, store):
+    if store == "langchain's qdrant":
+        children = [
+            StockBM25.from_documents(DOCS),
+            langchain_store("qdrant", chroma).as_retriever(),
+        ]
+        ensemble, call = ForLangChain(retrievers=children, k=4), children[1].invoke
+    else:
+        dense = llamaindex_index(store, chroma).as_retriever()
+        ensemble = ForLlamaIndex([LlamaBM25.from_defaults(nodes=nodes()), dense], 4)
+        call = dense.retrieve
+    ensemble.calibrate()
+    query, read = "refund within a few days", []
+    expected, first = call(query)[0], ensemble.search(query)[0]
+    assert (pages([first]), len(first.votes)) == (pages([expected]), 2)
+    retrieve, get_nodes = QdrantClient.retrieve, BaseDocumentStore.get_nodes
+    monkeypatch.setattr(QdrantClient, "retrieve", lambda *a: read.extend(a[2]) or retrieve(*a))
+    monkeypatch.setattr(
+        BaseDocumentStore, "get_nodes", lambda *a, **k: read.extend(a[1]) or get_nodes(*a, **k)
+    )
+    assert ensemble.search(query)[0].id == first.id
+    assert 0 < len(read) <= 4
+
+
+def test_a_qdrant_childs_own_filter_holds(chroma):
+    match = models.FieldCondition(key="metadata.page", match=models.MatchValue(value="delivery"))
+    options = {"filter": models.Filter(must=[match])}
+    child = langchain_store("qdrant", chroma).as_retriever(search_kwargs=options)
+    assert ForLangChain(retrievers=[child], abstain=False).invoke("refund") == child.invoke(
+        "refund"
+    )
+    only = test_llamaindex.only("page", "delivery")
+    child = llamaindex_index("qdrant", chroma).as_retriever(filters=only)
+    found = ForLlamaIndex([child], abstain=False).retrieve("refund")
+    assert [f.node for f in found] == [f.node for f in child.retrieve("refund")]
+    assert pages(found) == ["delivery"]
+
+
+@pytest.mark.parametrize("kind", ["keywords", "vectors"])
+def test_an_index_node_leads_to_its_stored_node_inside_the_filter(kind):
+    page = TextNode(id_="page", text="Descale it monthly.", metadata={"tenant": "b"})
+    link = IndexNode(text="The kettle's manual", index_id="x", obj=page, metadata={"tenant": "a"})
+    child = {
+        "keywords": lambda: LlamaBM25.from_defaults(nodes=[link], similarity_top_k=1),
+        "vectors": lambda: VectorStoreIndex([link], embed_model=EMBED_MODEL).as_retriever(),
+    }[kind]()
+    for filters, expected in ((None, ["page"]), ({"tenant": "a"}, [])):
+        found = ForLlamaIndex([child], filters=filters, abstain=False).retrieve("kettle manual")
+        assert [scored.node_id for scored in found] == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"skip_stemming": True}, {"token_pattern": r"[a-z]{4,}"}])
+def test_the_stock_bm25s_own_scores_are_used(options):
+    child = LlamaBM25.from_defaults(nodes=nodes(), similarity_top_k=3, **options)
+    query = "Declined cards, and then the refunds of a declined card"
+    theirs = {found.node_id: found.score for found in child.retrieve(query)}
+    ours = ForLlamaIndex([child], 2).retrieve(query)
     assert [f.votes["BM25Retriever"].score for f in ours] == [theirs[f.node_id] for f in ours] != []
     assert ForLlamaIndex([child]).retrieve("the") == []
 

@@ -112,6 +112,27 @@ async def test_an_override_that_calls_search_runs_once_and_is_left_as_written(te
     assert Chain._get_relevant_documents is hook
 
 
+async def test_an_entry_point_that_calls_search_without_super_runs_once(tenant_index):
+    calls = []
+
+    class Chain(for_langchain.HybridRetriever):
+        def invoke(self, input, config=None, **kwargs):
+            calls.append(input)
+            return self.documents(self.search(input, filter={"tenant": "a"}))
+
+    class Llama(for_llamaindex.HybridRetriever):
+        def retrieve(self, query):
+            calls.append(query)
+            return of_tenant_a(self.nodes(self.search(query)))
+
+    chain, llama = Chain(index=tenant_index), Llama(tenant_index, 8)
+    results = [
+        call("refund") for call in (chain.invoke, chain.search, llama.retrieve, llama.search)
+    ]
+    results += [await call("refund") for call in (chain.ainvoke, llama.aretrieve)]
+    assert (tenants_in(results), len(calls)) == ([{"a"}] * 6, 6)
+
+
 @pytest.mark.parametrize("name", ["HybridRetriever", "BM25Retriever"])
 def test_indexes_that_share_a_storage_context_stay_apart(name):
     shared = {"storage_context": StorageContext.from_defaults(), "embed_model": MockEmbedding(8)}

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import threading
 import uuid
 from datetime import date
@@ -10,6 +11,9 @@ from llama_index.core.callbacks import CallbackManager, CBEventType, LlamaDebugH
 from llama_index.core.chat_engine import ContextChatEngine
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.ingestion import IngestionPipeline
+from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation.event_handlers import BaseEventHandler
+from llama_index.core.instrumentation.span_handlers import SimpleSpanHandler
 from llama_index.core.llms import MockLLM
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.postprocessor import SimilarityPostprocessor
@@ -347,6 +351,41 @@ def test_callbacks_see_each_child_and_failures_raise(help_index):
     with pytest.raises(ZeroDivisionError):
         Ensemble(children).retrieve("refund")
     assert Ensemble(children, skip_failures=True).retrieve("refund")[0].node_id == "returns"
+
+
+@pytest.mark.parametrize("listener", ["event_handlers", "span_handlers", "wrapper"])
+def test_each_kind_of_tracer_hears_of_a_retrieval(help_index, monkeypatch, listener):
+    heard, retrieve = [], BaseRetriever.retrieve
+
+    class Events(BaseEventHandler):
+        def handle(self, event, **kwargs):
+            heard.append(event.class_name())
+
+    class Spans(SimpleSpanHandler):
+        def new_span(self, id_, *arguments, **options):
+            heard.append(id_.partition("-")[0])
+
+    @functools.wraps(retrieve)
+    def wrapper(self, query):
+        heard.append(query)
+        return retrieve(self, query)
+
+    retriever = HybridRetriever(help_index)
+    untraced = retriever.retrieve("refund")
+    if listener == "wrapper":
+        monkeypatch.setattr(BaseRetriever, "retrieve", wrapper)
+    else:
+        handler = Events() if listener == "event_handlers" else Spans()
+        monkeypatch.setattr(get_dispatcher(), listener, [handler])
+    assert retriever.retrieve("refund") == untraced
+    assert (
+        heard
+        == {
+            "event_handlers": ["RetrievalStartEvent", "RetrievalEndEvent"],
+            "span_handlers": ["HybridRetriever.retrieve", "HybridRetriever._retrieve"],
+            "wrapper": ["refund"],
+        }[listener]
+    )
 
 
 def test_a_postprocessor_as_a_reranker(help_index):

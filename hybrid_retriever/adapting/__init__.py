@@ -1,75 +1,53 @@
 """What an adapter for a framework needs beyond the public API. It may change in any release.
 
-An adapter converts the framework's types, and leaves the rest to these modules:
+An adapter converts the framework's types, and leaves the rest to these names.
 
-- This one runs searches. Build a `Request` from the retriever's settings, pass it to `search`, and
-  convert the hits. `Hooks` makes every way to call a retriever obey a user's subclass, and
-  `capture` gets a refusal's reason to a tool.
-- `filters` builds our filters from a framework's.
-- `documents` stores a framework's documents.
-- `ensemble` fuses a framework's retrievers.
+- **A retriever or a vector store** inherits from `Adapter`, which turns its settings into a
+  `Request`, searches, and obeys a user's subclass. Over a fixed list, its source is a
+  `KeywordSearch`. `capture` gets a refusal's reason to a tool.
+- **An ensemble** gives `EnsembleSearch` a `Child` for each retriever. That returns the retriever's
+  `Hits` or, for a stock class that it knows, a `KeywordChild` or a `VectorChild`.
+- **A filter** is a `where` dict. `narrow` and `join` combine filters, and `satisfies` adds a test.
+- **Async methods** run the sync ones through `awaitable` or `off_the_loop`. Under those,
+  `either_way` calls the framework's async methods.
+
+`nodes` is only for LlamaIndex, whose nodes we store in the layout of its own Chroma store.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
-from hybrid_retriever.adapting.subclasses import Hooks
-from hybrid_retriever.index import IndexOptions, SearchOptions
-from hybrid_retriever.models.embedders import as_vectors
-from hybrid_retriever.search import driver
+from hybrid_retriever.adapting import pickles  # noqa: F401
+from hybrid_retriever.adapting.adapter import Adapter, awaitable
+from hybrid_retriever.adapting.child import Child
+from hybrid_retriever.adapting.filters import join, satisfies
+from hybrid_retriever.filters import Where, narrow
+from hybrid_retriever.search.ensemble.hits import Hits
+from hybrid_retriever.search.ensemble.keyword_child import KeywordChild
+from hybrid_retriever.search.ensemble.run import EnsembleSearch
+from hybrid_retriever.search.ensemble.vector_child import VectorChild
 from hybrid_retriever.search.keywords import KeywordSearch
-from hybrid_retriever.search.refusals import REFUSAL, capture, record
-from hybrid_retriever.search.request import DEFAULT_K, DefaultK, Mode, Request
-from hybrid_retriever.search.source import Source
+from hybrid_retriever.search.refusals import capture
+from hybrid_retriever.search.request import DefaultK, Request
 from hybrid_retriever.support import checks
 from hybrid_retriever.support.background import either_way, off_the_loop
-from hybrid_retriever.support.locks import Lock
 from hybrid_retriever.types.errors import require
-from hybrid_retriever.types.results import Result
 
 __all__ = [
-    "DEFAULT_K",
-    "REFUSAL",
+    "Adapter",
+    "Child",
     "DefaultK",
-    "Hooks",
+    "EnsembleSearch",
+    "Hits",
+    "KeywordChild",
     "KeywordSearch",
-    "Lock",
-    "Mode",
     "Request",
-    "Source",
+    "VectorChild",
+    "Where",
+    "awaitable",
     "capture",
     "checks",
     "either_way",
-    "list_documents",
+    "join",
+    "narrow",
     "off_the_loop",
     "require",
-    "search",
-    "search_many",
-    "take_index_options",
+    "satisfies",
 ]
-
-_INDEX_ONLY = IndexOptions.__annotations__.keys() - SearchOptions.__annotations__.keys()
-
-
-def search(source: Source, query: str, request: Request, vector: Any = None) -> Result:
-    """Search a `HybridIndex.source` or a `KeywordSearch`. `vector` is the query's, if known."""
-    vectors = None if vector is None else as_vectors([vector], 1)
-    return record(driver.run(source, [checks.check_query(query)], vectors, request)[0])
-
-
-def search_many(source: Source, queries: Sequence[str], request: Request) -> list[Result]:
-    """Return a result for each query. The queries are embedded together."""
-    return driver.run(source, [checks.check_query(query) for query in queries], None, request)
-
-
-def list_documents(source: Source, query: str, request: Request) -> Result:
-    """Return documents that pass the request's filter, unranked, for a query that is blank."""
-    return record(driver.listed(source, query, request))
-
-
-def take_index_options(given: dict[str, Any], *more: str) -> dict[str, Any]:
-    """Remove from a factory's arguments those that are for the index, and return them.
-
-    Options that a single search takes too, such as `min_score`, are left for the retriever.
-    """
-    return {name: given.pop(name) for name in (_INDEX_ONLY | {*more}) & given.keys()}

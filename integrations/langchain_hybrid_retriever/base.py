@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from langchain_core.callbacks import (
     AsyncCallbackManagerForRetrieverRun,
@@ -14,22 +14,11 @@ from langchain_core.runnables.config import get_config_list
 from pydantic import ConfigDict, Field, StrictInt, WrapValidator, model_validator
 
 from hybrid_retriever import Result
-from hybrid_retriever.adapting import (
-    DEFAULT_K,
-    DefaultK,
-    Hooks,
-    Request,
-    Source,
-    off_the_loop,
-    search,
-    search_many,
-)
-from hybrid_retriever.adapting.filters import narrow
+from hybrid_retriever.adapting import Adapter, DefaultK, Request, narrow, off_the_loop
 from langchain_hybrid_retriever.documents import from_hit, to_hit
 from langchain_hybrid_retriever.runnables import ChatRetriever
 
-_SYNC_HOOK, _ASYNC_HOOK = "_get_relevant_documents", "_aget_relevant_documents"
-HOOKS = Hooks(__package__, ("invoke", _SYNC_HOOK), ("ainvoke", _ASYNC_HOOK, "search", "documents"))
+DEFAULT_K = Request().k
 _PER_CALL = (
     "k",
     "filter",
@@ -58,10 +47,15 @@ def _keeping_default(k: object, validate: Callable[[object], int]) -> int:
     return k if isinstance(k, DefaultK) else validate(k)
 
 
-class RetrieverBase(ChatRetriever):
+class RetrieverBase(Adapter, ChatRetriever):
     """The settings of all our retrievers. Each can also be given per call, or made configurable."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+    _entry_points: ClassVar = {
+        "invoke": "ainvoke",
+        "_get_relevant_documents": "_aget_relevant_documents",
+    }
+    _other_hooks: ClassVar = ("search", "documents")
 
     filter: Any = None
     """A filter on metadata. One given per call or through `configurable_fields` only narrows it."""
@@ -109,8 +103,8 @@ class RetrieverBase(ChatRetriever):
         return super().configurable_fields(**with_min_score(kwargs))
 
     @abstractmethod
-    def _defaults(self) -> Request:
-        """Return the settings that only this kind of retriever has, over its index's."""
+    def _own_settings(self) -> dict[str, Any]:
+        """Return `index`, `k`, and the settings that only this kind of retriever has."""
 
     def request(self, **call: Any) -> Request:
         """Return this retriever's settings, checked, with one call's arguments over them."""
@@ -124,7 +118,7 @@ class RetrieverBase(ChatRetriever):
         given = {name: value for name, value in call.items() if value is not None}
         first, current = self.scope[0], narrow(self.filter)
         where = narrow(first, None if current == first else current, given.pop("filter", None))
-        return HOOKS.restrict(self, self._defaults().but(where=where, **own | given))
+        return self._make_request(where=where, **own | self._own_settings() | given)
 
     def invoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
@@ -134,32 +128,29 @@ class RetrieverBase(ChatRetriever):
         `kwargs` replace the retriever's settings for this call. They may also give `history`, a
         chat's earlier turns, and `offset`, the number of hits to pass over.
         """
-        with HOOKS.retrieving(self):
+        with self._retrieving():
             return super().invoke(input, config, **kwargs)
 
     async def ainvoke(
         self, input: str, config: RunnableConfig | None = None, **kwargs: Any
     ) -> list[Document]:
         """Do what `invoke` does, without blocking the event loop."""
-        if HOOKS.lacks_async(self, "invoke", "ainvoke"):
+        if self._lacks_async("invoke"):
             return await off_the_loop(self.invoke, input, config, **kwargs)
-        with HOOKS.retrieving(self):
+        with self._retrieving():
             return await super().ainvoke(input, config, **kwargs)
 
     async def _aget_relevant_documents(
         self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **kwargs: Any
     ) -> list[Document]:
-        if HOOKS.lacks_async(self, _SYNC_HOOK, _ASYNC_HOOK):
-            manager = run_manager.get_sync()
-            return await off_the_loop(
-                self._get_relevant_documents, query, run_manager=manager, **kwargs
-            )
-        return await self._aretrieve(query, run_manager, kwargs)
+        is_overridden = self._lacks_async("_get_relevant_documents")
+        find: Callable[..., list[Document]]
+        find = self._get_relevant_documents if is_overridden else self._find_awaited
+        return await off_the_loop(find, query, run_manager=run_manager.get_sync(), **kwargs)
 
     @abstractmethod
-    async def _aretrieve(
-        self, query: str, manager: AsyncCallbackManagerForRetrieverRun, kwargs: dict[str, Any]
-    ) -> list[Document]: ...
+    def _find_awaited(self, query: str, *, run_manager: Any, **kwargs: Any) -> list[Document]:
+        """Do the work of an async call, on a thread."""
 
 
 class SourceRetriever(RetrieverBase):
@@ -168,22 +159,17 @@ class SourceRetriever(RetrieverBase):
     k: Annotated[StrictInt, WrapValidator(_keeping_default)] = DEFAULT_K
     """How many documents to return, 4 by default. `Pack` ignores that default."""
 
-    @property
-    @abstractmethod
-    def source(self) -> Source:
-        """The index or the keyword search that queries go to."""
-
     def search(self, query: str, **kwargs: Any) -> Result:
         """Return what `invoke` finds as a `Result`, whose `explain()` gives the reasons."""
-        return HOOKS.search(
-            self,
-            lambda: search(self.source, query, self.request(**kwargs)),
+        return self._obeying(
+            lambda: self._search_source(query, self.request(**kwargs)),
             lambda: map(to_hit, self.invoke(query, **kwargs)),
         )
 
     def documents(self, result: Result) -> list[Document]:
         """Convert a result's hits to LangChain's documents."""
-        return [from_hit(hit) for hit in result]
+        given = self._originals
+        return [from_hit(hit, given[int(hit.id)] if given else None) for hit in result]
 
     def _get_relevant_documents(
         self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **kwargs: Any
@@ -191,20 +177,14 @@ class SourceRetriever(RetrieverBase):
         result = kwargs.pop("_result", None)
         return self.documents(self.search(query, **kwargs) if result is None else result)
 
-    async def _aretrieve(
-        self, query: str, manager: AsyncCallbackManagerForRetrieverRun, kwargs: dict[str, Any]
-    ) -> list[Document]:
-        result = kwargs.pop("_result", None)
-        if result is None:
-            result = await off_the_loop(self.search, query, **kwargs)
-        return self.documents(result)
+    _find_awaited = _get_relevant_documents
 
     def _prefetch(self, inputs: list[str], kwargs: dict[str, Any]) -> list[Result] | None:
         """Search for a whole batch at once, or return None if each query needs its own call."""
-        if HOOKS.overridden(self):
+        if self._overridden:
             return None
         try:
-            return search_many(self.source, inputs, self.request(**kwargs))
+            return self._search_together(inputs, self.request(**kwargs))
         except Exception:  # In separate calls, each error reaches its own input's callbacks.
             return None
 

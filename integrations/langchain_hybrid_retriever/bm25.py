@@ -7,8 +7,8 @@ from typing import Any, Self
 from langchain_core.documents import Document
 from pydantic import Field, model_validator
 
-from hybrid_retriever import HybridIndex, Result
-from hybrid_retriever.adapting import KeywordSearch, Request, Source, checks
+from hybrid_retriever import Analyzer, HybridIndex, PostingsBM25
+from hybrid_retriever.adapting import KeywordSearch, checks
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
 
@@ -45,15 +45,35 @@ class BM25Retriever(SourceRetriever):
         elif self.keywords is None:
             if self.vectorizer is not None and self.bm25_params:
                 raise ValueError("A vectorizer brings its own parameters; leave bm25_params out.")
-            # The stock class splits on white space, so that is what such a vectorizer expects.
-            analyzer = self.preprocess_func or (str.split if self.vectorizer else None)
-            ours = [convert.to_ours(document) for document in self.docs]
-            self.keywords = KeywordSearch(
-                ours, analyzer, self.language, self.vectorizer, self.bm25_params, fields=self.fields
-            )
-            self.vectorizer = self.vectorizer or self.keywords.bm25
-            self.preprocess_func = analyzer or self.keywords.analyzer
+            self._index_docs()
         return self
+
+    def _index_docs(self) -> None:
+        # The stock class splits on white space, so that is what such a vectorizer expects.
+        analyzer = self.preprocess_func or (str.split if self.vectorizer else None)
+        ours = [convert.to_ours(document) for document in self.docs]
+        self.keywords = KeywordSearch(
+            ours, analyzer, self.language, self.vectorizer, self.bm25_params, fields=self.fields
+        )
+        self.preprocess_func = analyzer or self.keywords.analyzer
+        if self.vectorizer is None:
+            self.vectorizer = self.keywords.bm25
+            self.model_fields_set.discard("vectorizer")  # That tells it from the user's own.
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """A pickle holds the documents and what the user gave, and they are indexed again."""
+        own = self.vectorizer if "vectorizer" in self.model_fields_set else None
+        fields = vars(self) | {"keywords": None, "vectorizer": own}
+        return super().__getstate__() | {"__dict__": fields}
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(state)
+        if self.keywords and isinstance(old := self.vectorizer, PostingsBM25):  # Release 0.2's.
+            self.vectorizer, self.bm25_params = None, {"k1": old.k1, "b": old.b}
+        if isinstance(self.preprocess_func, Analyzer):
+            self.language = None  # The analyzer has it.
+        if self.index is None:
+            self._index_docs()
 
     @classmethod
     def from_documents(cls, documents: Iterable[Document], **kwargs: Any) -> Self:
@@ -77,15 +97,12 @@ class BM25Retriever(SourceRetriever):
         )
 
     @property
-    def source(self) -> Source:
-        source: Source = self.keywords if self.index is None else self.index.source
-        return source
+    def source(self) -> Any:
+        return self.keywords if self.index is None else self.index.source
 
-    def _defaults(self) -> Request:
-        base = Request() if self.index is None else self.index.request()
-        return base.but(self.k, mode="lexical")
+    @property
+    def _originals(self) -> list[Document] | None:
+        return self.docs if self.index is None else None
 
-    def documents(self, result: Result) -> list[Document]:
-        if self.index is not None:
-            return super().documents(result)
-        return [convert.from_hit(hit, self.docs[int(hit.id)]) for hit in result]
+    def _own_settings(self) -> dict[str, Any]:
+        return {"index": self.index, "k": self.k, "mode": "lexical"}

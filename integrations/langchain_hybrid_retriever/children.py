@@ -1,33 +1,31 @@
 """Reads an ensemble's children: deeply where that is known to be safe, and else as they come."""
 
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
+from langchain_core.callbacks import CallbackManager
 from langchain_core.documents import Document
 from langchain_core.runnables import RunnableConfig
-from langchain_core.vectorstores import VectorStoreRetriever
+from langchain_core.runnables.configurable import DynamicRunnable
 from rank_bm25 import BM25L, BM25Okapi, BM25Plus
 
-from hybrid_retriever.adapting import Request, checks, either_way
-from hybrid_retriever.adapting.ensemble import (
-    ChildResult,
-    DeepReader,
+from hybrid_retriever.adapting import (
+    Child,
+    Hits,
     KeywordChild,
-    ScoredHits,
+    Request,
     VectorChild,
-    cached_for,
-    from_hits,
-    from_source,
-    search_chroma,
-    stock_class,
+    checks,
+    either_way,
 )
-from hybrid_retriever.adapting.filters import with_chroma_filter
-from langchain_hybrid_retriever.base import HOOKS, RetrieverBase, SourceRetriever
-from langchain_hybrid_retriever.bm25 import BM25Retriever
+from langchain_hybrid_retriever.base import RetrieverBase
 from langchain_hybrid_retriever.documents import ScoredDocument, to_ours
 
 _BY_VECTOR = "similarity_search_with_score_by_vector"
 _CHROMA = "similarity_search_by_vector_with_relevance_scores"
+_QDRANT = "langchain_qdrant.QdrantVectorStore"
 # Each of these stores searches by embedding the query and calling this method, for any k.
 _STORES = {
     "langchain_chroma.Chroma": _CHROMA,
@@ -36,110 +34,116 @@ _STORES = {
     "langchain_core.InMemoryVectorStore": _BY_VECTOR,
     "langchain_pinecone.PineconeVectorStore": "similarity_search_by_vector_with_score",
     "langchain_postgres.PGVector": _BY_VECTOR,
-    "langchain_qdrant.QdrantVectorStore": _BY_VECTOR,
+    _QDRANT: _BY_VECTOR,
 }
 # Calibration drops only these of a retriever's arguments, so it never searches outside its filter.
 _CUTOFFS = ("k", "score_threshold")
 _RETRIEVING = ("invoke", "relevant_documents")
 
 
-def reader_for(child: Any) -> DeepReader[str] | None:
-    """Return None if the child has to be invoked, as a subclass with its own search always does."""
-    if isinstance(child, SourceRetriever):
-        if HOOKS.overridden(child) or child.request().goes_beyond_fusion:
+class LangChainChild(Child):
+    """A LangChain retriever, or any runnable, as the ensemble's child of this number."""
+
+    convert = staticmethod(to_ours)
+
+    def __init__(self, retriever: Any, number: int, config: RunnableConfig) -> None:
+        if isinstance(retriever, DynamicRunnable):
+            retriever = retriever.prepare(config)[0]
+        super().__init__(retriever, retriever.get_name())
+        self._tag, self._config = f"retriever_{number}", config
+
+    @property
+    def k(self) -> int:
+        """How many hits the retriever is set to give, as far as that can be told."""
+        child = self.retriever
+        k = (getattr(child, "search_kwargs", None) or {}).get("k") or getattr(child, "k", None)
+        return min(k, checks.MAX_K) if isinstance(k, int) and k > 0 else 4
+
+    def call(self, query: str, request: Request) -> Hits:
+        child, options = self.retriever, {}
+        if isinstance(child, RetrieverBase) and not child._overridden:
+            options = {"filter": request.where, "abstain": child.abstain and request.abstain}
+        config = self._config | {"tags": [*self._config.get("tags", []), self._tag]}
+        found = either_way(child.invoke, child.ainvoke)(query, config, **options)
+        documents = [Document(item) if isinstance(item, str) else item for item in found]
+        scored = [(d, d.score if isinstance(d, ScoredDocument) else None) for d in documents]
+        return Hits.of(scored, to_ours)
+
+    def recognise(self) -> KeywordChild | VectorChild | None:
+        child = self.retriever
+        if self.stock_class(child, ["langchain_core.VectorStoreRetriever"], _RETRIEVING):
+            return _vector_child(child)
+        is_bm25 = self.stock_class(child, ["langchain_community.BM25Retriever"], _RETRIEVING)
+        if not (is_bm25 and isinstance(child.vectorizer, BM25Okapi | BM25L | BM25Plus)):
             return None
-        return DeepReader(partial(_search_ours, child), partial(_calibrate_ours, child))
-    if stock_class(child, ["langchain_community.BM25Retriever"], _RETRIEVING):
-        return _bm25(child) if isinstance(child.vectorizer, BM25Okapi | BM25L | BM25Plus) else None
-    if stock_class(child, ["langchain_core.VectorStoreRetriever"], _RETRIEVING):
-        return _vector_store(child)
-    return None
+        docs, scoring = child.docs, (child.vectorizer, child.preprocess_func)
+        version = id(docs), *map(id, scoring)
+        return KeywordChild(child, version, len(docs), docs.__getitem__, to_ours, scoring)
+
+    @contextmanager
+    def reporting(self, query: str) -> Iterator[Callable[[Hits], object]]:
+        manager = CallbackManager.configure(
+            self._config.get("callbacks"),
+            local_tags=[self._tag, *(self.retriever.tags or ())],
+            local_metadata=self.retriever.metadata,
+        )
+        if not manager.handlers:  # The report would cost a read of the child's best documents.
+            yield lambda _: None
+            return
+        run = manager.on_retriever_start(None, query, name=self.name)
+
+        def end(hits: Hits) -> None:
+            shown = hits.best(self.k).values()
+            run.on_retriever_end(
+                [Document(d.text, id=d.id or None, metadata=d.metadata) for d in shown]
+            )
+
+        try:
+            yield end
+        except Exception as error:
+            run.on_retriever_error(error)
+            raise
 
 
-def calibrate(child: Any) -> None:
-    """Do now what the child's first searches would."""
-    if reader := reader_for(child):
-        reader.calibrate()
-    elif isinstance(child, SourceRetriever):
-        _calibrate_ours(child)
-
-
-def invoke(child: Any, query: str, request: Request, config: RunnableConfig) -> ChildResult:
-    """Call a child as the stock ensemble would, for its usual number of hits."""
-    options = {}
-    if isinstance(child, RetrieverBase) and not HOOKS.overridden(child):
-        options = {"filter": request.where, "abstain": child.abstain and request.abstain}
-    found = either_way(child.invoke, child.ainvoke)(query, config, **options)
-    documents = [Document(item) if isinstance(item, str) else item for item in found]
-    scored = [(d, d.score if isinstance(d, ScoredDocument) else None) for d in documents]
-    return from_hits(ScoredHits.of(scored, to_ours).passing(request.where), is_deep=False)
-
-
-def own_k(child: Any) -> int:
-    """Return how many hits a child is set to give, as far as that can be told."""
-    k = (getattr(child, "search_kwargs", None) or {}).get("k") or getattr(child, "k", None)
-    return min(k, checks.MAX_K) if isinstance(k, int) and k > 0 else 4
-
-
-def _search_ours(child: SourceRetriever, query: str, request: Request) -> ChildResult:
-    result = from_source(child.source, query, child.request(), request)
-    if isinstance(child, BM25Retriever) and child.index is None:
-        return result.with_originals(child.docs, to_ours)
-    return result
-
-
-def _calibrate_ours(child: Any) -> None:
-    if child.request().mode != "lexical":
-        child.index.calibrate()
-
-
-def _bm25(child: Any) -> DeepReader[str]:
-    docs, scoring = child.docs, (child.vectorizer, child.preprocess_func)
-
-    def make() -> KeywordChild:
-        return KeywordChild([d.id or "" for d in docs], docs.__getitem__, to_ours, scoring)
-
-    corpus = cached_for(child, (len(docs), id(docs), *map(id, scoring)), make, 1)
-    return DeepReader(corpus.search, corpus.calibrate)
-
-
-def _vector_store(child: VectorStoreRetriever) -> DeepReader[str] | None:
-    store: Any = child.vectorstore
-    kind = stock_class(store, _STORES, ("search", "embed", "query"))
+def _vector_child(child: Any) -> VectorChild | None:
+    store = child.vectorstore
+    kind = Child.stock_class(store, _STORES, ("search", "embed", "query"))
     is_dense = getattr(store, "retrieval_mode", "dense") == "dense"  # Qdrant has other modes.
     if not (kind and is_dense and child.search_type == "similarity" and store.embeddings):
         return None
-    method, embeddings = _STORES[kind], store.embeddings
+    method, model = _STORES[kind], store.embeddings
     by_vector = getattr(store, method)
     if hasattr(store, f"a{method}") and getattr(store, "async_mode", True):
         by_vector = either_way(by_vector, getattr(store, f"a{method}"))
-    embed = embeddings.embed_query
-    if hasattr(embeddings, "aembed_query"):  # A store takes any object with the two sync methods.
-        embed = either_way(embed, embeddings.aembed_query)
+    embed = model.embed_query
+    if hasattr(model, "aembed_query"):  # A store takes any object with the two sync methods.
+        embed = either_way(embed, model.aembed_query)
     scope = {key: value for key, value in child.search_kwargs.items() if key not in _CUTOFFS}
     collection = store._collection if kind == "langchain_chroma.Chroma" else None
 
-    def probe(vector: list[float], depth: int) -> list[tuple[str, float]]:
-        return [(d.page_content, float(score)) for d, score in by_vector(vector, k=depth, **scope)]
+    def nearest(vector: list[float], depth: int, where: Any, is_probe: bool) -> Hits:
+        options = dict(scope if is_probe else child.search_kwargs, k=depth)
+        own = options.get("filter")
+        if where and method == _CHROMA:
+            own = options["filter"] = {"$and": [own, where]} if own else where
+        if collection and options.keys() <= {"k", "filter", "where_document"}:
+            filters = {"where": own, "where_document": options.get("where_document")}
+            return Hits.from_chroma(collection, vector, depth, _from_row, to_ours, **filters)
+        if kind == _QDRANT and options.keys() <= {"k", "filter"}:
+            keys = store.collection_name, store.content_payload_key, store.metadata_payload_key
+            return Hits.from_qdrant(
+                store,
+                vector,
+                depth,
+                lambda point: store._document_from_point(point, *keys),
+                to_ours,
+                using=store.vector_name,
+                query_filter=own,
+            )
+        return Hits.of([(d, float(score)) for d, score in by_vector(vector, **options)], to_ours)
 
-    def nearest(options: dict[str, Any], vector: list[float], depth: int) -> ScoredHits:
-        if collection is not None and options.keys() <= {"k", "filter", "where_document"}:
-            filters = {
-                "where": options.get("filter"),
-                "where_document": options.get("where_document"),
-            }
-            return search_chroma(collection, vector, depth, _from_row, to_ours, **filters)
-        found = by_vector(vector, **options | {"k": depth})
-        return ScoredHits.of([(document, float(score)) for document, score in found], to_ours)
-
-    def search(query: str, request: Request) -> ChildResult:
-        options, vector = dict(child.search_kwargs), embed(query)
-        if method == _CHROMA and request.where is not None:
-            options["filter"] = with_chroma_filter(options.get("filter"), request.where)
-        return leg.search(query, vector, partial(nearest, options, vector), request)
-
-    leg = VectorChild(store, repr(scope), id(embeddings), embeddings, probe, collection)
-    return DeepReader(search, leg.calibrate)
+    text = attrgetter("page_content")
+    return VectorChild(store, repr(scope), id(model), model, embed, nearest, text, collection)
 
 
 def _from_row(id_: str, text: str | None, metadata: Any) -> Document | None:

@@ -11,7 +11,6 @@ from pydantic import Field
 import hybrid_retriever
 from hybrid_retriever import Hit, Vote
 from hybrid_retriever.adapting import checks
-from hybrid_retriever.adapting.documents import as_documents
 
 
 class ScoredDocument(Document):
@@ -83,11 +82,8 @@ def to_ours_with_ids(
 ) -> list[hybrid_retriever.Document]:
     """Convert documents. An id that is given replaces the document's own."""
     ours = [to_ours(document) for document in checks.check_list(documents, "documents")]
-    if ids is None:
-        return ours
-    given = checks.check_same_length(len(ours), "ids", checks.check_list(ids, "ids"), "document")
-    checks.check_ids([id_ for id_ in given if id_ is not None])
-    return [replace(d, id=id_ or d.id) for d, id_ in zip(ours, given, strict=True)]
+    given = _checked_ids(ids, len(ours), "document")
+    return [replace(d, id=id_) if id_ else d for d, id_ in zip(ours, given, strict=True)]
 
 
 def from_texts(
@@ -96,11 +92,24 @@ def from_texts(
     ids: Iterable[str | None] | None,
 ) -> list[Document]:
     """Make LangChain's documents from plain texts, after checking them."""
+    texts = checks.check_list(texts, "texts")
+    columns = _checked_ids(ids, len(texts), "text"), _column(metadatas, "metadatas", len(texts))
     return [
         Document(
-            checks.check_text(document.text, "A text", checks.MAX_DOCUMENT_CHARACTERS),
-            id=document.id or None,
-            metadata=document.metadata,
+            checks.check_text(text, "A text", checks.MAX_DOCUMENT_CHARACTERS),
+            id=id_,
+            metadata={} if metadata is None else metadata,
         )
-        for document in as_documents(texts, ids, metadatas)
+        for text, id_, metadata in zip(texts, *columns, strict=True)
     ]
+
+
+def _checked_ids(ids: object, count: int, per: str) -> list[str | None]:
+    given = _column(ids, "ids", count, per)
+    checks.check_ids([id_ for id_ in given if id_ is not None])
+    return given
+
+
+def _column(values: object, what: str, count: int, per: str = "text") -> list[Any]:
+    listed = [None] * count if values is None else checks.check_list(values, what)
+    return checks.check_same_length(count, what, listed, per)

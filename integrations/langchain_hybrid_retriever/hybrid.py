@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from langchain_core.documents import Document
 from langchain_core.indexing import DeleteResponse, DocumentIndex, UpsertResponse
@@ -10,32 +10,11 @@ from langchain_core.retrievers import BaseRetriever
 from pydantic import ConfigDict
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.adapting import (
-    Mode,
-    Request,
-    Source,
-    checks,
-    off_the_loop,
-    take_index_options,
-)
-from hybrid_retriever.adapting.filters import Where, narrow
+from hybrid_retriever.adapting import Where, awaitable, checks, narrow
 from langchain_hybrid_retriever import documents as convert
 from langchain_hybrid_retriever.base import SourceRetriever
 
-
-def with_index(arguments: Mapping[str, Any], create: bool) -> dict[str, Any]:
-    """Open the index that a retriever's arguments describe, and return it with the others."""
-    rest = dict(arguments)
-    folder, embedding = rest.pop("persist_directory", None), rest.pop("embedding", None)
-    options = take_index_options(rest, "create")
-    if rest.get("index") is not None:
-        if folder is not None or embedding is not None or options:
-            raise ValueError("With index=, give the folder, model and options to the index itself.")
-        return rest
-    if folder is None and not create:
-        raise ValueError("Give index= or persist_directory=, or start with from_documents.")
-    options.setdefault("create", create)
-    return rest | {"index": HybridIndex(folder, embedding, **options)}
+type Mode = Literal["hybrid", "lexical", "dense"]
 
 
 class HybridRetriever(SourceRetriever, DocumentIndex):
@@ -54,9 +33,24 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
     """How much each leg counts: `[lexical, dense]`, or a dict by leg."""
 
     def __init__(self, **fields: Any) -> None:
-        fields = with_index(fields, create=False) if fields.get("index") is None else fields
+        fields = self._with_index(fields, create=False) if fields.get("index") is None else fields
         # DocumentIndex's constructor is skipped, as it would give every user a beta warning.
         BaseRetriever.__init__(self, **fields)
+
+    @classmethod
+    def _with_index(cls, arguments: Mapping[str, Any], create: bool) -> dict[str, Any]:
+        """Open the index that the arguments describe, and return it with the others."""
+        rest = dict(arguments)
+        folder, embedding = rest.pop("persist_directory", None), rest.pop("embedding", None)
+        options = cls._take_index_options(rest, "create")
+        if rest.get("index") is None:
+            if folder is None and not create:
+                raise ValueError("Give index= or persist_directory=, or start with from_documents.")
+            options.setdefault("create", create)
+            rest["index"] = HybridIndex(folder, embedding, **options)
+        elif folder is not None or embedding is not None or options:
+            raise ValueError("With index=, give the folder, model and options to the index itself.")
+        return rest
 
     @classmethod
     def from_documents(
@@ -71,7 +65,7 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         """Index these documents, in `persist_directory` or in memory, and search them."""
         ours = convert.to_ours_with_ids(documents, ids)
         place = {"embedding": embedding, "persist_directory": persist_directory}
-        retriever = cls(**with_index(place | kwargs, create=True))
+        retriever = cls(**cls._with_index(place | kwargs, create=True))
         # These are the whole corpus, of which the retriever's filter may show only a part.
         retriever.index.add_documents(ours)
         return retriever
@@ -96,16 +90,16 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
                 f"from_vectorstore needs a Chroma store, not {type(vectorstore).__name__}. Put "
                 "any other store's retriever in an AbstainingEnsembleRetriever."
             )
-        options = take_index_options(kwargs, "refresh_seconds", "quotas")
+        options = cls._take_index_options(kwargs, "refresh_seconds", "quotas")
         index = HybridIndex.from_chroma(vectorstore._collection, vectorstore.embeddings, **options)
         return cls(index=index, **kwargs)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Any:
         return self.index.source
 
-    def _defaults(self) -> Request:
-        return self.index.request(self.k, mode=self.mode, weights=self.weights)
+    def _own_settings(self) -> dict[str, Any]:
+        return {"index": self.index, "k": self.k, "mode": self.mode, "weights": self.weights}
 
     def add_documents(
         self, documents: Iterable[Document], ids: Sequence[str | None] | None = None
@@ -123,20 +117,13 @@ class HybridRetriever(SourceRetriever, DocumentIndex):
         """Add or replace plain texts, as `add_documents` does."""
         return self.add_documents(convert.from_texts(texts, metadatas, ids))
 
-    async def aadd_documents(
-        self, documents: Iterable[Document], ids: Sequence[str | None] | None = None
-    ) -> list[str]:
-        """Do what `add_documents` does, without blocking the event loop."""
-        return await off_the_loop(self.add_documents, documents, ids)
-
     def upsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
         """Add or replace documents for the indexing API."""
         _reject_unknown(kwargs)
         return {"succeeded": self.add_documents(items), "failed": []}
 
-    async def aupsert(self, items: Sequence[Document], /, **kwargs: Any) -> UpsertResponse:
-        """Do what `upsert` does, without blocking the event loop."""
-        return await off_the_loop(self.upsert, items, **kwargs)
+    aadd_documents = awaitable(add_documents)
+    aupsert = awaitable(upsert)
 
     def delete(
         self, ids: list[str] | None = None, filter: Where | None = None, **kwargs: Any

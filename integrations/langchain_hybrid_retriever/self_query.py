@@ -11,7 +11,8 @@ from langchain_core.structured_query import (
     Visitor,
 )
 
-from hybrid_retriever.adapting.filters import And, Filter, Not, Or, narrow, satisfies
+from hybrid_retriever.adapting import Where, narrow
+from hybrid_retriever.adapting.filters import join, satisfies
 
 
 class HybridTranslator(Visitor):
@@ -23,20 +24,16 @@ class HybridTranslator(Visitor):
     allowed_operators = tuple(Operator)
     allowed_comparators = tuple(c for c in Comparator if c != Comparator.LIKE)
 
-    def visit_operation(self, operation: Operation) -> Filter:
+    def visit_operation(self, operation: Operation) -> Where:
         """Translate an `and`, an `or` or a `not`."""
-        parts = tuple(argument.accept(self) for argument in operation.arguments)
-        if operation.operator == Operator.NOT:
-            return Not(Or(parts))
-        return And(parts) if operation.operator == Operator.AND else Or(parts)
+        return join(operation.operator.value, (part.accept(self) for part in operation.arguments))
 
-    def visit_comparison(self, comparison: Comparison) -> Filter | None:
+    def visit_comparison(self, comparison: Comparison) -> Where | None:
         """Translate a test of one key. `contain` matches a list's item or a part of a text."""
         self._validate_func(kind := comparison.comparator)
         key, value = comparison.attribute, _operand(comparison.value)
         if kind == Comparator.CONTAIN:
-            listed = narrow({key: {"$contains": value}})
-            return listed and Or((listed, satisfies(key, _holds_text, value)))
+            return join("or", [{key: {"$contains": value}}, satisfies(key, _holds_text, value)])
         if kind in (Comparator.IN, Comparator.NIN) and not isinstance(value, list):
             value = [value]
         return narrow({key: {f"${kind.value}": value}})

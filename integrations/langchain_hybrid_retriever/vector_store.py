@@ -1,9 +1,9 @@
 """A `HybridRetriever` in the shape of a LangChain vector store."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
@@ -11,27 +11,14 @@ from langchain_core.vectorstores import VectorStore, VectorStoreRetriever
 from pydantic import ConfigDict, Field, model_validator
 
 from hybrid_retriever import MMR, HybridIndex
-from hybrid_retriever.adapting import DEFAULT_K, Hooks, checks, list_documents, off_the_loop, search
-from hybrid_retriever.adapting.filters import Where, narrow
+from hybrid_retriever.adapting import Adapter, Where, awaitable, checks, narrow
 from langchain_hybrid_retriever import documents as convert
-from langchain_hybrid_retriever.hybrid import HybridRetriever, with_index
+from langchain_hybrid_retriever.base import DEFAULT_K
+from langchain_hybrid_retriever.hybrid import HybridRetriever
 from langchain_hybrid_retriever.runnables import ChatRetriever
 
-_HOOKS = Hooks(__package__, ["similarity_search"])
 
-
-def _awaitable(name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
-    """Make a method's async form. The inherited one would not use the embedder's async methods."""
-
-    async def method(self: object, *arguments: Any, **options: Any) -> Any:
-        return await off_the_loop(getattr(self, name), *arguments, **options)
-
-    method.__name__ = f"a{name}"
-    method.__doc__ = f"Do what `{name}` does, without blocking the event loop."
-    return method
-
-
-class HybridVectorStore(VectorStore):
+class HybridVectorStore(Adapter, VectorStore):
     """A vector store whose similarity search is the hybrid of keywords and embeddings.
 
     embedding: any model that a `HybridIndex` takes; by default, our local one.
@@ -43,6 +30,8 @@ class HybridVectorStore(VectorStore):
 
     Every search goes through `similarity_search`, so a subclass need override only that.
     """
+
+    _entry_points: ClassVar = {"similarity_search": "asimilarity_search"}
 
     def __init__(
         self,
@@ -56,7 +45,7 @@ class HybridVectorStore(VectorStore):
         if "k" in options:
             raise TypeError("Give k to each search, or to as_retriever in search_kwargs.")
         given = {"embedding": embedding, "persist_directory": persist_directory, "index": index}
-        fields = with_index(given | options, create=True)
+        fields = HybridRetriever._with_index(given | options, create=True)
         self._retriever = HybridRetriever(abstain=False if abstain is None else abstain, **fields)
         self._embedding, self.abstain = embedding, abstain
 
@@ -89,13 +78,17 @@ class HybridVectorStore(VectorStore):
         """Make a store and add plain texts, as `from_documents` does."""
         return cls.from_documents(convert.from_texts(texts, metadatas, ids), embedding, **kwargs)
 
-    afrom_documents = classmethod(_awaitable("from_documents"))
-    afrom_texts = classmethod(_awaitable("from_texts"))
+    afrom_documents = classmethod(awaitable(from_documents.__func__))  # type: ignore
+    afrom_texts = classmethod(awaitable(from_texts.__func__))  # type: ignore
 
     @property
     def index(self) -> HybridIndex:
         """The index that is searched."""
         return self._retriever.index
+
+    @property
+    def source(self) -> Any:
+        return self.index.source
 
     @property
     def embeddings(self) -> Embeddings | None:
@@ -153,12 +146,12 @@ class HybridVectorStore(VectorStore):
         vector: the query's embedding, if you have it.
         """
         request = self._retriever.request(k=k, filter=narrow(filter, query_filter), **kwargs)
-        request, is_blank = _HOOKS.restrict(self, request), not checks.check_query(query).strip()
+        request, is_blank = self._guarded(request), not checks.check_query(query).strip()
         if is_blank and vector is None and query_filter is not None:
-            result = list_documents(self.index.source, query, request)
+            result = self._list_source(query, request)
         else:
             request = replace(request, mode="dense") if is_blank else request
-            result = search(self.index.source, query, request, vector)
+            result = self._search_source(query, request, vector)
         return self._retriever.documents(result)
 
     def similarity_search_with_score(
@@ -205,14 +198,14 @@ class HybridVectorStore(VectorStore):
         kwargs["vector"] = embedding
         return self.max_marginal_relevance_search("", k, fetch_k, lambda_mult, **kwargs)
 
-    aadd_documents = _awaitable("add_documents")
-    aadd_texts = _awaitable("add_texts")
-    asimilarity_search = _awaitable("similarity_search")
-    asimilarity_search_with_score = _awaitable("similarity_search_with_score")
-    asimilarity_search_with_relevance_scores = _awaitable("similarity_search_with_relevance_scores")
-    asimilarity_search_by_vector = _awaitable("similarity_search_by_vector")
-    amax_marginal_relevance_search = _awaitable("max_marginal_relevance_search")
-    amax_marginal_relevance_search_by_vector = _awaitable("max_marginal_relevance_search_by_vector")
+    aadd_documents = awaitable(add_documents)
+    aadd_texts = awaitable(add_texts)
+    asimilarity_search = awaitable(similarity_search)
+    asimilarity_search_with_score = awaitable(similarity_search_with_score)
+    asimilarity_search_with_relevance_scores = awaitable(similarity_search_with_relevance_scores)
+    asimilarity_search_by_vector = awaitable(similarity_search_by_vector)
+    amax_marginal_relevance_search = awaitable(max_marginal_relevance_search)
+    amax_marginal_relevance_search_by_vector = awaitable(max_marginal_relevance_search_by_vector)
 
     def as_retriever(self, **kwargs: Any) -> StoreRetriever:
         """Make a retriever that abstains. Calls can only narrow a `filter` in `search_kwargs`."""

@@ -4,98 +4,128 @@ Its own scores rank the hits. They cannot tell how much of the query a document 
 stop words and say nothing of what is missing. So its documents are indexed with our analyzer too.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from hybrid_retriever.search.ensemble.hits import Convert, Hits
 from hybrid_retriever.search.ensemble.pool import Pool
-from hybrid_retriever.search.ensemble.results import (
-    ChildResult,
-    Hits,
-    ScoredHits,
-    from_hits,
-    read_deep,
-)
+from hybrid_retriever.search.ensemble.results import BLANK, ChildResult, from_hits, read_deep
 from hybrid_retriever.search.keywords import KeywordSearch
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.background import BackgroundTask, CallBudget
+from hybrid_retriever.support.object_cache import cached_for
 from hybrid_retriever.types.documents import Document
 from hybrid_retriever.types.evidence import LEADERS, WordMatches
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking
 
+type Scoring = Callable[[str], Array] | tuple[Any, Callable[[str], list[str]]]
+"""A function from a query to every document's score, or a rank_bm25 object and its tokenizer."""
+
+
+class _Corpus:
+    """What is kept of a child's documents between searches. A document's ref is its position."""
+
+    def __init__(self, size: int, original: Callable[[int], Any], convert: Convert) -> None:
+        self.refs, self._original, self._convert = list(map(str, range(size))), original, convert
+        self.task = BackgroundTask()
+        self.index: KeywordSearch | None = None
+        """The documents under our own analyzer, once `task` has indexed them."""
+        self.postings: KeywordSearch | None = None
+        """The documents under the child's rank_bm25 object, if it has one."""
+
+    @cached_property
+    def documents(self) -> dict[str, Document]:
+        return {ref: self._convert(self._original(int(ref))) for ref in self.refs}
+
+    @cached_property
+    def ids(self) -> dict[str, str]:
+        return {ref: document.id for ref, document in self.documents.items()}
+
+    def hits(self, refs: Sequence[str], scores: Sequence[float] = ()) -> Hits:
+        def read(wanted: list[str]) -> dict[str, Any]:
+            return {ref: self._original(int(ref)) for ref in wanted}
+
+        ids = dict(zip(refs, map(self.ids.__getitem__, refs), strict=True))
+        return Hits(ids, scores, read, self._convert)
+
+    def build_index(self, budget: CallBudget) -> None:
+        if self.index is None:
+            self.by_id = {id_: ref for ref, id_ in self.ids.items()}
+            self.by_text_hash = {hash(d.text): ref for ref, d in self.documents.items()}
+            self.index = KeywordSearch(list(self.documents.values()))
+
 
 class KeywordChild:
-    """The fixed corpus of a keyword search. A document's ref is its position.
+    """Another library's keyword search over a fixed corpus, for one search of an ensemble.
 
-    ids: each document's own id, or "" if it has none.
-    original: returns the framework's object at a position.
-    convert: makes our document from such an object.
-    rank_bm25: the child's rank_bm25 object and its tokenizer, if that is what scores it.
+    retriever: the child. Its corpus is indexed once for each `version`, and kept while it lives.
+    size: how many documents it has.
+    original: returns the framework's object at a position. It must not refer to the retriever.
     """
 
     def __init__(
         self,
-        ids: Sequence[str],
+        retriever: object,
+        version: Hashable,
+        size: int,
         original: Callable[[int], Any],
-        convert: Callable[[Any], Document],
-        rank_bm25: tuple[Any, Callable[[str], list[str]]] | None = None,
+        convert: Convert,
+        scoring: Scoring,
     ) -> None:
-        self._ids = {str(at): id_ for at, id_ in enumerate(ids)}
-        self._refs = list(self._ids)
-        self._original, self._convert = original, convert
-        self._rank_bm25, self._task = rank_bm25, BackgroundTask()
-        self._wrapped: KeywordSearch | None = None
-        self._index: KeywordSearch | None = None
-        self._by_id = {id_: ref for ref, id_ in self._ids.items()}
-        self._by_text_hash: dict[int, str] = {}
+        make = partial(_Corpus, size, original, convert)
+        self._corpus, self._scoring = cached_for(retriever, (version, size), make, 1), scoring
 
     def calibrate(self) -> None:
         """Build the indexes now, which searches would otherwise do."""
-        if self._rank_bm25:
-            self._postings()
-        self._task.finish(self._build_index)
+        if isinstance(self._scoring, tuple):
+            self._postings(*self._scoring)
+        self._corpus.task.finish(self._corpus.build_index)
 
     def search(self, query: str, request: Request) -> ChildResult:
-        """Search with the child's rank_bm25 scores, but from postings, which is much faster."""
+        """Rank the corpus by the child's own scores."""
         if not query.strip():
-            return ChildResult([Ranking("", reason="the query is blank")])
-        ranking = _rank(postings := self._postings(), query, request)
+            return BLANK
+        if not isinstance(self._scoring, tuple):
+            found = read_deep(partial(self._best, self._scoring(query)), request)
+            return replace(from_hits(found, is_deep=True), corpus=self)
+        ranking = _rank(postings := self._postings(*self._scoring), query, request)
         refs = list(ranking.ids)
         if not request.abstain and len(refs) < request.wanted:
             refs += postings.read(request.where, lambda view: view.ids(request.wanted))
-        return ChildResult([replace(ranking, lexical=None)], self._hits(refs), corpus=self)
+        return ChildResult([replace(ranking, lexical=None)], self._corpus.hits(refs), corpus=self)
 
-    def from_scores(self, scores: Array, request: Request) -> ChildResult:
-        """Rank the corpus by the scores that the child has given to all of its documents."""
+    def _postings(self, bm25: Any, tokenizer: Callable[[str], list[str]]) -> KeywordSearch:
+        """Postings give the same scores as rank_bm25 does, and much faster."""
+        if (corpus := self._corpus).postings is None:
+            corpus.postings = KeywordSearch(list(corpus.documents.values()), tokenizer, bm25=bm25)
+        return corpus.postings
 
-        def best(depth: int) -> ScoredHits:
-            rows = np.arange(len(scores))
-            if depth < len(scores):
-                rows = np.sort(np.argpartition(-scores, depth)[:depth])
-            rows = rows[np.argsort(-scores[rows], kind="stable")]
-            refs = [self._refs[row] for row in rows.tolist()]
-            return ScoredHits(self._hits(refs), scores[rows].tolist())
-
-        return replace(from_hits(read_deep(best, request), is_deep=True), corpus=self)
+    def _best(self, scores: Array, depth: int) -> Hits:
+        rows = np.arange(len(scores))
+        if depth < len(scores):
+            rows = np.sort(np.argpartition(-scores, depth)[:depth])
+        rows, refs = rows[np.argsort(-scores[rows], kind="stable")], self._corpus.refs
+        return self._corpus.hits([refs[row] for row in rows.tolist()], scores[rows].tolist())
 
     def with_evidence(
         self, ranking: Ranking, listed: Mapping[str, str], query: str, request: Request, pool: Pool
     ) -> tuple[Ranking, set[str]]:
-        """Add what our own lexical leg sees in this corpus to the child's pooled ranking.
+        """Add our own lexical leg's evidence to the child's pooled ranking.
 
         `listed` has the keys of the child's hits, by ref. Also return the keys of all the pool's
         documents that were analysed. Until our index is built, nothing is added.
         """
-        if self._index is None:
-            self._task.push(self._build_index)
-        if self._index is None or not (own := _rank(self._index, query, request)).lexical:
+        if (corpus := self._corpus).index is None:
+            corpus.task.push(corpus.build_index)
+        if corpus.index is None or not (own := _rank(corpus.index, query, request)).lexical:
             return ranking, set()
-        refs = pool.locate(self._hits([]), self._by_id, self._by_text_hash)
+        refs = pool.locate(corpus.hits([]), corpus.by_id, corpus.by_text_hash)
         refs.update(zip(listed.values(), listed, strict=True))
 
         def keys_of(chosen: frozenset[str]) -> frozenset[str]:
@@ -107,30 +137,6 @@ class KeywordChild:
         )
         mentions = [mention._replace(holders=keys_of(mention.holders)) for mention in own.mentions]
         return replace(_with_noise(ranking, own), lexical=evidence, mentions=mentions), set(refs)
-
-    def _hits(self, refs: Sequence[str]) -> Hits:
-        original = cache(lambda ref: self._original(int(ref)))
-        return Hits(
-            {ref: self._ids[ref] for ref in refs},
-            lambda wanted: {ref: self._convert(original(ref)) for ref in wanted},
-            original,
-        )
-
-    def _documents(self) -> list[Document]:
-        return [self._convert(self._original(at)) for at in range(len(self._refs))]
-
-    def _postings(self) -> KeywordSearch:
-        if self._wrapped is None:
-            assert self._rank_bm25
-            bm25, tokenizer = self._rank_bm25
-            self._wrapped = KeywordSearch(self._documents(), tokenizer, bm25=bm25)
-        return self._wrapped
-
-    def _build_index(self, budget: CallBudget) -> None:
-        if self._index is None:
-            documents = self._documents()
-            self._by_text_hash = {hash(d.text): str(at) for at, d in enumerate(documents)}
-            self._index = KeywordSearch(documents)
 
 
 def _rank(index: KeywordSearch, query: str, request: Request) -> Ranking:

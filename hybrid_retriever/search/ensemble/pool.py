@@ -13,18 +13,17 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hybrid_retriever.filters import Filter
+from hybrid_retriever.search.ensemble.hits import Hits
+from hybrid_retriever.search.ensemble.results import ChildResult
 from hybrid_retriever.support.arrays import Array, hash_texts, unit
 from hybrid_retriever.text.analyzer import Analyzer
 from hybrid_retriever.text.fields import Indexer
 from hybrid_retriever.types.documents import Document
-
-if TYPE_CHECKING:
-    from hybrid_retriever.search.ensemble.results import ChildResult, Hits
 
 _WORD_BUCKETS = 4096
 _INDEXER = Indexer(Analyzer())
@@ -137,7 +136,7 @@ class Pool:
         """Return the framework's object for a fetched key, or None if it is from our index."""
         for hits, refs, _ in self._origins:
             if refs.get(key) in hits.loaded:
-                return hits.original(refs[key]) if hits.original else None
+                return hits.originals.get(refs[key])
         return None
 
     # The driver's `Documents` protocol follows.

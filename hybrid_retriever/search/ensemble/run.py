@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from hybrid_retriever.fusion import RRF
 from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.search import driver, refusals
 from hybrid_retriever.search.ensemble.mentions import mentions_among
+from hybrid_retriever.search.ensemble.own_child import StoredMatches
 from hybrid_retriever.search.ensemble.pool import Pool, WrongMerge
-from hybrid_retriever.search.ensemble.results import ChildResult, StoredMatches
+from hybrid_retriever.search.ensemble.results import ChildResult, abstention
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.search.source import LegResults, for_variant
 from hybrid_retriever.support import checks
@@ -22,9 +23,16 @@ from hybrid_retriever.support.background import concurrently
 from hybrid_retriever.types.legs import Variant
 from hybrid_retriever.types.results import Ranking, Result
 
-type Child = Callable[[str, Request], ChildResult]
-"""Searches one of an ensemble's retrievers for a query."""
 type _Reply = ChildResult | Exception
+
+
+class _Child(Protocol):
+    """One of an ensemble's retrievers. `adapting.Child` says more."""
+
+    name: str
+
+    def search(self, query: str, request: Request) -> ChildResult: ...
+    def calibrate(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -37,35 +45,42 @@ class _RanksOnly(RRF):
 class EnsembleSearch:
     """One search of an ensemble. To the driver it is a `Source` whose legs are the children.
 
-    children: each child's name and search. Repeated names are numbered.
     id_key: the metadata key that identifies a document, in place of its id and text.
     skip_failures: whether a child that raises counts as an abstention.
-    concurrent: whether to ask the children at once, and not in turn on the caller's thread.
     sizes: each child's own `k`, if the ensemble's is to be their sum.
     """
 
     def __init__(
         self,
-        children: Sequence[tuple[str, Child]],
+        children: Sequence[_Child],
         request: Request,
         id_key: str | None = None,
         skip_failures: bool = False,
-        concurrent: bool = False,
         sizes: Sequence[int] | None = None,
     ) -> None:
-        counts = Counter(name for name, _ in children)
+        counts = Counter(child.name for child in children)
         self._children = {
-            f"{name} {number}" if counts[name] > 1 else name: child
-            for number, (name, child) in enumerate(children, 1)
+            f"{child.name} {number}" if counts[child.name] > 1 else child.name: child
+            for number, child in enumerate(children, 1)
         }
+        self._weights = check_weights(request.weights, list(self._children))
         self._request, self._id_key, self._sizes = request, id_key, sizes
-        self._skip_failures, self._concurrent = skip_failures, concurrent
+        self._skip_failures, self._concurrent = skip_failures, False
         # Stages read the pool after the hits are chosen, when it is too late to merge again.
         self._pool = Pool(id_key, request.where, is_exact=bool(id_key or request.stages))
         self._replies: dict[str, list[_Reply]] = {}
 
-    def run(self, query: str) -> tuple[Result, list[Any]]:
-        """Return the result and each hit's framework object, which is None for our own index's."""
+    def calibrate(self) -> None:
+        """Do now what the children's first searches would."""
+        for child in self._children.values():
+            child.calibrate()
+
+    def run(self, query: str, concurrent: bool) -> tuple[Result, list[Any]]:
+        """Return the result and each hit's framework object, which is None for our own index's.
+
+        With `concurrent` the children are asked at once, and not in turn on the caller's thread.
+        """
+        self._concurrent = concurrent
         [result] = driver.run(self, [checks.check_query(query)], None, self._request)
         documents = self._pool.fetch([hit.id for hit in result])
         originals = [self._pool.original(hit.id) for hit in result]
@@ -97,8 +112,8 @@ class EnsembleSearch:
     def retrieve(
         self, documents: Pool, variants: Sequence[Variant], request: Request
     ) -> LegResults:
-        weights, query = check_weights(request.weights, list(self._children)), variants[0].text
-        asked = [self._ask(variant.text, request, weights) for variant in variants]
+        weights, query = self._weights, variants[0].text
+        asked = [self._ask(variant.text, request) for variant in variants]
         keys = iter(documents.add([pair for results in asked for pair in enumerate(results)]))
         rankings, shares, analysed = [], [], set[str]()
         for variant, results in zip(variants, asked, strict=True):
@@ -150,13 +165,15 @@ class EnsembleSearch:
         # A child may hide documents, so none may be reached through a reference to its title.
         return replace(request, fusion=fusion, k=k, discreet=True)
 
-    def _ask(self, query: str, request: Request, weights: Sequence[float]) -> list[ChildResult]:
+    def _ask(self, query: str, request: Request) -> list[ChildResult]:
         """Return each child's result, where a failure that is skipped is an abstention."""
         # Stages may search the same text again with other settings.
         if self._request.stages or query not in self._replies:
             calls = [
-                partial(self._reply, partial(child, query, request) if weight else _no_result)
-                for child, weight in zip(self._children.values(), weights, strict=True)
+                partial(
+                    self._reply, partial(child.search, query, request) if weight else abstention
+                )
+                for child, weight in zip(self._children.values(), self._weights, strict=True)
             ]
             self._replies[query] = concurrently(calls) if self._concurrent else [c() for c in calls]
         replies = self._replies[query]
@@ -166,9 +183,9 @@ class EnsembleSearch:
                 for reply in replies
             ]
         failures = [reply for reply in replies if isinstance(reply, Exception)]
-        if len(failures) == sum(map(bool, weights)):  # An outage must not pass for "no match".
-            raise failures[0]
-        return [_abstention(reply) if isinstance(reply, Exception) else reply for reply in replies]
+        if len(failures) == sum(map(bool, self._weights)):
+            raise failures[0]  # An outage must not pass for "no match".
+        return list(map(_as_result, replies))
 
     def _reply(self, call: Callable[[], ChildResult]) -> _Reply:
         try:
@@ -179,12 +196,10 @@ class EnsembleSearch:
             return error
 
 
-def _no_result() -> ChildResult:
-    return ChildResult([Ranking("")])
-
-
-def _abstention(error: Exception) -> ChildResult:
-    return ChildResult([Ranking("", reason=f"it failed: {type(error).__name__}: {error}")])
+def _as_result(reply: _Reply) -> ChildResult:
+    if isinstance(reply, Exception):
+        return abstention(f"it failed: {type(reply).__name__}: {reply}")
+    return reply
 
 
 def _read_all(result: ChildResult) -> ChildResult:

@@ -18,13 +18,14 @@ import platformdirs
 
 from hybrid_retriever.dense import calibration, probes
 from hybrid_retriever.dense.calibration import Calibration, Levels
-from hybrid_retriever.dense.probe_vectors import ProbeVectors
+from hybrid_retriever.dense.probe_vectors import _SAME, ProbeVectors
 from hybrid_retriever.dense.scales import Scale, scale_of
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.models.catalogue import is_english
 from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.store.cache import Cache
-from hybrid_retriever.store.collection_cache import CACHE_VARIABLE
+from hybrid_retriever.store.chroma.requests import ChromaRequests
+from hybrid_retriever.store.collection_cache import CACHE_VARIABLE, CollectionCache
 from hybrid_retriever.support.arrays import Array, hash_text, unit
 from hybrid_retriever.support.background import BackgroundTask, CallBudget
 from hybrid_retriever.support.locks import Lock
@@ -38,8 +39,6 @@ _QUESTIONS = (*probes.FIXED, *probes.TRANSLATED.values())
 _PROBE_DEPTH = 8
 # Writes to the store cannot be seen, so a calibration is measured again after this long.
 _FRESH_SECONDS = 3600
-# One model gives one text vectors that agree better than this, and two models do not.
-_SAME_VECTOR = 0.998
 
 
 class StoreCalibration(NamedTuple):
@@ -49,29 +48,13 @@ class StoreCalibration(NamedTuple):
     calibration: Calibration
 
 
-class _SavedArrays:
-    """One file of arrays in a private folder of the user's cache."""
-
-    def __init__(self, folder: str, name: str) -> None:
-        usual = platformdirs.user_cache_path("hybrid-retriever") / "collections"
-        self._folder = Path(os.environ.get(CACHE_VARIABLE) or usual) / folder
-        self._name = f"ensemble-{hash_text(name):016x}"
-
-    def load(self) -> dict[str, Array] | None:
-        return Cache(self._folder).load(self._name, calibration.STAMP)
-
-    def save(self, arrays: Mapping[str, Array]) -> None:
-        with suppress(OSError):
-            self._folder.mkdir(0o700, parents=True, exist_ok=True)
-        Cache(self._folder).save(self._name, calibration.STAMP, arrays)
-
-
 class QuestionVectors:
     """The fixed questions' vectors, which all the filters of a store share."""
 
     def __init__(self, model: Model) -> None:
         self.model, self._embedder, self._lock = model, ProbeVectors(model), Lock()
-        self._file = _SavedArrays("models", model.name)
+        usual = platformdirs.user_cache_path("hybrid-retriever") / "collections"
+        self._folder = Path(os.environ.get(CACHE_VARIABLE) or usual) / "models"
         self._vectors: Array | None = None
         self._has_looked = False
 
@@ -82,20 +65,28 @@ class QuestionVectors:
                 self._vectors, self._has_looked = self._load(budget), True
             if self._vectors is None:
                 self._vectors = self._embedder.vectors(_QUESTIONS, budget)
-                self._file.save({"vectors": self._vectors})
+                with suppress(OSError):
+                    self._folder.mkdir(0o700, parents=True, exist_ok=True)
+                Cache(self._folder).save(*_file(self.model.name), {"vectors": self._vectors})
             return self._vectors
 
     def _load(self, budget: CallBudget) -> Array | None:
         """Two models may have one name, so the saved vectors are compared with a new one."""
-        if (saved := self._file.load()) is None or len(saved["vectors"]) != len(_QUESTIONS):
+        saved = Cache(self._folder).load(*_file(self.model.name))
+        if saved is None or len(saved["vectors"]) != len(_QUESTIONS):
             return None
         budget.spend()
         is_same = _are_alike(unit(self.model.queries(_QUESTIONS[:1]))[0], saved["vectors"][0])
         return saved["vectors"] if is_same else None
 
 
+def _file(subject: str) -> tuple[str, str]:
+    """Return the name and the stamp of a cache file."""
+    return f"ensemble-{hash_text(subject):016x}", calibration.STAMP
+
+
 def _are_alike(one: Array, other: Array) -> bool:
-    return one.shape == other.shape and float(one @ other) > _SAME_VECTOR
+    return one.shape == other.shape and float(one @ other) > _SAME
 
 
 class Calibrator:
@@ -109,9 +100,8 @@ class Calibrator:
         self._samples: list[Sample] = []
         self._vector_of: dict[int, Array] = {}
         """The vectors of the sampled documents, by the hashes of their texts."""
-        self._file, self._has_looked = None, False
-        if _outlives_the_process(collection):
-            self._file = _SavedArrays(str(collection.id), f"{questions.model.name}\0{scope}")
+        self._cache = CollectionCache(ChromaRequests(collection)) if collection else Cache(None)
+        self._file, self._has_looked = _file(f"{questions.model.name}\0{scope}"), False
 
     def is_due(self, listed: int) -> bool:
         """Whether to run again. `listed` is a search's number of hits, which shows growth."""
@@ -121,8 +111,8 @@ class Calibrator:
     def run(self, probe: Probe, budget: CallBudget) -> None:
         """Restore the saved calibration if it still holds, and otherwise measure the store."""
         questions = self._questions.get(budget)
-        if self._file and not self._has_looked:
-            saved = self._file.load()
+        if not self._has_looked:
+            saved = self._cache.load(*self._file)
             is_restored = saved is not None and self._restore(saved, questions, probe, budget)
             self._has_looked = True
             if is_restored:
@@ -142,8 +132,8 @@ class Calibrator:
             neighbours = probe(documents[0].tolist(), constants.DEPTH)
         self.result = _fit(questions, self._samples, documents, neighbours) if neighbours else None
         self._samples, self._size, self._measured_at = [], len(neighbours), time.time()
-        if self._file and self.result:
-            self._file.save(self._to_arrays(self.result, documents[0], neighbours))
+        if self.result:
+            self._cache.save(*self._file, self._to_arrays(self.result, documents[0], neighbours))
 
     def _embedded(self, texts: list[str], budget: CallBudget) -> Array:
         model, by_hash = self._questions.model, {hash_text(text): text for text in texts}
@@ -189,13 +179,6 @@ class Calibrator:
         self.result = StoreCalibration(Scale(int(form), slope, offset), restored)
         self._size, self._measured_at = len(neighbours), measured_at
         return True
-
-
-def _outlives_the_process(collection: Any) -> bool:
-    if (client := getattr(collection, "_client", None)) is None:
-        return False
-    settings = client.get_settings()
-    return bool(settings.is_persistent or settings.chroma_server_host)
 
 
 def _text_hashes(hits: Sample) -> Array:

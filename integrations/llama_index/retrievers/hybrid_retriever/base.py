@@ -1,9 +1,8 @@
 """What our LlamaIndex retrievers share."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from functools import wraps
-from typing import Any
+from typing import Any, ClassVar
 
 from llama_index.core.base.base_retriever import BaseRetriever
 from llama_index.core.callbacks import CallbackManager
@@ -16,28 +15,17 @@ from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
 from llama_index.core.tools import RetrieverTool
 
-from hybrid_retriever import Result, Stage
-from hybrid_retriever.adapting import (
-    DefaultK,
-    Hooks,
-    Request,
-    Source,
-    checks,
-    off_the_loop,
-    search,
-    search_many,
-)
+from hybrid_retriever import HybridIndex, Result, Stage
+from hybrid_retriever.adapting import Adapter, DefaultK, Request, Where, checks, off_the_loop
 from llama_index.retrievers.hybrid_retriever import explaining, nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle, bundle_of, turns_of
+from llama_index.retrievers.hybrid_retriever.tracing import is_observed
 
 DEFAULT_TOP_K = DefaultK(DEFAULT_SIMILARITY_TOP_K)
-HOOKS = Hooks(
-    __package__, ("retrieve", "_retrieve"), ("aretrieve", "_aretrieve", "search", "nodes")
-)
 
 
-class RetrieverBase(BaseRetriever):
+class RetrieverBase(Adapter, BaseRetriever):
     """The settings of all our retrievers, and the tools and engines that are made from them.
 
     similarity_top_k: how many nodes to return, 2 by default. `Pack` ignores that default.
@@ -50,6 +38,16 @@ class RetrieverBase(BaseRetriever):
     history: a chat's memory, which is read at each search, or a list of its earlier turns.
     offset: how many hits to pass over.
     """
+
+    _entry_points: ClassVar = {"retrieve": "aretrieve", "_retrieve": "_aretrieve"}
+    _other_hooks: ClassVar = ("search", "nodes")
+    mode: ClassVar[str] = "hybrid"
+    """Which legs run."""
+    index: HybridIndex | None = None
+    """The index that is searched, if there is one."""
+    # A pickle from release 0.2 lacks these two.
+    history: Any = None
+    offset = 0
 
     def __init__(
         self,
@@ -76,9 +74,8 @@ class RetrieverBase(BaseRetriever):
         self.min_score, self.history, self.offset = min_score, history, offset
         self._request(None if isinstance(history, BaseMemory) else history)
 
-    def _defaults(self) -> Request:
-        """Return the settings that only this kind of retriever has, over its index's."""
-        return Request()
+    def _scope(self) -> Where | None:
+        return to_filter(self.filters)
 
     def request(self) -> Request:
         """Return this retriever's settings, checked, without its history."""
@@ -87,9 +84,11 @@ class RetrieverBase(BaseRetriever):
     def _request(self, turns: Any = None, offset: int | None = None) -> Request:
         if not isinstance(k := self.similarity_top_k, DefaultK):
             checks.check_count(k, "similarity_top_k")
-        request = self._defaults().but(
+        return self._make_request(
+            self.index,
             k,
-            to_filter(self.filters),
+            self._scope(),
+            mode=self.mode,
             abstain=self.abstain,
             weights=self.weights,
             fusion=self.fusion,
@@ -98,7 +97,6 @@ class RetrieverBase(BaseRetriever):
             history=turns,
             offset=self.offset if offset is None else offset,
         )
-        return HOOKS.restrict(self, request)
 
     def _request_for(self, bundle: QueryBundle | None) -> Request:
         """Return the settings for one query, with the history as it is now."""
@@ -112,16 +110,19 @@ class RetrieverBase(BaseRetriever):
     @wraps(BaseRetriever.retrieve, assigned=())
     def retrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
         """Return the nodes for a query, best first, or none if nothing answers it."""
-        with HOOKS.retrieving(self):
-            found: list[NodeWithScore] = super().retrieve(str_or_query_bundle)
-        return found
+        with self._retrieving():
+            if is_observed(self):
+                found: list[NodeWithScore] = super().retrieve(str_or_query_bundle)
+                return found
+            bundle = bundle_of(str_or_query_bundle)
+            return self._handle_recursive_retrieval(bundle, self._retrieve(bundle))
 
     @wraps(BaseRetriever.aretrieve, assigned=())
     async def aretrieve(self, str_or_query_bundle: str | QueryBundle) -> list[NodeWithScore]:
         """Do what `retrieve` does, without blocking the event loop."""
-        if HOOKS.lacks_async(self, "retrieve", "aretrieve"):
+        if self._lacks_async("retrieve"):
             return await off_the_loop(self.retrieve, str_or_query_bundle)
-        with HOOKS.retrieving(self):
+        with self._retrieving():
             found: list[NodeWithScore] = await super().aretrieve(str_or_query_bundle)
         return found
 
@@ -149,37 +150,33 @@ class RetrieverBase(BaseRetriever):
 class SourceRetriever(RetrieverBase):
     """A retriever over an index or a keyword search of ours."""
 
-    @property
-    @abstractmethod
-    def source(self) -> Source:
-        """The index or the keyword search that queries go to."""
-
     def _vector(self, bundle: QueryBundle) -> Any:
         return bundle.embedding
 
     def search(self, query: str | QueryBundle) -> Result:
         """Return what `retrieve` finds as a `Result`, whose `explain()` gives the reasons."""
         bundle = bundle_of(query)
-
-        def run() -> Result:
-            vector = self._vector(bundle)
-            return search(self.source, bundle.query_str, self._request_for(bundle), vector)
-
-        return HOOKS.search(self, run, lambda: map(nodes.to_hit, self.retrieve(bundle)))
+        return self._obeying(
+            lambda: self._search_source(
+                bundle.query_str, self._request_for(bundle), self._vector(bundle)
+            ),
+            lambda: map(nodes.to_hit, self.retrieve(bundle)),
+        )
 
     def retrieve_many(self, queries: Sequence[str]) -> list[list[NodeWithScore]]:
         """Return the nodes for each query. They are embedded together, and send no events."""
         texts = checks.check_list(queries, "queries")
-        if HOOKS.overridden(self):
+        if self._overridden:
             return [self.retrieve(checks.check_query(text)) for text in texts]
         return [
             self._handle_recursive_retrieval(QueryBundle(result.query), self.nodes(result))
-            for result in search_many(self.source, texts, self._request_for(None))
+            for result in self._search_together(texts, self._request_for(None))
         ]
 
     def nodes(self, result: Result) -> list[NodeWithScore]:
         """Convert a result's hits to LlamaIndex's nodes."""
-        return [nodes.from_hit(hit) for hit in result]
+        given = self._originals
+        return [nodes.from_hit(hit, given[int(hit.id)] if given else None) for hit in result]
 
     def _retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return self.nodes(self.search(query_bundle))

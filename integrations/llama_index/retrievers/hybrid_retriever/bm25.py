@@ -5,15 +5,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
-from llama_index.core.schema import BaseNode, MetadataMode, NodeWithScore
+from llama_index.core.schema import BaseNode, MetadataMode
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
-from hybrid_retriever import HybridIndex, Result
-from hybrid_retriever.adapting import KeywordSearch, Lock, Request, Source, checks
-from hybrid_retriever.adapting.documents import from_row, stop_words, to_row
-from hybrid_retriever.adapting.filters import HasId
+from hybrid_retriever import HybridIndex
+from hybrid_retriever.adapting import KeywordSearch, Where, checks, narrow
+from hybrid_retriever.adapting.nodes import HasId, Lock, from_row, stop_words, to_row
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
@@ -31,6 +30,8 @@ class BM25Retriever(SourceRetriever):
     BM25L or BM25Plus, built over the nodes with `tokenizer`; its scores are kept. `language` may be
     a list of stop words. `corpus_weight_mask` has a 0 for each node to hide and a 1 for the others.
     """
+
+    mode: ClassVar[str] = "lexical"
 
     def __init__(
         self,
@@ -52,33 +53,52 @@ class BM25Retriever(SourceRetriever):
         self.corpus_weight_mask: Any = corpus_weight_mask
         language = _LANGUAGES.get(language, language) if isinstance(language, str) else language
         is_customised = stemmer or skip_stemming or token_pattern or isinstance(language, list)
-        self._settings = {
+        self._settings: dict[str, Any] = {
             "language": language,
             "skip_stemming": skip_stemming,
             "token_pattern": token_pattern,
             "bm25_params": bm25_params,
         }
-        self._needs = "stemmer" if stemmer else "tokenizer" if tokenizer else None
+        self._stemmer, self._tokenizer, self._bm25 = stemmer, tokenizer, existing_bm25
         if isinstance(nodes, HybridIndex):
             if is_customised or language or existing_bm25 or tokenizer or bm25_params:
                 raise ValueError("Over a HybridIndex, the index's own analyzer is used.")
         else:
             if is_customised and tokenizer:
                 raise ValueError("A tokenizer replaces stemmer, skip_stemming and token_pattern.")
-            if is_customised:
-                tokenizer = _tokenizer(stemmer, language, skip_stemming, token_pattern)
-            if existing_bm25 is not None and tokenizer is None:
+            if existing_bm25 is not None and not (tokenizer or is_customised):
                 raise ValueError("existing_bm25 needs the tokenizer= that it was built with.")
             self._nodes = convert.checked(nodes)
-            self._keywords = KeywordSearch(
-                [convert.view(node) for node in self._nodes],
-                tokenizer,
-                language if isinstance(language, str) and not is_customised else None,
-                existing_bm25,
-                bm25_params,
-                [node.get_content(MetadataMode.EMBED) for node in self._nodes],
-            )
+            self._index_nodes()
         super().__init__(similarity_top_k, filters, **kwargs)
+
+    def _index_nodes(self) -> None:
+        language, skip, pattern, parameters = self._settings.values()
+        tokenizer = self._tokenizer
+        if self._stemmer or skip or pattern or isinstance(language, list):
+            tokenizer, language = _tokenizer(self._stemmer, language, skip, pattern), None
+        documents = [convert.view(node) for node in self._nodes]
+        texts = [node.get_content(MetadataMode.EMBED) for node in self._nodes]
+        self._keywords = KeywordSearch(
+            documents, tokenizer, language, self._bm25, parameters, texts
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the nodes and what the user gave, and they are indexed again."""
+        return vars(self) | {"_keywords": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if old := state.get("_keywords"):  # Release 0.2 kept these only inside the search.
+            self._stemmer, self._tokenizer = None, getattr(old.analyzer, "_tokenize", None)
+            self._bm25 = getattr(old._mirror.bm25, "original", None)
+        if self.index is None:
+            self._index_nodes()
+
+    def __copy__(self) -> Self:
+        """A copy shares the search, which the methods for pickles would build again."""
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        return twin
 
     @classmethod
     def from_defaults(
@@ -116,7 +136,7 @@ class BM25Retriever(SourceRetriever):
             del changing["similarity_top_k"]
         saved = {
             "format": 1,
-            "needs": self._needs,
+            "needs": "stemmer" if self._stemmer else "tokenizer" if self._tokenizer else None,
             "settings": self._settings | changing,
             "rows": [[d.id, d.text, to_row(d, times=False)] for d in documents],
         }
@@ -149,12 +169,15 @@ class BM25Retriever(SourceRetriever):
         return cls(nodes, **saved["settings"] | kwargs)
 
     @property
-    def source(self) -> Source:
+    def source(self) -> Any:
         return self._keywords if self.index is None else self.index.source
 
-    def _defaults(self) -> Request:
-        base = Request() if self.index is None else self.index.request()
-        return base.but(where=self._mask_filter(), mode="lexical")
+    @property
+    def _originals(self) -> list[BaseNode] | None:
+        return self._nodes if self.index is None else None
+
+    def _scope(self) -> Where | None:
+        return narrow(self._mask_filter(), super()._scope())
 
     def _mask_filter(self) -> HasId | None:
         """Return the mask as a filter. It is read for each search, as its owner may change it."""
@@ -167,11 +190,6 @@ class BM25Retriever(SourceRetriever):
         if not set(mask) <= {0, 1}:
             raise ValueError("corpus_weight_mask takes 0 and 1. To weigh nodes, use a Boost stage.")
         return HasId(frozenset(str(at) for at, shown in enumerate(mask) if shown))
-
-    def nodes(self, result: Result) -> list[NodeWithScore]:
-        if self.index is not None:
-            return super().nodes(result)
-        return [convert.from_hit(hit, self._nodes[int(hit.id)]) for hit in result]
 
 
 def _tokenizer(

@@ -11,7 +11,7 @@ from llama_index.core.schema import NodeWithScore, QueryBundle, TextNode
 from llama_index.core.tools import RetrieverTool, ToolOutput
 
 from hybrid_retriever import Result
-from hybrid_retriever.adapting import REFUSAL, capture
+from hybrid_retriever.adapting import capture
 from llama_index.retrievers.hybrid_retriever import nodes
 from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle
 
@@ -61,7 +61,7 @@ class Tool(RetrieverTool):
 
 def with_refusal[Synthesizer: BaseSynthesizer](synthesizer: Synthesizer) -> Synthesizer:
     """Set the reply for a query without nodes, for which stock synthesizers take no argument."""
-    synthesizer._empty_response = REFUSAL
+    synthesizer._empty_response = Result().as_context()
     return synthesizer
 
 

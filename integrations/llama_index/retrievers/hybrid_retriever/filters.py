@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from llama_index.core.vector_stores.types import (
@@ -11,17 +12,7 @@ from llama_index.core.vector_stores.types import (
     MetadataFilters,
 )
 
-from hybrid_retriever.adapting import checks
-from hybrid_retriever.adapting.filters import (
-    And,
-    Filter,
-    Not,
-    Or,
-    is_date,
-    narrow,
-    satisfies,
-    scalar,
-)
+from hybrid_retriever.adapting import Where, checks, join, narrow, satisfies
 
 type Test = Callable[[Any, Any], bool]
 
@@ -31,9 +22,8 @@ def _text_test(test: Test) -> Test:
 
 
 def _contains(value: Any, operand: Any) -> bool:
-    if isinstance(value, str):
-        return isinstance(operand, str) and operand in value
-    return isinstance(value, list | tuple) and scalar(operand) in map(scalar, value)
+    kinds = str | list | tuple if isinstance(operand, str) else list | tuple
+    return isinstance(value, kinds) and operand in value
 
 
 def _is_filled(value: Any, operand: Any) -> bool:
@@ -60,7 +50,7 @@ _ON_TEXT = {
 }
 
 
-def to_filter(filters: Any, depth: int = 0) -> Filter | None:
+def to_filter(filters: Any, depth: int = 0) -> Where | None:
     """Translate `MetadataFilters`, one `MetadataFilter` or a `where` dict."""
     if isinstance(filters, MetadataFilter):
         return _condition(filters)
@@ -70,24 +60,26 @@ def to_filter(filters: Any, depth: int = 0) -> Filter | None:
         raise ValueError(f"The filter is nested more than {checks.MAX_NESTING} levels deep.")
     if not filters.filters:
         return None
-    parts = tuple(to_filter(part, depth + 1) or And(()) for part in filters.filters)
-    if filters.condition == FilterCondition.NOT:
-        return Not(Or(parts))
-    return Or(parts) if filters.condition == FilterCondition.OR else And(parts)
+    parts = [to_filter(part, depth + 1) for part in filters.filters]
+    return join(FilterCondition(filters.condition or "and").value, parts)
 
 
-def _condition(condition: MetadataFilter) -> Filter | None:
+def _condition(condition: MetadataFilter) -> Where | None:
     key, kind, value = condition.key, condition.operator, condition.value
     if kind == FilterOperator.IS_EMPTY:
-        return Not(satisfies(key, _is_filled))
+        return join("not", [satisfies(key, _is_filled)])
     if kind in (FilterOperator.CONTAINS, FilterOperator.ANY, FilterOperator.ALL):
         items = value if isinstance(value, list) and kind != FilterOperator.CONTAINS else [value]
-        if None in map(scalar, items):
-            raise ValueError(f"The {kind.value!r} filter on {key!r} cannot take {value!r}.")
-        parts = tuple(satisfies(key, _contains, item) for item in items)
-        return And(parts) if kind == FilterOperator.ALL and parts else Or(parts)
-    if kind in _ON_TEXT and isinstance(value, str) and not (kind in _PLAIN and is_date(value)):
-        return satisfies(key, _ON_TEXT[kind], value)
-    if kind not in _PLAIN:
+        parts = [
+            join("or", [{key: {"$contains": item}}, satisfies(key, _contains, item)])
+            for item in items
+        ]
+        return join("and" if kind == FilterOperator.ALL and parts else "or", parts)
+    is_on_text = kind in _ON_TEXT and isinstance(value, str)
+    if kind in _PLAIN:
+        # Our own filters put texts in order only if they are dates.
+        with suppress(ValueError) if is_on_text else nullcontext():
+            return narrow({key: {_PLAIN[kind]: value}})
+    if not is_on_text:
         raise ValueError(f"The {kind.value!r} filter on {key!r} needs text, not {value!r}.")
-    return narrow({key: {_PLAIN[kind]: value}})
+    return satisfies(key, _ON_TEXT[kind], value)

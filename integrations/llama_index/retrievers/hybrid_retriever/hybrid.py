@@ -9,14 +9,14 @@ from llama_index.core.schema import BaseNode, IndexNode, QueryBundle
 from llama_index.core.vector_stores import SimpleVectorStore
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.adapting import Lock, Mode, Request, Source, take_index_options
+from hybrid_retriever.adapting.nodes import Lock
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
 from llama_index.retrievers.hybrid_retriever.vector_store import HybridVectorStore
 
 
-class _InMemoryCopy:
-    """Keeps a copy of an in-memory `VectorStoreIndex` in step with it."""
+class _Follower:
+    """Keeps a copy of an in-memory `VectorStoreIndex` in step with it. Pickles name this class."""
 
     def __init__(self, source: VectorStoreIndex, copy: HybridIndex) -> None:
         self._source, self._copy = source, copy
@@ -38,7 +38,7 @@ class _InMemoryCopy:
             found = self._source.docstore.get_nodes(changed)
             self._copy.delete(list(self._seen.keys() - now.keys()))
             nodes = [node.model_copy(update={"embedding": now[node.node_id]}) for node in found]
-            convert.write(self._copy, nodes, [convert.to_document(node) for node in nodes])
+            convert.add(self._copy, nodes, replaces_reruns=False)
             self._seen, self._state = now, state
 
 
@@ -52,7 +52,7 @@ class HybridRetriever(SourceRetriever):
         arguments of LlamaIndex's `BaseRetriever`.
     """
 
-    mode: ClassVar[Mode] = "hybrid"
+    index: HybridIndex
 
     def __init__(
         self,
@@ -61,15 +61,17 @@ class HybridRetriever(SourceRetriever):
         filters: Any = None,
         **kwargs: Any,
     ) -> None:
-        self._copy, linked = None, {}
+        self._follower, linked = None, {}
         if isinstance(index, VectorStoreIndex):
             source, model = index, kwargs.pop("embed_model", None) or index._embed_model
             linked = source._object_map
             if isinstance(source.vector_store, SimpleVectorStore):
-                index = HybridIndex(None, convert.embedder(model), **take_index_options(kwargs))
-                self._copy = _InMemoryCopy(source, index)
+                index = HybridIndex(
+                    None, convert.embedder(model), **self._take_index_options(kwargs)
+                )
+                self._follower = _Follower(source, index)
             else:
-                index = _attach(source.vector_store, model, kwargs)
+                index = self._attach(source.vector_store, model, kwargs)
         if not isinstance(index, HybridIndex):
             raise TypeError(
                 f"index must be a HybridIndex or a VectorStoreIndex, not {type(index).__name__}. "
@@ -107,8 +109,8 @@ class HybridRetriever(SourceRetriever):
                 index, **kwargs, **({} if embed_model is None else {"embed_model": embed_model})
             )
         if vector_store is not None:
-            return cls(_attach(vector_store, embed_model, kwargs), **kwargs)
-        options = take_index_options(kwargs)
+            return cls(cls._attach(vector_store, embed_model, kwargs), **kwargs)
+        options = cls._take_index_options(kwargs)
         own = HybridIndex(persist_dir, convert.embedder(embed_model), create=bool(given), **options)
         corpus = list(docstore.docs.values()) if docstore is not None else nodes or []
         retriever = cls(own, **kwargs)
@@ -116,14 +118,28 @@ class HybridRetriever(SourceRetriever):
         convert.add(own, retriever._without_objects(corpus), any_source=True)
         return retriever
 
-    @property
-    def source(self) -> Source:
-        if self._copy:
-            self._copy.refresh()
-        return self.index.source
+    @classmethod
+    def _attach(cls, store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex:
+        """Return the index of a vector store. Options for the index are taken out of `kwargs`."""
+        if isinstance(store, HybridVectorStore):
+            index = store.client
+            kwargs.setdefault("min_score", store.min_score)
+            if embed_model is not None or index.model.embedder is None:
+                index.model.offer(convert.embedder(embed_model))
+            return index
+        if not hasattr(getattr(store, "client", None), "configuration_json"):
+            raise TypeError(
+                f"Expected a ChromaVectorStore or a HybridVectorStore, not {type(store).__name__}. "
+                "Put any other store's retriever in an AbstainingEnsembleRetriever."
+            )
+        options = cls._take_index_options(kwargs, "refresh_seconds", "quotas")
+        return HybridIndex.from_chroma(store.client, convert.embedder(embed_model), **options)
 
-    def _defaults(self) -> Request:
-        return self.index.request(mode=self.mode)
+    @property
+    def source(self) -> Any:
+        if self._follower:
+            self._follower.refresh()
+        return self.index.source
 
     def _vector(self, bundle: QueryBundle) -> Any:
         if bundle.embedding is None and bundle.custom_embedding_strs:
@@ -155,21 +171,4 @@ class HybridRetriever(SourceRetriever):
 class ChromaRetriever(HybridRetriever):
     """Embedding search alone. Hits no better than chance are left out."""
 
-    mode: ClassVar[Mode] = "dense"
-
-
-def _attach(store: Any, embed_model: Any, kwargs: dict[str, Any]) -> HybridIndex:
-    """Return the index of a vector store. Options for the index are taken out of `kwargs`."""
-    if isinstance(store, HybridVectorStore):
-        index = store.client
-        kwargs.setdefault("min_score", store.min_score)
-        if embed_model is not None or index.model.embedder is None:
-            index.model.offer(convert.embedder(embed_model))
-        return index
-    if not hasattr(getattr(store, "client", None), "configuration_json"):
-        raise TypeError(
-            f"Expected a ChromaVectorStore or a HybridVectorStore, not {type(store).__name__}. "
-            "Put any other store's retriever in an AbstainingEnsembleRetriever."
-        )
-    options = take_index_options(kwargs, "refresh_seconds", "quotas")
-    return HybridIndex.from_chroma(store.client, convert.embedder(embed_model), **options)
+    mode: ClassVar[str] = "dense"

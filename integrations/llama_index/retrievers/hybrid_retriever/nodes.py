@@ -16,9 +16,9 @@ from llama_index.core.vector_stores.utils import (
 from pydantic import Field
 
 from hybrid_retriever import Document, Hit, HybridIndex, Vote
-from hybrid_retriever.adapting import checks, off_the_loop
-from hybrid_retriever.adapting.documents import Node, add_with_vectors, bookkeeping, plain
-from hybrid_retriever.adapting.filters import Filter
+from hybrid_retriever.adapting import Where, checks, off_the_loop
+from hybrid_retriever.adapting import nodes as storage
+from hybrid_retriever.adapting.nodes import Node, bookkeeping, plain
 from llama_index.retrievers.hybrid_retriever import reruns
 
 VOTES = "hybrid_votes"
@@ -120,35 +120,29 @@ def _related(info: Any) -> Any:
 def add(
     index: HybridIndex,
     nodes: Sequence[BaseNode],
-    within: Filter | None = None,
+    within: Where | None = None,
     *,
+    replaces_reruns: bool = True,
     any_source: bool = False,
 ) -> list[str]:
-    """Store nodes, in place of any copies that an earlier run of the same code has stored."""
+    """Store nodes, in place of any copies that an earlier run of the same code has stored.
+
+    Those with an embedding keep it, and the rest get one as in LlamaIndex.
+    """
     nodes = checked(nodes)
     documents = [to_document(node) for node in nodes]
-    if outdated := reruns.reuse_vectors(index, documents, within, any_source):
-        index.delete(outdated, within)
-    return write(index, nodes, documents, within)
-
-
-def write(
-    index: HybridIndex,
-    nodes: Sequence[BaseNode],
-    documents: Sequence[Document],
-    within: Filter | None = None,
-) -> list[str]:
-    """Store nodes. Those with an embedding keep it, and the rest get one as in LlamaIndex."""
+    outdated = reruns.outdated(index, documents, within, any_source) if replaces_reruns else {}
     texts = [node.get_content(MetadataMode.EMBED) for node in nodes]
-    return add_with_vectors(index, documents, texts, [node.embedding for node in nodes], within)
+    return storage.add(index, documents, texts, [n.embedding for n in nodes], within, outdated)
 
 
 def from_store(row: Mapping[str, Any], text: str | None = None) -> BaseNode:
     """Make the node that a stock store or retriever has saved as a row of metadata."""
     if row.get(_TYPE) != "TextNode":
         return metadata_dict_to_node(dict(row), text)
-    # This is the usual kind, which pydantic parses much faster by itself.
-    node = TextNode.model_validate_json(row[_CONTENT])
+    # Pydantic parses the usual kind much faster by itself, and without the class's `__init__`.
+    node = TextNode.__new__(TextNode)
+    TextNode.__pydantic_validator__.validate_json(row[_CONTENT], self_instance=node)
     if text is not None:
         vars(node)["text"] = text  # An assignment would be validated again, which is slow.
     return node

@@ -8,21 +8,22 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import batched
 
 from llama_index.core.schema import NodeRelationship
 
 from hybrid_retriever import Document, HybridIndex
-from hybrid_retriever.adapting.documents import copy_vectors
-from hybrid_retriever.adapting.filters import Filter, Or, has_text, narrow
+from hybrid_retriever.adapting import Where, narrow
 
 _PATH = "file_path"  # LlamaIndex's readers use this key.
+_SOURCES_AT_ONCE = 10_000
 _UUID4 = re.compile(r"[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}")
 
 
-def reuse_vectors(
-    index: HybridIndex, documents: Sequence[Document], within: Filter | None, any_source: bool
-) -> list[str]:
-    """Give these documents the vectors of an earlier run's copies, and return the copies' ids.
+def outdated(
+    index: HybridIndex, documents: Sequence[Document], within: Where | None, any_source: bool
+) -> dict[str, Document | None]:
+    """Return the ids of an earlier run's copies, each with the document that takes its place.
 
     Two source documents with equal contents may be two uploads that are deleted apart. So their
     random ids are overlooked as well only if they were read from one path, or with `any_source`.
@@ -37,20 +38,22 @@ def reuse_vectors(
             elif any_source or document.node.parent != "None":
                 sources["ref_doc_id"].add(document.node.parent)
     if not sources:
-        return []
-    same_source = Or(tuple(has_text(key, values) for key, values in sources.items()))
-    stored: Iterable[Document] = (
-        index if any_source else index.get(where=narrow(within, same_source))
-    )
-    ids, replacements, outdated = {document.id for document in documents}, {}, []
+        return {}
+    stored: Iterable[Document] = index
+    if not any_source:
+        stored = (
+            document
+            for key, values in sources.items()
+            for some in batched(values, _SOURCES_AT_ONCE)
+            for document in index.get(where=narrow(within, {key: {"$in": some}}))
+        )
+    seen, heirs = {document.id for document in documents}, {}
     for old in stored:
-        if old.node and old.id not in ids and _UUID4.fullmatch(old.id):
+        if old.node and old.id not in seen and _UUID4.fullmatch(old.id):
+            seen.add(old.id)
             if (copies := new.get(_identity(old, any_source))) is not None:
-                outdated.append(old.id)
-            if copies:
-                replacements[old.id] = copies.pop()
-    copy_vectors(index.store, replacements, within)
-    return outdated
+                heirs[old.id] = copies.pop() if copies else None
+    return heirs
 
 
 def _identity(document: Document, any_source: bool) -> Hashable:

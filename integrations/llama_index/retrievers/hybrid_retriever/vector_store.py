@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, ClassVar
 
 from llama_index.core.schema import BaseNode, ImageNode, IndexNode
 from llama_index.core.vector_stores.types import (
@@ -15,15 +15,14 @@ from llama_index.core.vector_stores.types import (
 from pydantic import PrivateAttr
 
 from hybrid_retriever import MMR, Hit, HybridIndex
-from hybrid_retriever.adapting import Hooks, Mode, Request, checks, off_the_loop, search
-from hybrid_retriever.adapting.filters import And, HasId, narrow
+from hybrid_retriever.adapting import Adapter, Request, awaitable, checks, join, narrow
+from hybrid_retriever.adapting.nodes import HasId
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 from llama_index.retrievers.hybrid_retriever.queries import turns_of
 
-_HOOKS = Hooks(__package__, ["query"])
-_MODES: dict[str, Mode] = {
+_MODES = {
     "default": "dense",
     "mmr": "dense",
     "hybrid": "hybrid",
@@ -32,7 +31,7 @@ _MODES: dict[str, Mode] = {
 }
 
 
-class HybridVectorStore(BasePydanticVectorStore):
+class HybridVectorStore(Adapter, BasePydanticVectorStore):
     """A vector store with dense, sparse and hybrid query modes.
 
     index: a `HybridIndex`, or a folder for one. Without either, the store lives in memory.
@@ -41,6 +40,7 @@ class HybridVectorStore(BasePydanticVectorStore):
     options: those of a `HybridIndex`, such as `language` and `create`.
     """
 
+    _entry_points: ClassVar = {"query": "aquery"}
     stores_text: bool = True
     min_score: float | None = None
     """From 0 to 1: hits that score less are left out. By default, the index's own."""
@@ -76,6 +76,10 @@ class HybridVectorStore(BasePydanticVectorStore):
     def client(self) -> HybridIndex:
         """The index that holds the nodes."""
         return self._index
+
+    @property
+    def source(self) -> Any:
+        return self._index.source
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add or replace nodes, and return their ids."""
@@ -113,7 +117,7 @@ class HybridVectorStore(BasePydanticVectorStore):
 
     def clear(self) -> None:
         """Delete every node."""
-        self._index.delete(where=And(()))
+        self._index.delete(where=join("and", []))
 
     def get_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
@@ -157,8 +161,8 @@ class HybridVectorStore(BasePydanticVectorStore):
             {"ref_doc_id": {"$in": query.doc_ids}} if query.doc_ids else None,
         )
         kwargs["history"] = turns_of(kwargs.get("history"))
-        request = _HOOKS.restrict(self, self._index.request(k, where, mode=mode, **kwargs))
-        result = search(self._index.source, query.query_str or "", request, query.query_embedding)
+        request = self._make_request(self._index, k, where, mode=mode, **kwargs)
+        result = self._search_source(query.query_str or "", request, query.query_embedding)
         return VectorStoreQueryResult(
             [_with_votes(hit) for hit in result],
             [hit.score for hit in result],
@@ -166,37 +170,12 @@ class HybridVectorStore(BasePydanticVectorStore):
         )
 
     # The inherited async methods would run the sync ones on the event loop.
-
-    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
-        """Do what `add` does, without blocking the event loop."""
-        return await off_the_loop(self.add, nodes)
-
-    async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
-        """Do what `delete` does, without blocking the event loop."""
-        await off_the_loop(self.delete, ref_doc_id)
-
-    async def adelete_nodes(
-        self,
-        node_ids: list[str] | None = None,
-        filters: MetadataFilters | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """Do what `delete_nodes` does, without blocking the event loop."""
-        await off_the_loop(self.delete_nodes, node_ids, filters)
-
-    async def aclear(self) -> None:
-        """Do what `clear` does, without blocking the event loop."""
-        await off_the_loop(self.clear)
-
-    async def aget_nodes(
-        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
-    ) -> list[BaseNode]:
-        """Do what `get_nodes` does, without blocking the event loop."""
-        return await off_the_loop(self.get_nodes, node_ids, filters)
-
-    async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
-        """Do what `query` does, without blocking the event loop."""
-        return await off_the_loop(self.query, query, **kwargs)
+    async_add = awaitable(add)
+    adelete = awaitable(delete)
+    adelete_nodes = awaitable(delete_nodes)
+    aclear = awaitable(clear)
+    aget_nodes = awaitable(get_nodes)
+    aquery = awaitable(query)
 
 
 def _with_votes(hit: Hit) -> BaseNode:
