@@ -1,33 +1,42 @@
 """The rate of `add_files` beside that of the model alone: python -m benchmarks.indexing FOLDER...
 
-The model alone gets the very texts that `add_files` embeds, already in memory. They take turns,
-and `add_files` fills and closes a new index each time. Loading the model is not timed.
+It times the calls to the model within each run, and gives their share of the whole. That is steadier
+than a separate run of the model, as a machine's speed drifts. Each run fills and closes a new
+index. Loading the model is not timed.
 """
 
 import argparse
-import statistics
 import tempfile
-from functools import partial
+import time
 from pathlib import Path
+from unittest import mock
+
+import numpy as np
 
 from benchmarks.common import Table
-from benchmarks.timing import seconds
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.files import ingestion
-from hybrid_retriever.models import catalogue
-from hybrid_retriever.models.embedders import Model
-
-
-def chunks_of(folders):
-    """The chunks that `add_files` makes, without the cost of a real model."""
-    with HybridIndex(embedder=lambda texts: [[1.0]] * len(texts)) as index:
-        index.add_files(folders)
-        return index.get()
+from hybrid_retriever.models.encoder import Encoder
 
 
 def add_files(folders, in_memory):
-    with tempfile.TemporaryDirectory() as home, HybridIndex(None if in_memory else home) as index:
-        index.add_files(folders)
+    """Returns the chunks, their rate, and the share of the time that was spent in the model."""
+    embed, spent = Encoder.embed, []
+
+    def timed(encoder, texts):
+        start = time.perf_counter()
+        vectors = embed(encoder, texts)
+        spent.append(time.perf_counter() - start)
+        return vectors
+
+    start = time.perf_counter()
+    with (
+        mock.patch.object(Encoder, "embed", timed),
+        tempfile.TemporaryDirectory() as home,
+        HybridIndex(None if in_memory else home) as index,
+    ):
+        chunks = index.add_files(folders).chunks
+    total = time.perf_counter() - start
+    return chunks, chunks / total, sum(spent) / total
 
 
 def main():
@@ -36,20 +45,15 @@ def main():
     parser.add_argument("folders", nargs="+", type=Path, metavar="FOLDER")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    chunks = chunks_of(options.folders)
-    texts = list(dict.fromkeys(map(ingestion.embedded_text, chunks)))
-    model = Model(catalogue.default_for(None, [chunk.text for chunk in chunks]))
-    model.documents(texts[:64])
-    systems = {
-        "the model alone": partial(model.documents, texts, len(texts)),
-        "`add_files`, in memory": partial(add_files, options.folders, True),
-        "`add_files`, into a folder": partial(add_files, options.folders, False),
-    }
-    rounds = [[seconds(work) for work in systems.values()] for _ in range(options.rounds)]
-    times = [statistics.median(own) for own in zip(*rounds, strict=True)]
-    table = Table(f"{len(chunks):,} chunks", "seconds", "chunks a second", "of the model's rate")
-    for name, time in zip(systems, times, strict=True):
-        table.row(name, time, round(len(chunks) / time), f"{times[0] / time:.0%}", digits=2)
+    add_files(__file__, in_memory=False)  # This loads the model and Chroma.
+    places = {"in memory": True, "into a folder": False}
+    rounds = [
+        [add_files(options.folders, in_memory) for in_memory in places.values()]
+        for _ in range(options.rounds)
+    ]
+    table = Table("`add_files`", "chunks", "chunks a second", "of the model's rate")
+    for name, (chunks, rate, share) in zip(places, np.median(rounds, axis=0), strict=True):
+        table.row(name, round(chunks), round(rate), f"{share:.0%}")
 
 
 if __name__ == "__main__":

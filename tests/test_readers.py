@@ -296,6 +296,16 @@ def test_word_comments_and_page_headers_are_read_and_hidden_text_is_not(tmp_path
     assert texts == ["Form QA-7", "Leave\n\nAsk early.\n\nComment: How early?", "Travel"]
 
 
+def test_a_code_in_word_keeps_its_hyphen_and_is_no_page_number(tmp_path):
+    document = docx.Document()
+    for paragraph in (document.add_paragraph(), document.sections[0].footer.paragraphs[0]):
+        run = paragraph.add_run("2026").element
+        run.append(docx.oxml.OxmlElement("w:noBreakHyphen"))
+        run.add_t("114")
+    document.save(tmp_path / "a.docx")
+    assert read(tmp_path / "a.docx")[0][0].text == "2026-114\n\n2026-114"
+
+
 def test_a_book_is_read_in_order(tmp_path):
     documents.epub(
         tmp_path / "a.epub",
@@ -371,11 +381,12 @@ def test_pdf(tmp_path, password):
     ]
 
 
-def test_a_sentence_runs_on_over_a_page_break_and_its_running_lines(tmp_path):
+@pytest.mark.parametrize("feet", [[f"Page {n} of 20" for n in (7, 8, 9)], ["iii", "iv", "v"]])
+def test_a_sentence_runs_on_over_a_page_break_and_its_running_lines(tmp_path, feet):
     bodies = [["Hello.", "Rinse the"], ["kettle twice.", "Dry it."], ["Store it.", "Done."]]
     pages = [
-        [(50, 780, "Care guide"), (50, 700, a), (50, 688, b), (50, 30, f"Page {n + 7} of 20")]
-        for n, (a, b) in enumerate(bodies)
+        [(50, 780, "Care guide"), (50, 700, a), (50, 688, b), (50, 30, foot)]
+        for foot, (a, b) in zip(feet, bodies, strict=True)
     ]
     documents.pdf(tmp_path / "a.pdf", *pages)
     assert [(about["page"], text) for text, about in read(tmp_path / "a.pdf")[0]] == [

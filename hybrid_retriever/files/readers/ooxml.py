@@ -19,6 +19,7 @@ _SLIDE = re.compile(r"ppt/slides/[^/]+\.xml")
 _CHART = re.compile(r"ppt/charts/chart[^/]*\.xml")
 _SHEET = re.compile(r"xl/worksheets/[^/]+\.xml")
 _HIDDEN = re.compile(rb'(<(?:\w+:)?(?:row|col) [^<>]*?)hidden="(?:1|true)"')
+_PAGE_NUMBER = re.compile(r"(?i)\W*+(?:page)?\W*+\d{0,4}+(?: ?(?:of|/) ?\d*+)?\W*+")
 # A private-use character, which no slide holds alone in a paragraph.
 SLIDE_MARK = "\U0010fffd"
 
@@ -27,7 +28,7 @@ def word(archive: io.BytesIO) -> tuple[bytes, str]:
     """Returns a Word file, with comments and headers inlined and no hidden text, and its title."""
     with zipfile.ZipFile(archive) as package:
         name = next(_related(package, "", "officeDocument"))
-        document = xml_member(package, name)
+        document = _word_part(package, name)
         styles = {
             style.get(f"{_W}styleId"): style
             for part in _related(package, name, "styles")
@@ -49,6 +50,14 @@ def word(archive: io.BytesIO) -> tuple[bytes, str]:
         return _replaced(package, {name: _serialized(document)}), title
 
 
+def _word_part(package: zipfile.ZipFile, name: str) -> Element:
+    """Parses a part of a Word file. Non-breaking hyphens, which are elements, become text."""
+    root = xml_member(package, name)
+    for hyphen in list(root.iter("{*}noBreakHyphen")):
+        hyphen.tag, hyphen.text = hyphen.tag.replace("noBreakHyphen", "t"), "-"
+    return root
+
+
 def _is_hidden(*formats: Element) -> bool:
     """Whether a run is hidden. The first of it and its styles that says so or not decides."""
     for own in formats:
@@ -61,7 +70,7 @@ def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> Non
     """Inserts each comment after the paragraph that it is about."""
     marks = {mark.get(f"{_W}id"): mark for mark in document.iter("{*}commentReference")}
     for part in _related(package, name, "comments"):
-        for comment in reversed(xml_member(package, part).findall("{*}comment")):
+        for comment in reversed(_word_part(package, part).findall("{*}comment")):
             added = _paragraph(f"Comment: {_text(comment)}")
             if (mark := marks.get(comment.get(f"{_W}id"))) is not None:
                 next(mark.iterancestors("{*}p")).addnext(added)
@@ -72,9 +81,9 @@ def _add_comments(package: zipfile.ZipFile, name: str, document: Element) -> Non
 def _add_page_headers(package: zipfile.ZipFile, name: str, document: Element) -> None:
     """Inserts each header and footer once, as they can hold a document's number or owner."""
     parts = [*_related(package, name, "header"), *_related(package, name, "footer")]
-    texts = (_text(p) for part in parts for p in xml_member(package, part).iterfind(".//{*}p"))
+    texts = (_text(p) for part in parts for p in _word_part(package, part).iterfind(".//{*}p"))
     for text in reversed(dict.fromkeys(texts)):
-        if not re.fullmatch(r"(?i)(?:page|of|[\W\d])*", text):
+        if not _PAGE_NUMBER.fullmatch(text):
             document.find("{*}body").insert(0, _paragraph(text))
 
 

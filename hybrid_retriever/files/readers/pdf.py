@@ -25,7 +25,9 @@ _LONGEST_REMAINDER, _FULL_LINE = 500, 50
 # Running headers and footers lie in this share of the page's height, and in at most this many
 # lines, at its top or bottom.
 _MARGIN, _MARGIN_LINES = 0.15, 3
-_PAGE_NUMBER = re.compile(r"\W*(?:[^\W\d]+\W*)?\d+(?:\W*[^\W\d]*\W*\d+)?\W*")
+# A book's first pages have Roman numbers.
+_ROMAN = re.compile(r"\A\W*[ivxIVX]{1,7}\W*\Z")
+_PAGE_NUMBER = re.compile(rf"\W*(?:[^\W\d]+\W*)?\d+(?:\W*[^\W\d]*\W*\d+)?\W*|{_ROMAN.pattern}")
 
 
 def pages(file: File) -> Iterator[Part]:
@@ -69,7 +71,7 @@ def _running_lines(pages: Sequence[Page]) -> dict[tuple[int, int], bool]:
     for number, page in enumerate(pages, 1):
         for at in _in_margins(page.lines):
             text, height = page.lines[at]
-            seen[text, round(100 * height)].append((number, at))
+            seen[_ROMAN.sub("i", text), round(100 * height)].append((number, at))
             # A printed page number changes, but its offset from the page's position does not.
             for digits in re.finditer(r"(?<!\d)\d{1,5}(?!\d)", text[:200]):
                 rest = text[: digits.start()], text[digits.end() :]
