@@ -1,8 +1,8 @@
 """The rate of `add_files` beside that of the model alone: python -m benchmarks.indexing FOLDER...
 
-It times the calls to the model within each run, and gives their share of the whole. That is steadier
-than a separate run of the model, as a machine's speed drifts. Each run fills and closes a new
-index. Loading the model is not timed.
+It times the calls to the model within each run, and gives their share of the whole. That is
+steadier than a separate run of the model, as a machine's speed drifts. Each run fills and closes a
+new index. Loading the model is not timed.
 """
 
 import argparse

@@ -15,25 +15,11 @@ from typing import Protocol
 
 import numpy as np
 
-from hybrid_retriever.files import (
-    credentials,
-    ingestion,
-    loading,
-    readers,
-    sampling,
-    stamps,
-    walking,
-)
-from hybrid_retriever.files.chunking import Chunk
-from hybrid_retriever.files.loading import CredentialsError, File
-from hybrid_retriever.files.options import (
-    CallOptions,
-    PathOptions,
-    StoredOptions,
-    real_path,
-    self_and_parents,
-)
+from hybrid_retriever.files import credentials, ingestion, loading, readers, stamps, walking
+from hybrid_retriever.files.loading import CredentialsError
+from hybrid_retriever.files.options import CallOptions, PathOptions, real_path, self_and_parents
 from hybrid_retriever.files.report import FileReport
+from hybrid_retriever.files.sampling import Sampler
 from hybrid_retriever.files.stamps import PATH, SOURCE
 from hybrid_retriever.files.walking import Entry, Paths
 from hybrid_retriever.filters.tree import Satisfies
@@ -48,8 +34,6 @@ from hybrid_retriever.types.documents import Document, Row
 _CHUNK_ID = re.compile(r"#[0-9a-f]{16}\Z")
 _NO_VECTORS = np.zeros((0, 0), np.float32)
 _NOTES_CACHE, _MOST_NOTES = "file-notes", 10_000
-# Up to this many chunks that were parsed for the model's sample are kept until their file's turn.
-_MOST_SAMPLED = 4 * BATCH
 
 
 class Index(Protocol):
@@ -96,8 +80,7 @@ class _Sync:
             dict(json.loads(cached[_NOTES_CACHE].tobytes())) if cached else {}
         )
         """The readers' notes by fingerprint, so that an unchanged file's are reported unparsed."""
-        self.sampled: dict[str, tuple[list[Chunk], list[str]]] = {}
-        """By fingerprint, the chunks and notes of files that were parsed ahead of their turn."""
+        self.sampler = Sampler()
         self.indexed: dict[str, _Indexed] = {}
         """The indexed files under the roots, by real path. Each leaves once it is synced."""
         self.gone_under: dict[str, bool] = {}
@@ -121,7 +104,7 @@ class _Sync:
                     self._sync_file(entry)
                     if len(self.to_add) >= BATCH:
                         if at < len(entries) and self.index.model.is_to_be_chosen:
-                            self._choose_model(entries)
+                            self.index.model.choose(self.sampler.sample(entries, self.to_add))
                         self._flush()
                     bar.update()
                 self._flush()
@@ -144,12 +127,9 @@ class _Sync:
     def _roots_to_walk(self, places: dict[Path, list[str]], prune: bool) -> list[Path]:
         """Leaves out a missing or empty folder, since it may be a disk that is not mounted."""
         states = {root: root_state(root) for root in places}
-        is_doubtful = any(states.values())
-        filled = (
-            {above for real in self.indexed for above in self_and_parents(real)}
-            if is_doubtful
-            else set()
-        )
+        filled: set[str] = set()  # the indexed files and all folders above them
+        if any(states.values()):
+            filled.update(*map(self_and_parents, self.indexed))
         for root, (real, *former) in places.items():
             state, has_chunks = states[root], not filled.isdisjoint([real, *former])
             if state == "missing" and not has_chunks and not (prune and real in self.recorded):
@@ -173,9 +153,7 @@ class _Sync:
     def _store_options(self) -> None:
         """Stores the options before any chunk, so that they outlast an interruption."""
         before, after = self.recorded, self.known.record
-        changed: StoredOptions = {
-            real: entry for real, entry in after.items() if before.get(real) != entry
-        }
+        changed = {real: entry for real, entry in after.items() if before.get(real) != entry}
         gone = before.keys() - after.keys()
 
         def change(manifest: Manifest) -> Manifest:
@@ -221,7 +199,7 @@ class _Sync:
         if is_indexed(fingerprint) and not entry.options.splitter:
             return fingerprint, None
         is_credentials = ingestion.check_credentials(entry, file)
-        chunks = self._parse(entry, file, fingerprint)
+        chunks = self.sampler.read(entry, file, fingerprint)
         fingerprint += stamps.CREDENTIALS * is_credentials
         # Only a splitter's output shows whether its settings have changed.
         if entry.options.splitter:
@@ -233,29 +211,6 @@ class _Sync:
         documents = ingestion.documents(entry, chunks, fingerprint)
         self.index.store.check(Row(d, _NO_VECTORS, ingestion.embedded_text(d)) for d in documents)
         return fingerprint, documents
-
-    def _parse(self, entry: Entry, file: File, fingerprint: str) -> list[Chunk]:
-        if fingerprint not in self.sampled:
-            return ingestion.read(entry, file)
-        chunks, notes = self.sampled.pop(fingerprint)
-        file.notes += notes
-        return chunks
-
-    def _choose_model(self, entries: Sequence[Entry]) -> None:
-        """Chooses a new index's model from all the files, and not only from the first batch."""
-        parsed: dict[str, list[str]] = {}
-        for document in self.to_add:
-            parsed.setdefault(document.metadata[PATH], []).append(document.text)
-
-        def texts_of(entry: Entry) -> list[str]:
-            if entry.real in parsed:
-                return parsed[entry.real]
-            chunks = ingestion.read(entry, file := loading.load(entry.path))
-            if len(chunks) + sum(len(kept) for kept, _ in self.sampled.values()) <= _MOST_SAMPLED:
-                self.sampled[ingestion.fingerprint(entry, file)] = chunks, file.notes
-            return [chunk.text for chunk in chunks]
-
-        self.index.model.choose(sampling.sample(entries, texts_of))
 
     def _save_notes(self) -> None:
         latest = json.dumps(list(self.notes.items())[-_MOST_NOTES:]).encode()
@@ -294,9 +249,8 @@ class _Sync:
     def _drop_unread(self) -> None:
         """Drops the chunks of files that the walk did not read, if they are gone or unwanted."""
         for page in batched(self.indexed.items(), BATCH // 10):
-            found = {
-                d.id: d for d in self.index.get(id_ for _, indexed in page for id_ in indexed.ids)
-            }
+            ids = (id_ for _, indexed in page for id_ in indexed.ids)
+            found = {chunk.id: chunk for chunk in self.index.get(ids)}
             for real, indexed in page:
                 if chunks := [found[id_] for id_ in indexed.ids if id_ in found]:
                     self._drop_if_gone(real, chunks)
@@ -305,18 +259,17 @@ class _Sync:
             ingestion.log.warning(self.report.advice)
 
     def _drop_if_gone(self, real: str, chunks: list[Document]) -> None:
-        is_gone = next(
-            (self.gone_under[p] for p in self_and_parents(real) if p in self.gone_under), False
-        )
+        verdicts = (self.gone_under[p] for p in self_and_parents(real) if p in self.gone_under)
+        is_gone = next(verdicts, False)
         is_secret = real in self.credentials or credentials.by_name(os.path.basename(real))
-        if (is_gone and is_secret) or (
-            (is_gone or real in self.gone_under) and stamps.hold_unmasked_key(chunks)
-        ):
+        # A key that an earlier release stored goes even if its file cannot be read now.
+        holds_key = (is_gone or real in self.gone_under) and stamps.hold_unmasked_key(chunks)
+        if holds_key or (is_gone and is_secret):
             self.report.exposed.append(Path(chunks[0].metadata.get(SOURCE, real)))
-        elif not is_gone:
+        if is_gone or holds_key:
+            self.to_delete += [chunk.id for chunk in chunks]
+        else:
             self._relabel(real, chunks)
-            return
-        self.to_delete += [chunk.id for chunk in chunks]
 
     def _relabel(self, real: str, chunks: list[Document]) -> None:
         """Applies a new `metadata=` to an unreadable file's chunks, as it may restrict access."""
