@@ -67,7 +67,7 @@ def test_bits_are_counted_rightly_however_they_were_added(dimension):
         own = counts if inside is None else np.where(inside, counts, -1)
         expected = own >= max(np.sort(own)[-size], 0)
         found = binary_codes.agreements(query, inside).highest(size)
-        assert found.nonzero()[0].tolist() == expected.nonzero()[0].tolist()
+        assert found.tolist() == expected.nonzero()[0].tolist()
 
 
 @given(st.lists(st.integers(0, 9), max_size=400), st.integers(1, 8), st.sampled_from([0, 1]))

@@ -54,7 +54,10 @@ class BinaryCodes:
         below, above = main[weights[main] <= 0], main[weights[main] > 0]
         rows = self._words.values.T[np.concatenate([below, above])]
         np.invert(rows[: len(below)], out=rows[: len(below)])
-        inside = _packed(np.ones(self._count, bool) if mask is None else mask)
+        if mask is not None:
+            return Agreements(_summed(rows), _packed(mask))
+        full = np.full(self.settled // _WORD, ~np.uint64(0))
+        inside = np.concatenate([full, _packed(np.ones(self._count % _WORD, bool))])
         return Agreements(_summed(rows), inside)
 
 
@@ -65,7 +68,7 @@ class Agreements:
         self._digits, self._inside = digits, inside
 
     def highest(self, size: int) -> Array:
-        """A mask of the `size` vectors with the highest counts, and all that tie with the last."""
+        """The `size` vectors with the highest counts, and all that tie with the last, in order."""
         # This is a radix select: each digit splits the vectors that are still tied.
         chosen, tied = np.zeros_like(self._inside), self._inside
         for digit in reversed(self._digits):
@@ -75,7 +78,10 @@ class Agreements:
             else:
                 chosen |= higher
                 size, tied = size - count, tied ^ higher
-        return np.unpackbits((chosen | tied).view(np.uint8)).view(bool)
+        flags = (chosen | tied).view(np.uint8)
+        filled = (flags != 0).nonzero()[0]  # Few bytes have a bit set, so only those are unpacked.
+        places = np.unpackbits(flags.take(filled)).view(bool).nonzero()[0]
+        return np.asarray(filled.take(places >> 3) << 3 | places & 7)
 
 
 def _packed(flags: Array) -> Array:

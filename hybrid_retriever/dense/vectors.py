@@ -200,9 +200,8 @@ class Vectors:
             return None
         agreements = self._binary_codes.agreements(query, mask)
         while _WIDENING * size <= inside:
-            shortlist = agreements.highest(size).nonzero()[0]
+            shortlist, first = agreements.highest(size), agreements.highest(size // _WIDENING)
             rows, scores = self._best(query, shortlist, None, max(depth, _CHECKED), ties)
-            first = shortlist[agreements.highest(size // _WIDENING).take(shortlist)]
             expected = set(self._owners.values.take(first).tolist())
             if len(rows) >= depth and expected.issuperset(rows[:_CHECKED].tolist()):
                 return rows[:depth], scores[:depth]

@@ -6,17 +6,20 @@ score = sum over the query's terms of idf * tf * (k1 + 1) / (tf + k1 * (1 - b + 
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 from rank_bm25 import BM25
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.postings import LEAD_MARK, ROW_BITS, Gathered, Postings, follower_mark
+from hybrid_retriever.lexical.postings import LEAD_MARK, ROW_BITS, Gathered, Postings
 from hybrid_retriever.lexical.term_index import Scoring, idfs
 from hybrid_retriever.support.arrays import Array, Growable, hash_texts
 from hybrid_retriever.support.checks import check_number
+from hybrid_retriever.text import languages
 from hybrid_retriever.text.analyzer import Tokenizer
+from hybrid_retriever.text.terms import language_term
 
 
 class Scope:
@@ -29,9 +32,6 @@ class Scope:
             self.size = int(np.count_nonzero(self.mask))
         elif bm25.living < bm25.corpus_size:
             self.mask = bm25.alive.values
-        # The readers of a scope keep these two here, once they have worked them out.
-        self.languages: dict[str, int] | None = None
-        self.version: int | None = None
 
     @cached_property
     def average_length(self) -> float:
@@ -39,6 +39,34 @@ class Scope:
             return self.bm25.avgdl
         total = np.einsum("i,i", self.bm25.lengths.values, self.mask, dtype=np.float64)
         return float(total) / max(self.size, 1)
+
+    def gather(self, terms: Sequence[str]) -> Gathered:
+        """The postings of these terms in these rows."""
+        # Documents that hold nothing but stop words are not a corpus.
+        mask = self.mask if self.average_length else np.zeros(self.bm25.corpus_size, bool)
+        return self.bm25.postings.gather(hash_texts(terms), mask)
+
+    def frequencies(self, hashes: Array) -> list[int]:
+        """How many of these rows hold each of the terms with these hashes."""
+        counts = self.bm25.postings.counts(hashes)
+        if self.mask is not None and len(known := counts.nonzero()[0]):
+            counts[known] = self.bm25.postings.gather(hashes[known], self.mask).frequencies
+        return list(counts.tolist())
+
+    @cached_property
+    def languages(self) -> dict[str, int]:
+        """How many of these rows are known to be in each language. Empty if all are in English."""
+        codes, hashes = _other_languages()
+        found = {code: n for code, n in zip(codes, self.frequencies(hashes), strict=True) if n}
+        if found:
+            [found["en"]] = self.frequencies(hash_texts([language_term("en")]))
+        return found
+
+
+@cache
+def _other_languages() -> tuple[list[str], Array]:
+    codes = [code for code in languages.known() if code != "en"]
+    return codes, hash_texts(map(language_term, codes))
 
 
 class PostingsBM25(BM25):  # type: ignore[misc]
@@ -80,7 +108,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
 
     def add(self, documents: Sequence[Sequence[str]]) -> None:
         """Append documents, each given as its terms."""
-        lengths = self.postings.add(documents)
+        lengths = self.postings.add(documents, self.corpus_size)
         self.lengths.extend(lengths)
         self.alive.extend(np.ones(len(lengths), bool))
         self.living += len(lengths)
@@ -101,26 +129,20 @@ class PostingsBM25(BM25):  # type: ignore[misc]
     def get_scores(self, query: Sequence[str]) -> Array:
         """One score for each row, for a query given as terms."""
         counts, scope = Counter(query), Scope(self)
-        found = self.gather(list(counts), scope)
+        found = scope.gather(list(counts))
         scoring = Scoring(list(counts.values()), idfs(found.frequencies, scope.size))
-        return self.score(list(counts), found, {}, scoring, scope)
+        return self.score(list(counts), found, {}, scoring, scope, np.float64)
 
     def get_batch_scores(self, query: Sequence[str], doc_ids: Sequence[int]) -> list[float]:
         """The scores of these rows alone."""
         return list(self.get_scores(query)[list(doc_ids)].tolist())
-
-    def gather(self, terms: Sequence[str], scope: Scope) -> Gathered:
-        """The postings of these terms in these rows."""
-        # Documents that hold nothing but stop words are not a corpus.
-        mask = scope.mask if scope.average_length else np.zeros(self.corpus_size, bool)
-        return self.postings.gather(hash_texts(terms), mask)
 
     def orderable(self, scores: Array, found: Gathered) -> Array:
         """Scores that are above zero in just the rows that hold a query term."""
         return scores
 
     def _saturate(self, counts: Array | float, lengths: Array, average: float) -> Array:
-        gains: Array = lengths * np.float64(self.k1 * self.b / average)
+        gains: Array = lengths * (self.k1 * self.b / average)
         gains += self.k1 * (1 - self.b)
         gains += counts
         np.divide(counts, gains, out=gains)
@@ -134,35 +156,24 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         followers: Mapping[int, int],
         scoring: Scoring,
         scope: Scope,
+        dtype: DTypeLike = np.float32,
     ) -> Array:
-        """One score for each row, from the postings that `gather` found."""
+        """One score for each row. In a large corpus, the time goes with the bytes of `dtype`."""
+        scores = np.zeros(self.corpus_size, dtype)
         if not len(found.rows):
-            return np.zeros(self.corpus_size)
-        lengths = self.lengths.values.take(found.rows)
+            return scores
+        lengths = self.lengths.values.take(found.rows).astype(dtype, copy=False)
         gains = self._saturate(found.counts, lengths, scope.average_length)
         if scoring.lead_weight:
-            gains += (found.marks >= LEAD_MARK) * scoring.lead_weight
-        gains *= found.spread(list(map(operator.mul, scoring.idfs, scoring.weights, strict=True)))
-        if followers:
-            places = _adjacent(followers, found)
-            firsts = found.keys.take(places) >> ROW_BITS
+            gains += (found.marks >= LEAD_MARK) * np.float32(scoring.lead_weight)
+        weights = list(map(operator.mul, scoring.idfs, scoring.weights, strict=True))
+        gains *= found.spread(weights, dtype)
+        if followers and len(places := found.adjacent(followers)):
             # A pair is one more term, seen once, with an IDF of its own.
-            pairs = [
-                scoring.pair_weight * r for r in idfs(np.bincount(firsts).tolist(), scope.size)
-            ]
+            firsts = found.keys.take(places) >> ROW_BITS
+            pairs = idfs(np.bincount(firsts).tolist(), scope.size)
             once = self._saturate(1.0, lengths.take(places), scope.average_length)
-            once *= np.array(pairs).take(firsts)
+            once *= np.array([scoring.pair_weight * idf for idf in pairs], dtype).take(firsts)
             gains[places] += once
-        return np.bincount(found.rows, gains, self.corpus_size)
-
-
-def _adjacent(followers: Mapping[int, int], found: Gathered) -> Array:
-    """The postings whose term is followed as in the query."""
-    marks, steps = [0] * len(found.hashes), [0] * len(found.hashes)
-    for at, after in followers.items():
-        marks[at], steps[at] = follower_mark(found.hashes[after]), (after - at) << ROW_BITS
-    marked = ((found.marks & found.spread(marks, np.uint16)) > 0).nonzero()[0]
-    # A mark can be another word's, so the follower has to be in the document too.
-    keys, wanted = found.keys, found.keys.take(marked)
-    wanted += np.array(steps).take(wanted >> ROW_BITS)
-    return np.asarray(marked[keys.take(keys.searchsorted(wanted), mode="clip") == wanted])
+        np.add.at(scores, found.rows, gains)
+        return scores

@@ -1,7 +1,7 @@
 """The `TermIndex` of postings that are in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from itertools import accumulate, islice
 
 import numpy as np
@@ -10,8 +10,6 @@ from hybrid_retriever.lexical.bm25 import Scope
 from hybrid_retriever.lexical.proximity import word_matches
 from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Matches, Scoring
 from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders, run_starts
-from hybrid_retriever.text import languages
-from hybrid_retriever.text.terms import language_term
 from hybrid_retriever.types.evidence import WordMatches
 
 
@@ -42,45 +40,25 @@ class LocalTerms:
     """`ids` names the rows, and `ties` orders those with equal scores."""
 
     def __init__(self, scope: Scope, ids: RowIds, ties: Array) -> None:
-        self.bm25, self.scope, self.size = scope.bm25, scope, scope.size
-        self.ids, self.ties = ids, ties
+        self.scope, self.size, self.ids, self.ties = scope, scope.size, ids, ties
 
     @property
     def languages(self) -> dict[str, int]:
-        if self.scope.languages is None:
-            codes, hashes = _other_languages()
-            counts = zip(codes, self.hash_frequencies(hashes), strict=True)
-            if found := {code: count for code, count in counts if count}:
-                [found["en"]] = self.frequencies([language_term("en")])
-            self.scope.languages = found
         return self.scope.languages
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
         return _Lookup(self, terms, followers)
 
     def frequencies(self, terms: Sequence[str]) -> list[int]:
-        return self.hash_frequencies(hash_texts(terms)) if terms else []
-
-    def hash_frequencies(self, hashes: Array) -> list[int]:
-        postings = self.bm25.postings
-        counts = postings.counts(hashes)
-        if self.scope.mask is not None and len(known := counts.nonzero()[0]):
-            counts[known] = postings.gather(hashes[known], self.scope.mask).frequencies
-        return list(counts.tolist())
+        return self.scope.frequencies(hash_texts(terms)) if terms else []
 
     def holders(self, terms: Sequence[str]) -> list[list[str]]:
-        found = self.bm25.gather(terms, self.scope)
+        found = self.scope.gather(terms)
         ids = iter(self.ids.of(found.rows))
         return [list(islice(ids, count)) for count in found.frequencies]
 
     def containing(self, fragment: str) -> list[str]:
-        return self.bm25.postings.vocabulary.containing(fragment)
-
-
-@cache
-def _other_languages() -> tuple[list[str], Array]:
-    codes = [code for code in languages.known() if code != "en"]
-    return codes, hash_texts(map(language_term, codes))
+        return self.scope.bm25.postings.vocabulary.containing(fragment)
 
 
 class _Lookup:
@@ -88,13 +66,13 @@ class _Lookup:
         self, index: LocalTerms, terms: Sequence[str], followers: Mapping[int, int]
     ) -> None:
         self._index, self._terms, self._followers = index, terms, followers
-        self._found = index.bm25.gather(terms, index.scope)
+        self._bm25, self._found = index.scope.bm25, index.scope.gather(terms)
         self.frequencies = self._found.frequencies
 
     def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
         index, found = self._index, self._found
-        scores = index.bm25.score(self._terms, found, self._followers, scoring, index.scope)
-        order = index.bm25.orderable(scores, found)
+        scores = self._bm25.score(self._terms, found, self._followers, scoring, index.scope)
+        order = self._bm25.orderable(scores, found)
         rows = self._ranked(leaders(order, depth, above=0.0), order, depth)
         # A list that is not full already has every document with any of the terms.
         for holding in also if len(rows) >= depth else ():
@@ -107,7 +85,7 @@ class _Lookup:
 
     def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
         rows = np.array(self._index.ids.rows(ids), np.int64)
-        return word_matches(self._found, shares, rows, self._index.bm25.lengths.values.take(rows))
+        return word_matches(self._found, shares, rows, self._bm25.lengths.values.take(rows))
 
     def _held(self, rows: Array, also: Sequence[Holding]) -> Array:
         width = len(self._terms)

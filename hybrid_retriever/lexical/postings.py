@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from itertools import accumulate, chain, compress, count, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.support.arrays import Array, hash_texts, run_starts
+from hybrid_retriever.support.arrays import BATCH, Array, hash_texts, run_starts
 from hybrid_retriever.text.terms import STOP
 
-# A posting is four 16-bit numbers: its row within the segment, its count, its marks and its blocks.
-SEGMENT_ROWS = 1 << 16
+# A posting is a row, with three 16-bit numbers: the term's count, its marks and its blocks.
 # The top mark says that the term is among the text's first. The other fifteen are a Bloom filter
 # of the terms that follow it, which finds adjacent words without storing positions.
 LEAD_MARK = 1 << 15
@@ -21,7 +22,7 @@ _FOLLOWER_MARKS = 15
 # After the last bit they start again, so in a long text words can seem nearer than they are.
 BLOCKS, _BLOCK_TERMS = 16, 16
 ROW_BITS = 32
-_NO_POSTINGS = np.zeros((4, 0), np.uint16)
+_NO_ROWS, _NO_DETAILS = np.zeros(0, np.uint32), np.zeros((3, 0), np.uint16)
 _LAST_HASH = np.array([np.iinfo(np.uint64).max], np.uint64)
 # The lengths of the terms in which a fragment is searched for.
 _SHORTEST, _LONGEST = 5, 256
@@ -29,38 +30,54 @@ _SHORTEST, _LONGEST = 5, 256
 MOST_FOUND = 10_000
 
 
-def follower_mark(term_hash: Any) -> Any:
-    """The Bloom filter's bit for a term's hash, or for each of an array of them."""
-    return 1 << (term_hash % _FOLLOWER_MARKS)
+def _follower_marks(hashes: Array) -> Array:
+    """The Bloom filter's bit for each of these terms."""
+    return np.asarray(1 << hashes % _FOLLOWER_MARKS)
 
 
-class Segment(NamedTuple):
-    """The postings of a run of rows. It never changes, but may be merged with its neighbour."""
+@dataclass(frozen=True)
+class Segment:
+    """The postings of a run of rows, ordered by term, then row. It never changes."""
 
-    first_row: int
-    rows: int
     terms: Array
     """Sorted 64-bit hashes, ended by the largest, so that a search always lands on an entry."""
     offsets: Array
-    postings: Array
+    """Where each term's postings start, and then where the last ones end."""
+    rows: Array
+    details: Array
+    """The postings' counts, marks and blocks."""
 
     @classmethod
-    def of(cls, first_row: int, rows: int, hashes: Array, postings: Array) -> Segment:
-        """A segment of postings, one for each hash. Their rows must ascend within each term."""
-        order = np.argsort(hashes, kind="stable")
-        hashes = hashes[order]
-        starts = run_starts(hashes)
-        offsets = np.concatenate([starts, [len(hashes)] * 2]).astype(np.uint32)
-        terms = np.concatenate([hashes[starts], _LAST_HASH])
-        return cls(first_row, rows, terms, offsets, postings.take(order, axis=1))
-
-    def hashes(self) -> Array:
-        return np.repeat(self.terms, np.diff(self.offsets))
+    def of(cls, terms: Array, sizes: Array, rows: Array, details: Array) -> Segment:
+        """`sizes` says how many postings each term has. Terms with none are left out."""
+        held = sizes.nonzero()[0]
+        offsets = np.concatenate([[0], sizes[held], [0]]).cumsum(dtype=np.uint32)
+        return cls(np.concatenate([terms[held], _LAST_HASH]), offsets, rows, details)
 
     def spans(self, hashes: Array) -> tuple[Array, Array]:
         """Where each term's postings start and end."""
         at = self.terms.searchsorted(hashes)
         return self.offsets.take(at), self.offsets.take(at + (self.terms.take(at) == hashes))
+
+    def merged(self, newer: Segment) -> Segment:
+        """One segment with the postings of both. `newer` has the later rows."""
+        terms = np.sort(np.concatenate([self.terms, newer.terms]), kind="stable")
+        terms = terms[run_starts(terms)]
+        sizes = np.stack([end - start for start, end in (self.spans(terms), newer.spans(terms))], 1)
+        is_older = np.tile([True, False], len(terms)).repeat(sizes.ravel())
+        is_newer, details = ~is_older, np.empty((3, len(is_older)), np.uint16)
+        rows = np.empty(len(is_older), np.uint32)
+        columns = [rows, *details], [self.rows, *self.details], [newer.rows, *newer.details]
+        for both, first, second in zip(*columns, strict=True):
+            both[is_older], both[is_newer] = first, second
+        return Segment.of(terms, sizes.sum(axis=1, dtype=np.int64), rows, details)
+
+    def compacted(self, alive: Array) -> Segment:
+        """The postings of the living rows, renumbered."""
+        kept = alive[self.rows]
+        ends = np.concatenate([[False], kept]).cumsum(dtype=np.uint32)[self.offsets]
+        rows = (alive.cumsum(dtype=np.uint32) - 1)[self.rows[kept]]
+        return Segment.of(self.terms, np.diff(ends), rows, self.details.compress(kept, axis=1))
 
 
 class Gathered(NamedTuple):
@@ -72,7 +89,7 @@ class Gathered(NamedTuple):
     blocks: Array
     frequencies: list[int]
     """How many postings each term has."""
-    hashes: list[int]
+    hashes: Array
     keys: Array
     """For each posting, its row, with the number of its term above `ROW_BITS`. They ascend."""
 
@@ -82,7 +99,19 @@ class Gathered(NamedTuple):
         at = self.keys[:-1].searchsorted(wanted)
         return at, self.keys.take(at) == wanted
 
-    def spread(self, by_term: Sequence[float], dtype: type = np.float64) -> Array:
+    def adjacent(self, followers: Mapping[int, int]) -> Array:
+        """The postings whose term is followed by its follower. Terms are given by number."""
+        marks, steps = [0] * len(self.hashes), [0] * len(self.hashes)
+        bits = _follower_marks(self.hashes).tolist()
+        for at, after in followers.items():
+            marks[at], steps[at] = bits[after], (after - at) << ROW_BITS
+        marked = ((self.marks & self.spread(marks, np.uint16)) > 0).nonzero()[0]
+        # A mark can be another word's, so the follower has to be in the document too.
+        keys, wanted = self.keys, self.keys.take(marked)
+        wanted += np.array(steps).take(wanted >> ROW_BITS)
+        return np.asarray(marked[keys.take(keys.searchsorted(wanted), mode="clip") == wanted])
+
+    def spread(self, by_term: Sequence[float], dtype: DTypeLike) -> Array:
         """One value for each term, repeated for each of its postings."""
         return np.array(by_term, dtype).repeat(self.frequencies)
 
@@ -92,15 +121,11 @@ class Postings:
         self.segments: list[Segment] = []
         self.vocabulary = Vocabulary()
 
-    @property
-    def rows(self) -> int:
-        return self.segments[-1].first_row + self.segments[-1].rows if self.segments else 0
-
-    def add(self, documents: Sequence[Sequence[str]]) -> Array:
+    def add(self, documents: Sequence[Sequence[str]], first_row: int = 0) -> Array:
         """Append documents, given as terms, and return their lengths."""
         lengths = [np.zeros(0, np.int64)]
-        for start in range(0, len(documents), 4096):
-            segment, added, terms = _index(documents[start : start + 4096], self.rows)
+        for start in range(0, len(documents), BATCH):
+            segment, added, terms = _index(documents[start : start + BATCH], first_row + start)
             self.vocabulary.extend(compress(terms, (self.counts(hash_texts(terms)) == 0).tolist()))
             self._append(segment)
             lengths.append(added)
@@ -108,33 +133,30 @@ class Postings:
 
     def _append(self, segment: Segment) -> None:
         # Sizes fall off geometrically, so there are few segments, and a row is merged rarely.
-        while self.segments and self.segments[-1].rows <= min(
-            4 * segment.rows, SEGMENT_ROWS - segment.rows
-        ):
-            segment = _merge(self.segments.pop(), segment)
-        self.segments.append(segment)
+        segments = self.segments
+        while segments and len(segments[-1].rows) <= 4 * len(segment.rows):
+            segment, segments = segments[-1].merged(segment), segments[:-1]
+        self.segments = [*segments, segment]
 
     def gather(self, hashes: Array, mask: Array | None) -> Gathered:
         """The postings of these terms in the rows that `mask` lets through."""
-        parts, firsts, sizes, frequencies = [_NO_POSTINGS], [], [], [0] * len(hashes)
+        row_parts, detail_parts, frequencies = [_NO_ROWS], [_NO_DETAILS], [0] * len(hashes)
         spans = [[side.tolist() for side in segment.spans(hashes)] for segment in self.segments]
         for term in range(len(hashes)):
             for segment, (starts, ends) in zip(self.segments, spans, strict=True):
-                if size := ends[term] - starts[term]:
-                    parts.append(segment.postings[:, starts[term] : ends[term]])
-                    firsts.append((term << ROW_BITS) + segment.first_row)
-                    sizes.append(size)
-                    frequencies[term] += size
-        found = np.concatenate(parts, axis=1)
-        keys = np.array(firsts, np.int64).repeat(sizes)
-        keys += found[0]
-        rows = keys & (1 << ROW_BITS) - 1
+                if (start := starts[term]) < (end := ends[term]):
+                    row_parts.append(segment.rows[start:end])
+                    detail_parts.append(segment.details[:, start:end])
+                    frequencies[term] += end - start
+        rows, details = np.concatenate(row_parts, dtype=np.int64), np.concatenate(detail_parts, 1)
         if mask is not None:
             kept = mask.take(rows).nonzero()[0]
-            keys, rows, found = keys.take(kept), rows.take(kept), found.take(kept, axis=1)
+            rows, details = rows.take(kept), details.take(kept, axis=1)
             ends = kept.searchsorted(list(accumulate(frequencies))).tolist()
             frequencies = [end - start for start, end in pairwise([0, *ends])]
-        return Gathered(rows, found[1], found[2], found[3], frequencies, hashes.tolist(), keys)
+        keys = np.arange(0, len(hashes) << ROW_BITS, 1 << ROW_BITS).repeat(frequencies)
+        keys += rows
+        return Gathered(rows, details[0], details[1], details[2], frequencies, hashes, keys)
 
     def counts(self, hashes: Array) -> Array:
         """How many rows, live or not, hold each of these terms."""
@@ -148,39 +170,26 @@ class Postings:
         """The same postings without the dead rows, renumbered."""
         compact = Postings()
         for segment in self.segments:
-            living = alive[segment.first_row : segment.first_row + segment.rows]
-            kept = living[segment.postings[0]]
-            postings = segment.postings[:, kept]
-            postings[0] = (living.cumsum() - 1)[postings[0]]
-            if rows := int(living.sum()):
-                compact._append(Segment.of(compact.rows, rows, segment.hashes()[kept], postings))
+            compact._append(segment.compacted(alive))
         terms = self.vocabulary.terms()
         compact.vocabulary.extend(compress(terms, compact.counts(hash_texts(terms)).tolist()))
         return compact
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {"segment_rows": np.array([segment.rows for segment in self.segments], np.int64)}
+        arrays: dict[str, Array] = {"segments": np.array([len(self.segments)])}
         arrays["vocabulary"] = np.frombuffer(bytes(self.vocabulary.lines), np.uint8)
         for number, segment in enumerate(self.segments):
-            for name in ("terms", "offsets", "postings"):
-                arrays[f"{name}_{number}"] = getattr(segment, name)
+            arrays |= {f"{name}_{number}": array for name, array in vars(segment).items()}
         return arrays
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Postings:
         loaded = cls()
         loaded.vocabulary = Vocabulary(arrays["vocabulary"].tobytes())
-        for number, rows in enumerate(arrays["segment_rows"].tolist()):
-            parts = (arrays[f"{name}_{number}"] for name in ("terms", "offsets", "postings"))
-            loaded.segments.append(Segment(loaded.rows, rows, *parts))
+        for number in range(arrays["segments"].item()):
+            parts = (arrays[f"{field.name}_{number}"] for field in fields(Segment))
+            loaded.segments.append(Segment(*parts))
         return loaded
-
-
-def _merge(older: Segment, newer: Segment) -> Segment:
-    postings = np.concatenate([older.postings, newer.postings], axis=1)
-    postings[0, older.postings.shape[1] :] += older.rows
-    hashes = np.concatenate([older.hashes(), newer.hashes()])
-    return Segment.of(older.first_row, older.rows + newer.rows, hashes, postings)
 
 
 def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment, Array, list[str]]:
@@ -195,14 +204,15 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
     # A word is followed by the next word that is not a stop word; a stop word by its neighbour.
     stop_pairs = np.flatnonzero(is_stop[:-1] & is_stop[1:])
     for before, after in ((content[:-1], content[1:]), (stop_pairs, stop_pairs + 1)):
-        marks[before] = follower_mark(hashes)[terms[after]] * (rows[before] == rows[after])
+        marks[before] = _follower_marks(hashes)[terms[after]] * (rows[before] == rows[after])
     lengths = np.bincount(rows[content], minlength=len(documents))
     position = np.arange(len(content)) - (lengths.cumsum() - lengths)[rows[content]]
     marks[content[position < constants.LEAD_TERMS]] |= LEAD_MARK
     blocks = np.zeros(len(terms), np.uint16)
     blocks[content] = 1 << (position // _BLOCK_TERMS % BLOCKS)
 
-    keys = terms * SEGMENT_ROWS + rows
+    distinct, ranks = np.unique(hashes, return_inverse=True)
+    keys = ranks[terms] << ROW_BITS | rows
     order = np.argsort(keys)
     starts = run_starts(keys[order])
     first = order[starts]
@@ -210,12 +220,9 @@ def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment,
     bits = [
         np.bitwise_or.reduceat(of[order], starts) if len(keys) else of for of in (marks, blocks)
     ]
-    postings = np.array([rows[first], counts, *bits], np.uint16)
-    return (
-        Segment.of(first_row, len(documents), hashes[terms[first]], postings),
-        lengths,
-        list(numbering),
-    )
+    sizes, details = np.bincount(keys[first] >> ROW_BITS), np.array([counts, *bits], np.uint16)
+    segment = Segment.of(distinct, sizes, (rows[first] + first_row).astype(np.uint32), details)
+    return segment, lengths, list(numbering)
 
 
 def is_searched_inside(term: str) -> bool:

@@ -72,9 +72,8 @@ def corrected(weighted: WeightedQuery, index: TermIndex, foreign: bool) -> Parse
 def _with_corrected_words(weighted: WeightedQuery, index: TermIndex) -> ParsedQuery:
     """The query with each unknown word replaced by its likeliest correction, if it has one."""
     query = weighted.query
-    joined = {at for key in query.keys if weighted.frequency[key.term] for at in key.covers}
     asked = {at: word for at, word in enumerate(query.words) if word.role == "word"}
-    unknown = [at for at in asked if not weighted.known[at] and at not in joined]
+    unknown = [at for at in asked if not weighted.known[at] and at not in weighted.covered]
     # One typo among many known words does too little harm to be worth the time.
     if not len(asked) / 4 <= len(unknown) <= constants.MOST_CORRECTIONS:
         return query

@@ -47,6 +47,8 @@ class WeightedQuery:
         self.masses = list(map(self._mass, query.words, self.known, strict=True))
         self.mass = sum(self.masses)
         self._held_keys = [key for key in query.keys if self.frequency[key.term]]
+        self.covered = {at for key in self._held_keys for at in key.covers}
+        """The numbers of the words that documents hold as part of a key, such as a date."""
 
     def _places(self, term: Term) -> set[int]:
         return {self._place[form] for form in term}
@@ -120,12 +122,11 @@ class WeightedQuery:
     def _held_masses(self) -> Array:
         """How much of the query's mass each of the best documents holds."""
         held, keys = self.matches.held[:EXAMINED], self._held_keys
-        covered = {at for key in keys for at in key.covers}
         # The first column sums the words with one term. Each other word has a column of its own.
         shares, caps = [[0.0] * len(self._forms)], [self.mass]
         for at, word in enumerate(self.query.words):
             mass = self.masses[at]
-            if len(word.terms) == 1 and at not in covered:
+            if len(word.terms) == 1 and at not in self.covered:
                 for form in set(word.terms[0]):
                     shares[0][self._place[form]] += mass
             elif mass and len(caps) < _MOST_COMPOUNDS:
@@ -149,18 +150,16 @@ class WeightedQuery:
 
     def absent(self) -> list[Key]:
         """The identifiers that no document holds, in this or any other spelling."""
-        found = {at for key in self._held_keys for at in key.covers}
-        return [key for key in self.query.keys if key.identifier and found.isdisjoint(key.covers)]
+        return [k for k in self.query.keys if k.identifier and self.covered.isdisjoint(k.covers)]
 
     def unknown(self) -> list[int]:
         """The numbers of the words that no document holds, in this or any other spelling."""
-        found = {at for key in self._held_keys for at in key.covers}
         return [
             at
             for at, word in enumerate(self.query.words)
             if not (self.known[at] and len(word.terms) == 1 and not word.identifiers)
             and word.role == "word"
-            and at not in found
+            and at not in self.covered
             and not self._holds(word)
         ]
 

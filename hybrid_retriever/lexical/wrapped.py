@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 from rank_bm25 import BM25, BM25L, BM25Okapi, BM25Plus
 
 from hybrid_retriever.lexical.bm25 import PostingsBM25, Scope
@@ -27,9 +28,7 @@ class WrappedBM25(PostingsBM25):
     def _saturate(self, counts: Array | float, lengths: Array, average: float) -> Array:
         if not isinstance(self.original, BM25L):
             return super()._saturate(counts, lengths, average)
-        shifted = (
-            counts / (1 - self.b + lengths * np.float64(self.b / average)) + self.original.delta
-        )
+        shifted = counts / (1 - self.b + lengths * (self.b / average)) + self.original.delta
         return np.asarray(counts * (self.k1 + 1) * shifted / (self.k1 + shifted))
 
     def score(
@@ -39,13 +38,14 @@ class WrappedBM25(PostingsBM25):
         followers: Mapping[int, int],
         scoring: Scoring,
         scope: Scope,
+        dtype: DTypeLike = np.float64,
     ) -> Array:
         if type(self.original).get_scores.__module__ != BM25.__module__:  # It is a subclass's own.
             counted = zip(terms, scoring.weights, strict=True)
             repeated = [term for term, count in counted for _ in range(int(count))]
             return np.asarray(self.original.get_scores(repeated), np.float64)
         theirs = Scoring(scoring.weights, [self.original.idf.get(term) or 0.0 for term in terms])
-        scores = super().score(terms, found, {}, theirs, Scope(self))
+        scores = super().score(terms, found, {}, theirs, Scope(self), dtype)
         if isinstance(self.original, BM25Plus):  # It adds delta to documents without the term too.
             scores += self.original.delta * np.dot(theirs.idfs, theirs.weights)
         return scores

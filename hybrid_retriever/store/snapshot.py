@@ -25,7 +25,7 @@ from hybrid_retriever.types.results import Ranking
 
 type Fetch = Callable[[Sequence[str]], dict[str, Document]]
 # Raise this when the saved arrays change. They are then built again from the store.
-LAYOUT = 5
+LAYOUT = 6
 # From this many rows on, the vector scan is long enough to be worth a second thread.
 _PARALLEL_ROWS = 8_000
 
@@ -41,7 +41,7 @@ class Snapshot:
         self.ties = Growable(np.zeros(0, np.uint32))
         self.sources = Growable(np.zeros(0, np.uint64))
         """The hash of each row's source term, or zero."""
-        self._scopes: LRUCache[Filter | None, Scope] = LRUCache(32)
+        self._scopes: LRUCache[Filter | None, _Selection] = LRUCache(32)
         self._scopes_lock = Lock()
 
     def __len__(self) -> int:
@@ -114,7 +114,7 @@ class Snapshot:
             scope = self._scopes.get(where)
         if scope is None:
             mask = None if where is None else self.columns.mask(where, len(self.ids), self.rows_of)
-            scope = Scope(self.bm25, mask)
+            scope = _Selection(self, mask)
             with self._scopes_lock.held:
                 self._scopes[where] = scope
         return SnapshotView(self, where, scope, fetch)
@@ -143,11 +143,23 @@ class Snapshot:
         return snapshot
 
 
+class _Selection(Scope):
+    """A filter's rows. It lasts until the next write."""
+
+    def __init__(self, snapshot: Snapshot, mask: Array | None) -> None:
+        super().__init__(snapshot.bm25, mask)
+        self._digests = snapshot.digests.values
+
+    @cached_property
+    def version(self) -> int:
+        return int(self._digests[self.mask].sum())
+
+
 class SnapshotView:
     """The `View` of a snapshot, for one read. `fetch` reads documents from the store itself."""
 
     def __init__(
-        self, snapshot: Snapshot, where: Filter | None, scope: Scope, fetch: Fetch
+        self, snapshot: Snapshot, where: Filter | None, scope: _Selection, fetch: Fetch
     ) -> None:
         self._snapshot, self.where, self._scope, self._fetch = snapshot, where, scope, fetch
         self._ids = RowIds(snapshot.ids, snapshot.rows_of)
@@ -161,10 +173,7 @@ class SnapshotView:
 
     @property
     def version(self) -> int:
-        scope = self._scope
-        if scope.version is None:
-            scope.version = int(self._snapshot.digests.values[scope.mask].sum())
-        return scope.version
+        return self._scope.version
 
     def _rows(self, sample: int | None) -> Array:
         mask, ties = self._scope.mask, self._snapshot.ties.values
@@ -190,7 +199,7 @@ class SnapshotView:
     def sources(self, ids: Sequence[str]) -> Sources | None:
         keys = self._snapshot.sources.values.take(self._ids.rows(ids)).tolist()
         return sources_of(
-            keys, self.size, lambda some: self.terms.hash_frequencies(np.array(some, np.uint64))
+            keys, self.size, lambda some: self._scope.frequencies(np.array(some, np.uint64))
         )
 
     def titled(self, names: Sequence[str]) -> dict[str, list[str]]:
