@@ -77,7 +77,8 @@ class Settings:
             name: options.get(name) for name in ("weights", "fusion", "stages", "min_score")
         }
         check_weights(self._defaults({}).weights, LEGS)
-        self._requests: tuple[object, Request, Request] = (None, Request(), Request())
+        self._settled: tuple[object, Request] = (None, Request())
+        """The stored tuning as last seen, and the defaults that follow from it."""
         self.store = StoreOptions(
             options.get("analyzer"),
             options.get("language"),
@@ -89,19 +90,11 @@ class Settings:
         self, tuned: Mapping[str, Any], k: int, where: Where | None, options: SearchOptions
     ) -> Request:
         """Settle one search. Its options override the index's, which override the tuned ones."""
-        made_from, defaults, last_plain = self._requests
+        made_from, defaults = self._settled
         if made_from is not tuned:
-            defaults = last_plain = self._defaults(tuned)
-            self._requests = tuned, defaults, last_plain
-        if options or where is not None:
-            _check_names(options, SearchOptions.__annotations__)
-            return defaults.but(check_k(k), where, **options)
-        # Most programs repeat one plain call, so its request is kept. Comparing by identity tells
-        # the default `k` from an explicit 4, and 1 from True.
-        if k is not last_plain.k:
-            last_plain = defaults.but(check_k(k))
-            self._requests = tuned, defaults, last_plain
-        return last_plain
+            self._settled = tuned, (defaults := self._defaults(tuned))
+        _check_names(options, SearchOptions.__annotations__)
+        return defaults.but(check_k(k), where, **options)
 
     def _defaults(self, tuned: Mapping[str, Any]) -> Request:
         fusion = _STORABLE_FUSIONS[tuned["fusion"]](tuned["k"]) if tuned else None

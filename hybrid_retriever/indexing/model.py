@@ -177,7 +177,7 @@ class IndexModel:
     def checked(self, vectors: Array) -> Array:
         """Return the vectors, or refuse them if their dimension is not the index's."""
         if known := self._verified or self._store.manifest.model:
-            _check_dimension(vectors.shape[1], known)
+            _check_dimension(vectors.shape[-1], known)
         return vectors
 
     def needed(self, instead: str) -> Model:

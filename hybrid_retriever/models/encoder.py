@@ -102,8 +102,8 @@ class Encoder:
 
     def prepared(self, text: str) -> Callable[[], Array]:
         """Tokenises a text now, and returns a function that embeds it mostly outside the GIL."""
-        run = self._prepare((text,), is_alone())
-        return lambda: unit(run()[None])
+        run = self._prepare((text,), alone=True)
+        return lambda: unit(run())
 
 
 def _cached_folder(name: str, precision: str) -> Path:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import batched
+from itertools import batched, repeat
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.abstention import stands_alone
@@ -30,28 +30,17 @@ def run(
     source: Source, queries: Sequence[str], vectors: Array | None, request: Request
 ) -> list[Result]:
     """One result for each query. `vectors` are the queries' embeddings, if the caller has them."""
-    request, results, started = request.staged(), [], time.perf_counter()
-    for query, variants in zip(
-        queries, _variants_of(source, queries, vectors, request), strict=True
-    ):
-        results.append(result := _search(source, query, variants, request))
-        if _log.isEnabledFor(logging.DEBUG):
-            elapsed = time.perf_counter() - started
-            _log.debug("%d hit(s) in %.1f ms. %s", len(result), elapsed * 1000, _reasons(result))
-            started += elapsed
+    request, results = request.staged(), []
+    given = repeat(None, len(queries)) if vectors is None else vectors
+    for batch in batched(zip(queries, given, strict=True), _EMBEDDED_TOGETHER):
+        started = time.perf_counter()
+        asked = [_variants(source, query, vector, request) for query, vector in batch]
+        for (query, _), variants in zip(batch, source.embedded(asked, request), strict=True):
+            results.append(result := _search(source, query, variants, request))
+            if _log.isEnabledFor(logging.DEBUG):
+                took, started = time.perf_counter() - started, time.perf_counter()
+                _log.debug("%d hit(s) in %.1f ms. %s", len(result), took * 1000, _reasons(result))
     return results
-
-
-def _variants_of(
-    source: Source, queries: Sequence[str], vectors: Array | None, request: Request
-) -> Iterator[list[Variant]]:
-    """Each query's variants, embedded in batches."""
-    for places in batched(range(len(queries)), _EMBEDDED_TOGETHER):
-        batch = [
-            _variants(source, queries[at], None if vectors is None else vectors[at], request)
-            for at in places
-        ]
-        yield from source.embedded(batch, request)
 
 
 def _variants(source: Source, query: str, vector: Array | None, request: Request) -> list[Variant]:

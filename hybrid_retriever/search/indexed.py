@@ -44,16 +44,29 @@ class IndexSource:
             return queries
         if not (self._store.size or self._store.read(None, lambda view: view.size)):
             return queries
-        if len(queries) == 1 and self._deferred_embedder(queries[0]) and is_alone():
-            self._model.keep_calibrated()
-            return queries
+        (query, *others), prepare = chain.from_iterable(queries), self._model.preparer
+        if prepare and not others and query.vector is None and is_alone():
+            # One of our own models embeds a lone query later, while the lexical leg runs.
+            queries = [[replace(v, embed=prepare(v.text)) for v in own] for own in queries]
+        else:
+            queries = self._with_vectors(queries)
+        self._model.keep_calibrated()
+        return queries
+
+    def _with_vectors(self, queries: list[list[Variant]]) -> list[list[Variant]]:
         texts = [v.text for variants in queries for v in variants if v.vector is None]
         # Without a model, the variants of a given vector are searched by their words alone.
-        vectors = {}
+        made = {}
         if texts and (self._model.embedder or any(q[0].vector is None for q in queries if q)):
-            vectors = dict(zip(texts, self._model.queries(texts), strict=True))
-        self._model.keep_calibrated()
-        return [[self._with_vector(v, vectors.get(v.text)) for v in own] for own in queries]
+            made = dict(zip(texts, self._model.queries(texts), strict=True))
+
+        def with_vector(variant: Variant) -> Variant:
+            vector = made.get(variant.text) if variant.vector is None else variant.vector
+            if vector is None:
+                return variant
+            return replace(variant, vector=unit(self._model.checked(vector)))
+
+        return [list(map(with_vector, variants)) for variants in queries]
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:
         read = partial(self._store.read, where, work)
@@ -63,8 +76,6 @@ class IndexSource:
         leg_weights, query, depth = _leg_weights(request), variants[0], request.depth
         uses_model = bool(leg_weights.get(DENSE))
         calibration = self._model.calibration if uses_model else None
-        prepare = self._deferred_embedder(variants) if uses_model else None
-        embed = prepare(query.text) if prepare else None
 
         def by_words(variant: Variant) -> Ranking:
             # `view.terms` is read here, as it fails while its server is down.
@@ -72,8 +83,8 @@ class IndexSource:
 
         def by_meaning(variant: Variant) -> Ranking:
             nonlocal query
-            if embed:
-                query = variant = self._with_vector(variant, embed()[0])
+            if variant.embed:
+                query = variant = replace(variant, vector=variant.embed())
             return dense.rank(view, calibration, variant, depth)
 
         legs, rankings, weights = {LEXICAL: by_words, DENSE: by_meaning}, [], []
@@ -82,7 +93,7 @@ class IndexSource:
             calls = {
                 n: partial(legs[n], variant) for n, w in leg_weights.items() if w and not reason
             }
-            found = dict(zip(calls, view.run(calls, embed is not None), strict=True))
+            found = dict(zip(calls, view.run(calls, bool(variant.embed)), strict=True))
             if len(found) == 2 and (expanded := _with_long_forms(variant.text, found, view)):
                 found[LEXICAL] = by_words(Variant(expanded))
             for name, weight in leg_weights.items():
@@ -96,16 +107,6 @@ class IndexSource:
         return LegResults(
             rankings, weights, request, subjectless, notes, query.vector, missing_from(rankings)
         )
-
-    def _deferred_embedder(self, variants: Sequence[Variant]) -> Preparer | None:
-        """A lone query for one of our own models is embedded while the lexical leg runs."""
-        return self._model.preparer if len(variants) == 1 and variants[0].vector is None else None
-
-    def _with_vector(self, variant: Variant, made: Array | None) -> Variant:
-        vector = made if variant.vector is None else variant.vector
-        if vector is None:
-            return variant
-        return replace(variant, vector=unit(self._model.checked(vector[None]))[0])
 
     def _reason_to_skip(
         self, view: View, query: Variant, variant: Variant, calibration: Calibration | None

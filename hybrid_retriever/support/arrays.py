@@ -31,9 +31,9 @@ def tiebreak(id_: str) -> int:
 
 
 def unit(vectors: Array) -> Array:
-    """Rows of length one. A zero vector stays zero, and is similar to nothing."""
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
-    return np.asarray(vectors / np.maximum(lengths, 1e-30).astype(np.float32)[:, None], np.float32)
+    """A vector, or each row, at length one. A zero vector stays zero, and is similar to nothing."""
+    lengths = np.sqrt(np.vecdot(vectors, vectors, dtype=np.float64, keepdims=True))
+    return np.asarray(vectors / np.maximum(lengths, 1e-30).astype(np.float32), np.float32)
 
 
 class Growable:

@@ -1,5 +1,6 @@
 """What a leg is asked."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hybrid_retriever.support.arrays import Array
@@ -21,3 +22,5 @@ class Variant:
     """If False, it abstains unless it is about the same thing as the original."""
     is_history: bool = False
     """Whether it is the query joined to earlier turns. It votes only if the query does."""
+    embed: Callable[[], Array] | None = None
+    """@private Makes the vector, if that is left until the lexical leg runs."""
