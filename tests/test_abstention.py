@@ -102,16 +102,42 @@ def test_a_silent_leg_casts_no_vote(help_index):
     assert result.abstained == {"lexical": "no document holds a word of the query"}
 
 
+STRAYS = {
+    "my laptop won't turn on": (
+        "If the notebook computer does not power up, hold its start button for ten seconds.",
+        "Turn left at the church to reach our car park.",
+    ),
+    "how do I close my account for good": (
+        "To permanently delete your profile, open Settings and choose Remove membership.",
+        "The canteen's soup is good on Tuesdays.",
+    ),
+    "is there somewhere to leave my car": (
+        "Visitors can park in the underground garage at no charge.",
+        "Parental leave lasts sixteen weeks.",
+    ),
+    "who do I call when I am ill": (
+        "Report sickness to your manager by phone before nine.",
+        "A function call is pushed onto the stack.",
+    ),
+    "how long does the battery last": (
+        "A full charge gives about twelve hours of use.",
+        "The last train departs at midnight.",
+    ),
+    "can I bring my dog to work": (
+        "Pets are welcome in the office on Fridays.",
+        "Bring the water to a boil before adding pasta.",
+    ),
+}
+
+
 @pytest.mark.parametrize("filler", [0, 50])
 def test_one_stray_word_does_not_beat_a_clear_paraphrase(filler):
-    # Granite itself takes "back up" for nearly as close, so to it the paraphrase is not clear.
-    with HybridIndex(embedder="all-MiniLM-L6-v2") as index:
-        index.add(
-            ["Refunds are issued within 30 days of purchase.", "Back up your photos weekly."],
-            ["refund", "stray"],
-        )
+    with HybridIndex() as index:
         index.add([HELP["delivery"], HELP["password"], *FILLER[:filler]])
-        assert index.search("can I have my money back")[0].id == "refund"
+        for query, pair in STRAYS.items():
+            index.add(pair, ["paraphrase", "stray"])
+            found = [hit.id for hit in index.search(query, k=10)]
+            assert "stray" not in found[: found.index("paraphrase")], query
 
 
 def test_a_model_that_cannot_read_the_corpus_is_silenced():
