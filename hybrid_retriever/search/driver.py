@@ -5,7 +5,7 @@ variants -> embed -> legs -> fuse, score and read the hits -> stages -> page -> 
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import batched, repeat

@@ -14,12 +14,11 @@ from hybrid_retriever.fusion.fuse import check_weights
 from hybrid_retriever.indexing.model import IndexModel
 from hybrid_retriever.lexical import leg as lexical
 from hybrid_retriever.models import catalogue
-from hybrid_retriever.models.embedders import Preparer
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.search.source import LegResults, for_variant, missing_from
 from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.store.logged import LoggedStore
-from hybrid_retriever.support.arrays import Array, unit
+from hybrid_retriever.support.arrays import unit
 from hybrid_retriever.support.background import is_alone, on_a_core
 from hybrid_retriever.text import abbreviations, languages
 from hybrid_retriever.types.legs import DENSE, LEXICAL, Variant
