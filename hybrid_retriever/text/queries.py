@@ -150,10 +150,9 @@ def terms_of(typed: str, spoken_in: Sequence[str]) -> tuple[Term, ...]:
 
 @lru_cache(16_384)
 def _words(chunk: str, spoken_in: tuple[str, ...]) -> tuple[Word, ...]:
-    plain = words.plain_word(chunk)
-    if plain and spoken_in == ("en",):  # This is a shortcut for most words.
-        [term] = word_terms(plain, "en")
-        return (Word.of(plain, (term,), "stop" if term[0] == STOP else "word"),)
+    plain = spoken_in[0] == "en" and words.plain_word(chunk)
+    if plain and (terms := terms_of(plain, spoken_in)):  # This is a shortcut for most words.
+        return (Word.of(plain, terms[0]),)
     found: list[Word | None] = []
     for run, text in words.TOKEN.findall(chunk):
         if words.is_unspaced(run):
@@ -180,7 +179,8 @@ def _word(outer: words.Compound, spoken_in: tuple[str, ...]) -> Word | None:
         stop = [word_terms(outer.text, language)[:1] for language in spoken_in]
         return Word.of(outer.text, tuple(term for [term] in stop), "stop") if all(stop) else None
     named = () if is_plain else tuple(identifiers.of_compound(outer))
-    whole = (*of_whole(outer.whole) * (len(outer.parts) > 1), *((i.term,) for i in named[-1:]))
+    whole = of_whole(outer.whole) if len(outer.parts) > 1 else ()
+    whole += tuple((identifier.term,) for identifier in named[-1:])
     own = languages.of_word(outer.text, spoken_in[0])
     minor = own not in (None, "en") and outer.text.casefold() in languages.stop_words(own)
     return Word(outer.text, tuple(terms), parts, whole, "minor" if minor else "word", named)
