@@ -59,7 +59,7 @@ def _search(source: Source, query: str, variants: list[Variant], request: Reques
         return Result(query, (), dict.fromkeys(source.legs(request), "the query is blank"))
     result, legs = source.read(request.where, partial(_rank, source, variants, request))
     if request.stages:
-        corpus = StageCorpus(run, source, request, legs.vector)
+        corpus = StageCorpus(run, source, legs.request, legs.vector)
         result = apply_stages(result, request, legs.request.k, corpus)
     return selection.cut_off(_page(result, request.offset), request)
 

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hybrid_retriever.filters import Where, narrow
-from hybrid_retriever.search.ensemble.pool import Pool
 from hybrid_retriever.search.request import DefaultK, Request
 from hybrid_retriever.search.selection import best_of
-from hybrid_retriever.search.source import Documents, Source
+from hybrid_retriever.search.source import Source
 from hybrid_retriever.stages.base import descending
 from hybrid_retriever.stages.packing import Pack
 from hybrid_retriever.support.arrays import Array
@@ -57,18 +56,12 @@ class StageCorpus:
         return np.array([found.get(hit.id, blank) for hit in hits])
 
     def documents(self, where: Where) -> list[Document]:
-        return self._read(where, lambda documents: documents.ids())
+        chosen = narrow(self.request.where, where)
+        found = self.source.read(chosen, lambda documents: documents.fetch(documents.ids()))
+        return [document for document in found.values() if document.passes(chosen)]
 
     def neighbours(self, where: Where) -> list[Document]:
-        if self.request.discreet:
-            return []
-        # An ensemble's children may hide documents, as a subclass may.
-        return self._read(where, lambda own: [] if isinstance(own, Pool) else own.ids())
-
-    def _read(self, where: Where, ids: Callable[[Documents], list[str]]) -> list[Document]:
-        chosen = narrow(self.request.where, where)
-        found = self.source.read(chosen, lambda documents: documents.fetch(ids(documents)))
-        return [document for document in found.values() if document.passes(chosen)]
+        return [] if self.request.discreet else self.documents(where)
 
     def search(
         self, query: str, k: int, where: Where | None = None, abstain: bool = True
