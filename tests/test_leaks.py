@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
@@ -86,6 +87,19 @@ async def test_a_llamaindex_subclass_is_obeyed_by_every_call(tenant_index, name,
         *([] if "Ensemble" in name else retriever.retrieve_many(["refund"])),
     ]
     assert tenants_in(results) == [{"a"}] * len(results)
+
+
+def test_an_ensemble_that_overrides_search_returns_its_childrens_whole_nodes():
+    class Scoped(for_llamaindex.AbstainingEnsembleRetriever):
+        def search(self, query):
+            return replace(result := super().search(query), hits=tuple(of_tenant_a(result)))
+
+    nodes = [
+        TextNode(text="refund", metadata={"tenant": tenant}, excluded_llm_metadata_keys=["tenant"])
+        for tenant in "ab"
+    ]
+    found = Scoped([for_llamaindex.BM25Retriever(nodes)]).retrieve("refund")
+    assert [scored.node for scored in found] == nodes[:1]
 
 
 async def test_an_override_that_calls_search_runs_once_and_is_left_as_written(tenant_index):

@@ -34,7 +34,7 @@ class BM25Retriever(SourceRetriever):
     fields: list[str] | None = None
     """The metadata keys that are searched; by default titles, headings and the file's name."""
     keywords: Any = Field(default=None, exclude=True, repr=False)
-    """The search over `docs`, kept as a field so that `configurable_fields` builds it only once."""
+    """@private The search over `docs`, a field so that `configurable_fields` builds it once."""
 
     @model_validator(mode="after")
     def _build(self) -> Self:

@@ -132,12 +132,12 @@ class Pool:
         hashes = self._text_hashes.items()
         return {key: by_text_hash[own] for key, own in hashes if own in by_text_hash}
 
-    def original(self, key: str) -> Any:
-        """Return the framework's object for a fetched key, or None if it is from our index."""
-        for hits, refs, _ in self._origins:
-            if refs.get(key) in hits.loaded:
-                return hits.originals.get(refs[key])
-        return None
+    def origin(self, key: str) -> tuple[str, Any]:
+        """Return a fetched key's own id, and its framework's object unless it is from our index."""
+        hits, ref = next(
+            (h, refs[key]) for h, refs, _ in self._origins if refs.get(key) in h.loaded
+        )
+        return hits.loaded[ref].id, hits.originals.get(ref)
 
     # The driver's `Documents` protocol follows.
 

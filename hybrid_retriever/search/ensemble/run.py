@@ -82,13 +82,12 @@ class EnsembleSearch:
         """
         self._concurrent = concurrent
         [result] = driver.run(self, [checks.check_query(query)], None, self._request)
-        documents = self._pool.fetch([hit.id for hit in result])
-        originals = [self._pool.original(hit.id) for hit in result]
+        origins = [self._pool.origin(hit.id) for hit in result]
         hits = tuple(
-            hit if (own := documents[hit.id].id) in (hit.id, "") else replace(hit, id=own)
-            for hit in result
+            hit if id_ in (hit.id, "") else replace(hit, id=id_)
+            for hit, (id_, _) in zip(result, origins, strict=True)
         )
-        return refusals.record(replace(result, hits=hits)), originals
+        return refusals.record(replace(result, hits=hits)), [original for _, original in origins]
 
     # The driver's `Source` protocol follows.
 

@@ -15,8 +15,8 @@ from llama_index.core.schema import IndexNode, NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
 from llama_index.core.tools import RetrieverTool
 
-from hybrid_retriever import HybridIndex, Result, Stage
-from hybrid_retriever.adapting import Adapter, DefaultK, Request, Where, checks, off_the_loop
+from hybrid_retriever import Result, Stage
+from hybrid_retriever.adapting import Adapter, DefaultK, Request, checks, narrow, off_the_loop
 from llama_index.retrievers.hybrid_retriever import explaining, nodes
 from llama_index.retrievers.hybrid_retriever.filters import to_filter
 from llama_index.retrievers.hybrid_retriever.queries import HybridQueryBundle, bundle_of, turns_of
@@ -41,10 +41,6 @@ class RetrieverBase(Adapter, BaseRetriever):
 
     _entry_points: ClassVar = {"retrieve": "aretrieve", "_retrieve": "_aretrieve"}
     _other_hooks: ClassVar = ("search", "nodes")
-    mode: ClassVar[str] = "hybrid"
-    """Which legs run."""
-    index: HybridIndex | None = None
-    """The index that is searched, if there is one."""
     # A pickle from release 0.2 lacks these two.
     history: Any = None
     offset = 0
@@ -72,38 +68,33 @@ class RetrieverBase(Adapter, BaseRetriever):
         self.similarity_top_k, self.filters = similarity_top_k, filters
         self.abstain, self.weights, self.fusion, self.stages = abstain, weights, fusion, stages
         self.min_score, self.history, self.offset = min_score, history, offset
-        self._request(None if isinstance(history, BaseMemory) else history)
+        self.request(None if isinstance(history, BaseMemory) else QueryBundle(""))
 
-    def _scope(self) -> Where | None:
-        return to_filter(self.filters)
+    def _own_settings(self) -> dict[str, Any]:
+        """Return `index`, and the `mode` or `where` that only this kind of retriever has."""
+        return {"index": None}
 
-    def request(self) -> Request:
-        """Return this retriever's settings, checked, without its history."""
-        return self._request()
-
-    def _request(self, turns: Any = None, offset: int | None = None) -> Request:
+    def request(self, bundle: QueryBundle | None = None) -> Request:
+        """Return this retriever's settings, checked. Those for a query have the history too."""
+        history, offset = None if bundle is None else self.history, self.offset
+        if isinstance(bundle, HybridQueryBundle):
+            history = history if bundle.history is None else bundle.history
+            offset = offset if bundle.offset is None else bundle.offset
         if not isinstance(k := self.similarity_top_k, DefaultK):
             checks.check_count(k, "similarity_top_k")
+        own = self._own_settings()
         return self._make_request(
-            self.index,
-            k,
-            self._scope(),
-            mode=self.mode,
+            k=k,
+            where=narrow(own.pop("where", None), to_filter(self.filters)),
             abstain=self.abstain,
             weights=self.weights,
             fusion=self.fusion,
             stages=self.stages,
             min_score=self.min_score,
-            history=turns,
-            offset=self.offset if offset is None else offset,
+            history=turns_of(history),
+            offset=offset,
+            **own,
         )
-
-    def _request_for(self, bundle: QueryBundle | None) -> Request:
-        """Return the settings for one query, with the history as it is now."""
-        if not isinstance(bundle, HybridQueryBundle):
-            return self._request(turns_of(self.history))
-        history = self.history if bundle.history is None else bundle.history
-        return self._request(turns_of(history), bundle.offset)
 
     # `wraps` copies the mark of a traced method, so that LlamaIndex adds no second span to these.
 
@@ -158,7 +149,7 @@ class SourceRetriever(RetrieverBase):
         bundle = bundle_of(query)
         return self._obeying(
             lambda: self._search_source(
-                bundle.query_str, self._request_for(bundle), self._vector(bundle)
+                bundle.query_str, self.request(bundle), self._vector(bundle)
             ),
             lambda: map(nodes.to_hit, self.retrieve(bundle)),
         )
@@ -170,7 +161,7 @@ class SourceRetriever(RetrieverBase):
             return [self.retrieve(checks.check_query(text)) for text in texts]
         return [
             self._handle_recursive_retrieval(QueryBundle(result.query), self.nodes(result))
-            for result in self._search_together(texts, self._request_for(None))
+            for result in self._search_together(texts, self.request(QueryBundle("")))
         ]
 
     def nodes(self, result: Result) -> list[NodeWithScore]:

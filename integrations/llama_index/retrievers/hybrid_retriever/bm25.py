@@ -5,13 +5,13 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from llama_index.core.schema import BaseNode, MetadataMode
 from llama_index.core.vector_stores.utils import metadata_dict_to_node
 
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.adapting import KeywordSearch, Where, checks, narrow
+from hybrid_retriever.adapting import KeywordSearch, checks
 from hybrid_retriever.adapting.nodes import HasId, Lock, from_row, stop_words, to_row
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, SourceRetriever
@@ -30,8 +30,6 @@ class BM25Retriever(SourceRetriever):
     BM25L or BM25Plus, built over the nodes with `tokenizer`; its scores are kept. `language` may be
     a list of stop words. `corpus_weight_mask` has a 0 for each node to hide and a 1 for the others.
     """
-
-    mode: ClassVar[str] = "lexical"
 
     def __init__(
         self,
@@ -176,8 +174,8 @@ class BM25Retriever(SourceRetriever):
     def _originals(self) -> list[BaseNode] | None:
         return self._nodes if self.index is None else None
 
-    def _scope(self) -> Where | None:
-        return narrow(self._mask_filter(), super()._scope())
+    def _own_settings(self) -> dict[str, Any]:
+        return {"index": self.index, "mode": "lexical", "where": self._mask_filter()}
 
     def _mask_filter(self) -> HasId | None:
         """Return the mask as a filter. It is read for each search, as its owner may change it."""

@@ -1,13 +1,14 @@
 """Takes the place of LlamaIndex's QueryFusionRetriever."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from llama_index.core.base.base_retriever import BaseRetriever
-from llama_index.core.schema import NodeWithScore, QueryBundle
+from llama_index.core.schema import BaseNode, NodeWithScore, QueryBundle
 from llama_index.core.settings import Settings
 
-from hybrid_retriever import Expand, Result
+from hybrid_retriever import Expand, Hit, Result
 from hybrid_retriever.adapting import EnsembleSearch, Request, checks, off_the_loop
 from llama_index.retrievers.hybrid_retriever import nodes as convert
 from llama_index.retrievers.hybrid_retriever.base import DEFAULT_TOP_K, RetrieverBase
@@ -66,10 +67,14 @@ class AbstainingEnsembleRetriever(RetrieverBase):
     def search(self, query: str | QueryBundle) -> Result:
         """Return what `retrieve` finds as a `Result`, whose `explain()` gives the reasons."""
         bundle = bundle_of(query)
-        return self._obeying(
-            lambda: self._run(bundle, self.concurrent)[0],
-            lambda: map(convert.to_hit, self.retrieve(bundle)),
-        )
+
+        def search() -> Result:
+            result, found = self._run(bundle, self.concurrent)
+            if "search" not in self._overridden:
+                return result
+            return replace(result, hits=tuple(map(_with_node, result, found, strict=True)))
+
+        return self._obeying(search, lambda: map(convert.to_hit, self.retrieve(bundle)))
 
     def calibrate(self) -> None:
         """Do now what the first searches would: learn what the children's scores mean."""
@@ -89,11 +94,16 @@ class AbstainingEnsembleRetriever(RetrieverBase):
         return list(map(convert.from_hit, *self._run(bundle_of(bundle), concurrent), strict=True))
 
     def _run(self, bundle: QueryBundle, concurrent: bool) -> tuple[Result, list[Any]]:
-        return self._start(bundle, self._request_for(bundle)).run(bundle.query_str, concurrent)
+        return self._start(bundle, self.request(bundle)).run(bundle.query_str, concurrent)
 
     def _start(self, bundle: QueryBundle, request: Request) -> EnsembleSearch:
         children = [LlamaIndexChild(retriever, bundle) for retriever in self.retrievers]
         return EnsembleSearch(children, request, self.id_key, self.skip_failures)
+
+
+def _with_node(hit: Hit, node: BaseNode | None) -> Hit:
+    """Put all of a child's node into its hit, as a subclass's `search` hands on nothing else."""
+    return hit if node is None else replace(hit, node=convert.to_document(node).node)
 
 
 def _paraphrases(llm: Any, count: int, prompt: str | None) -> Expand:

@@ -52,7 +52,7 @@ class HybridRetriever(SourceRetriever):
         arguments of LlamaIndex's `BaseRetriever`.
     """
 
-    index: HybridIndex
+    mode: ClassVar[str] = "hybrid"
 
     def __init__(
         self,
@@ -140,6 +140,9 @@ class HybridRetriever(SourceRetriever):
         if self._follower:
             self._follower.refresh()
         return self.index.source
+
+    def _own_settings(self) -> dict[str, Any]:
+        return {"index": self.index, "mode": self.mode}
 
     def _vector(self, bundle: QueryBundle) -> Any:
         if bundle.embedding is None and bundle.custom_embedding_strs:

@@ -13,6 +13,11 @@ from hybrid_retriever.adapting import checks, either_way
 class HybridQueryBundle(QueryBundle):
     """A `QueryBundle` whose `history` and `offset` replace the retriever's own for one call."""
 
+    # These are repeated, as tools cannot resolve the base class's annotations from this module.
+    image_path: str | None = None
+    custom_embedding_strs: list[str] | None = None
+    embedding: list[float] | None = None
+
     history: Any = None
     """A chat's memory, or a list of its earlier turns."""
     offset: int | None = None
