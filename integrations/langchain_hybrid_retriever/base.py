@@ -68,7 +68,7 @@ class RetrieverBase(Adapter, ChatRetriever):
     min_score: Any = None
     """From 0 to 1: hits that score less are left out. `score_threshold` is another name for it."""
     scope: Any = Field(default=None, exclude=True, repr=False)
-    """@private The first filter, kept as a field because `configurable_fields` rebuilds from fields."""
+    """@private The first filter, a field because `configurable_fields` rebuilds from fields."""
 
     @model_validator(mode="before")
     @classmethod
