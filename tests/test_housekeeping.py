@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import signal
 import sqlite3
@@ -145,6 +146,42 @@ def test_a_backup_over_a_folder_whose_writer_was_killed(tmp_path, made_by, wal):
         check_vectors(index)
 
 
+def test_a_journal_that_a_killed_writer_left_does_not_spoil_a_restored_backup(tmp_path):
+    folder, backup = tmp_path / "kb", tmp_path / "backup"
+    with opened(folder) as index:
+        fill(index, 300)
+        index.copy_to(backup)
+        expected = index.get()
+        fill(index, 200, "later", first=200)
+    code = f"""
+        import sqlite3  # as Chroma does, in the middle of a large write
+        chroma = sqlite3.connect(sys.argv[1] + "/chroma.sqlite3")
+        chroma.executescript("PRAGMA cache_size = 1; BEGIN; DELETE FROM embedding_metadata;")
+        {KILL}
+    """
+    killed(folder, code)
+    assert (folder / "chroma.sqlite3-journal").exists()
+    shutil.copytree(backup, folder, dirs_exist_ok=True)
+    with opened(folder) as index:
+        assert index.collection.get()["documents"] == [document.text for document in expected]
+        index.refresh()
+        assert index.get() == expected
+
+
+def test_a_flipped_bit_in_one_of_chromas_texts_is_not_taken_for_an_edit(tmp_path):
+    with opened(tmp_path / "kb") as index:
+        index.add([*FILLER, text := "The valve opens at nine bar."], [*FILLER, "valve"])
+    data = (tmp_path / "kb" / "chroma.sqlite3").read_bytes()
+    places = [found.start() for found in re.finditer(b"nine bar", data)]
+    assert len(places) > 1  # Chroma keeps a text several times
+    for at in places:
+        folder = shutil.copytree(tmp_path / "kb", tmp_path / str(at))
+        (folder / "chroma.sqlite3").write_bytes(data[:at] + b"o" + data[at + 1 :])
+        with opened(folder) as index:
+            index.refresh()
+            assert index.get(["valve"])[0].text == text
+
+
 @pytest.mark.parametrize("swapped", ["cache", "everything but the log"])
 def test_files_of_a_copy_that_went_its_own_way_are_rebuilt(tmp_path, swapped):
     with opened(tmp_path / "a") as index:
@@ -271,10 +308,20 @@ def drop_a_row(log):
         database.execute("DELETE FROM documents WHERE id = 'n7'")
 
 
+def zero_the_last_rows(log):
+    data = bytearray(log.read_bytes())
+    at = data.rindex(b"note n299")
+    data[at - 40 : at + 900] = bytes(940)
+    log.write_bytes(data)
+
+
 DAMAGE = {
     "missing": os.unlink,
     "empty": lambda log: os.truncate(log, 0),
     "cut short": lambda log: os.truncate(log, log.stat().st_size // 2),
+    "cut in its last page": lambda log: os.truncate(log, log.stat().st_size - 5000),
+    "a zeroed sector": zero_the_last_rows,
+    "garbled settings": lambda log: overwrite(log, b'"analyzer"', b'"analyxer"'),
     "no database": lambda log: overwrite(log, b"SQLite format", b"Something new"),
     "a flipped bit": lambda log: overwrite(log, b"note n77", b"nove n77"),
     "no longer text": lambda log: overwrite(log, b"note n77", b"no\xffe n77"),
@@ -301,3 +348,16 @@ def test_a_damaged_log_is_an_error_that_says_what_can_be_saved(tmp_path, damage)
         assert HybridIndex.from_chroma(collection, WordEmbedder()).copy_to(tmp_path / "new") == 300
     with opened(tmp_path / "new") as saved:
         assert saved.search("note n77")[0].text == "note n77"
+
+
+def test_a_row_that_the_log_has_lost_is_not_deleted_from_the_backup(tmp_path):
+    with opened(tmp_path / "kb") as index:
+        fill(index, 20)
+        index.copy_to(tmp_path / "backup")
+    drop_a_row(tmp_path / "kb" / "log.sqlite3")
+    with opened(tmp_path / "kb") as index:
+        for read in (index.get, lambda: index.copy_to(tmp_path / "backup")):
+            with pytest.raises(StoreError, match="documents are missing"):
+                read()
+    with opened(tmp_path / "backup") as backup:
+        assert "n7" in backup

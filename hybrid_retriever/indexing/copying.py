@@ -33,7 +33,7 @@ def copy(
     if not reembed:
         model.inherit(made_by)
     empty = not target.read(None, lambda view: view.size)
-    target.update_manifest(lambda tsuccessors: tsuccessors.inheriting(source.manifest, empty))
+    target.update_manifest(lambda manifest: manifest.inheriting(source.manifest, empty))
     if reembed:
         model.choose([d.text for d in source.read(None, lambda view: sample_of(view, 200))])
     count = 0

@@ -1,20 +1,19 @@
-"""Transactions on a SQLite database, in a file or in memory, from any thread or process."""
+"""Transactions on a log, in a file or in memory, from any thread or process.
+
+A transaction is a function, and not a `with` block, so that no interrupt can come between its
+beginning and the code that ends it.
+"""
 
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hybrid_retriever.store.sqlite import (
-    WAIT_SECONDS,
-    Connection,
-    StaleWalError,
-    has_wal,
-    signature,
-)
+from hybrid_retriever.store.log import Log, damaged
+from hybrid_retriever.store.sqlite import WAIT_SECONDS, Connection, has_wal, signature
 from hybrid_retriever.support.descriptors import Budget
 from hybrid_retriever.support.locks import watch_forks
 from hybrid_retriever.types.errors import StoreError
@@ -31,24 +30,6 @@ _NO_SHARED_MEMORY = ("SQLITE_IOERR_SHM", "SQLITE_IOERR_LOCK", "SQLITE_PROTOCOL")
 _inherited: list[Connection] = []
 
 
-def damaged(path: Path | None, cause: object) -> StoreError:
-    """Return the error for a log that cannot be read."""
-    return StoreError(
-        f"The index's log, {path}, is damaged ({cause}), and it is the one file that cannot be "
-        "rebuilt. Restore a backup. Without one, save the texts, metadata and vectors from the "
-        "folder's Chroma collection, if it is there: HybridIndex.from_chroma(chromadb."
-        "PersistentClient(folder).get_collection('hybrid-retriever')).copy_to(new_folder)."
-    )
-
-
-def stale_wal(path: Path | None) -> StoreError:
-    """Return the error for a `-wal` file that belongs to another version of the log."""
-    return StoreError(
-        f"{path}-wal is stale: a writer that was killed left it, and the log beside it has since "
-        "been replaced, as by a backup. Delete that -wal file to open the log as it is."
-    )
-
-
 def replaced(path: Path | None) -> StoreError:
     """Return the error for a log that was deleted or replaced while it was open."""
     return StoreError(
@@ -57,9 +38,10 @@ def replaced(path: Path | None) -> StoreError:
 
 
 class Database:
-    """A pool of connections to one database. Run statements inside `transaction`.
+    """A pool of connections to one log.
 
-    Without a `path` the database is in memory, and starts from `image` if that is given.
+    Without a `path` the log is in memory, and starts from `image` if that is given. All threads
+    then share one connection, so the caller has to keep readers out while it writes.
     """
 
     def __init__(self, path: Path | None, image: bytes | None = None) -> None:
@@ -76,19 +58,18 @@ class Database:
         else:
             watch_forks(self)
 
-    def transaction[T](self, work: Callable[[], T], writing: bool = False) -> T:
-        """Run `work` in one transaction. What it wrote is on the disk when this returns."""
+    def read[T](self, work: Callable[[Log], T]) -> T:
+        """Run `work` on the log as it is at one moment."""
+        return self._run(work, "BEGIN" if self.path else "", False)
 
-        def read(connection: sqlite3.Connection) -> T:
-            if self.path:  # In memory, all threads share one connection, under the store's lock.
-                connection.execute("BEGIN")
-            return work()
+    def write[T](self, work: Callable[[Log], T]) -> T:
+        """Run `work` as one transaction. What it wrote is on the disk when this returns."""
 
-        def write(connection: sqlite3.Connection) -> T:
-            connection.execute("BEGIN IMMEDIATE")
-            begins_wal, before = self.path and not has_wal(self.path), connection.total_changes
-            result = work()
-            if isinstance(connection, Connection) and connection.total_changes > before:
+        def committed(log: Log) -> T:
+            connection = log.connection
+            begins_wal, changes = self.path and not has_wal(self.path), connection.total_changes
+            result = work(log)
+            if isinstance(connection, Connection) and connection.total_changes > changes:
                 if begins_wal:
                     connection.begin_wal()
                 connection.commit()
@@ -98,55 +79,44 @@ class Database:
             connection.commit()
             return result
 
-        return self._using(write if writing else read, writing)
-
-    def run(self, statement: str, *arguments: Any) -> list[Any]:
-        """Run a statement in this thread's transaction, and return its rows."""
-        return list(self._busy[threading.get_ident()].execute(statement, arguments))
-
-    def run_for_each(self, statement: str, rows: Iterable[tuple[Any, ...]]) -> None:
-        """Run a statement once for each row of arguments."""
-        self._busy[threading.get_ident()].executemany(statement, rows)
+        return self._run(committed, "BEGIN IMMEDIATE", True)
 
     def configure(self, script: str) -> None:
         """Run statements that cannot be part of a transaction."""
-        self._using(lambda connection: connection.executescript(script), writing=True)
+        self._run(lambda log: log.connection.executescript(script), "", True)
 
     def vacuum(self) -> list[Path]:
         """Rewrite the file without deleted data, and return the files that may still hold some."""
 
-        def rewrite(connection: sqlite3.Connection) -> bool:
-            connection.execute("VACUUM")
+        def rewrite(log: Log) -> bool:
+            (connection := log.connection).execute("VACUUM")
             return not isinstance(connection, Connection) or connection.checkpoint(WAIT_SECONDS)
 
-        done = self._using(rewrite, writing=True)
-        return [] if done else [Path(f"{self.path}{suffix}") for suffix in ("", "-wal")]
+        is_done = self._run(rewrite, "", True)
+        return [] if is_done else [Path(f"{self.path}{suffix}") for suffix in ("", "-wal")]
 
-    def image(self) -> bytes:
-        """Return the whole database as the bytes of its file."""
-        return self._using(sqlite3.Connection.serialize, writing=False)
-
-    def _using[T](self, work: Callable[[sqlite3.Connection], T], writing: bool) -> T:
-        me = threading.get_ident()
+    def _run[T](self, work: Callable[[Log], T], begin: str, writing: bool) -> T:
+        me, path = threading.get_ident(), self.path
         try:
-            connection = self._busy[me] = self._borrow(me, writing)
+            connection = self._busy[me] = self._borrow(path, me, writing) if path else self._memory
+            if not begin:
+                return work(Log(connection, path))
             try:
-                return work(connection)
+                connection.execute(begin)
+                return work(Log(connection, path))
             finally:
-                if writing or self.path:
-                    connection.rollback()
+                connection.rollback()
         except sqlite3.Error as error:
             raise self._explained(error, writing) from error
         finally:
-            if (done := self._busy.pop(me, None)) and self.path:
+            if (done := self._busy.pop(me, None)) and path:
                 self._idle.append(done)
 
     def _explained(self, error: sqlite3.Error, writing: bool) -> StoreError:
-        if isinstance(error, StaleWalError):
-            return stale_wal(self.path)
-        # Python's own errors have no name. One of them is for stored text that is not UTF-8.
+        # An error without a name is our own about the file's size, or one of Python's, such as
+        # for stored text that is not UTF-8.
         name = getattr(error, "sqlite_errorname", "")
-        if name.startswith(_DAMAGE) or "UTF-8" in str(error):
+        if name.startswith(_DAMAGE) or not (name or isinstance(error, sqlite3.ProgrammingError)):
             return damaged(self.path, str(error)[:80])
         advice = " Network file systems often lack the locks that it needs; use a local disk."
         return StoreError(
@@ -154,29 +124,24 @@ class Database:
             + advice * name.startswith(_NO_SHARED_MEMORY)
         )
 
-    def _borrow(self, me: int, writing: bool) -> sqlite3.Connection:
-        if self.path is None:
-            return self._memory
+    # The pool
+
+    def _borrow(self, path: Path, me: int, writing: bool) -> Connection:
         if interrupted := self._busy.get(me):
             interrupted.close()
         self.last_used = time.monotonic()
         try:
-            now = signature(self.path)
+            now = signature(path)
             while connection := self._take_idle():
-                # SQLite would not notice a file that was overwritten from outside.
-                is_unfit = connection.immutable and (writing or has_wal(self.path))
+                is_unfit = connection.immutable and (writing or has_wal(path))
+                # SQLite would not notice that the file has been overwritten from outside.
                 if connection.signature == now and not is_unfit:
                     return connection
                 connection.close()
             _budget.make_room(self)
-            return self._connect(self.path, writing)
-        except (FileNotFoundError, NotADirectoryError) as error:
-            raise replaced(self.path) from error
-
-    @staticmethod
-    def _connect(path: Path, writing: bool) -> Connection:
-        try:
             return Connection(path)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise replaced(path) from error
         except sqlite3.OperationalError:
             if writing or has_wal(path):
                 raise
@@ -202,16 +167,18 @@ class Database:
 
     def before_fork(self) -> None:
         """Close the connections, because SQLite's locks go wrong in a child that inherits one."""
-        patience = time.monotonic() + 5
-        while self._busy.keys() - {threading.get_ident()} and time.monotonic() < patience:
+        deadline = time.monotonic() + 5
+        while self._busy.keys() - {threading.get_ident()} and time.monotonic() < deadline:
             time.sleep(0.001)
         self.release()
 
     def after_fork(self) -> None:
+        """Start the child with no connections."""
         _inherited.extend([*self._idle, *self._busy.values()])
         self._idle, self._busy = [], {}
 
     def close(self) -> None:
+        """Wait for other threads' transactions, and close every connection."""
         self.before_fork()
         if self.path is None:
             self._memory.close()

@@ -1,4 +1,4 @@
-"""Opens format 1, in which the Chroma collection was the only record.
+"""Reads format 1, in which the Chroma collection was the only record.
 
 It works on copies of Chroma's files, and the log appears whole or not at all, so a kill at any
 point leaves a folder that can be migrated again.
@@ -11,26 +11,23 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import batched
 from pathlib import Path
 
 import numpy as np
 
-from hybrid_retriever.store import log
 from hybrid_retriever.store.chroma.client import Client
 from hybrid_retriever.store.chroma.collection import ChromaRows, manifest_in
-from hybrid_retriever.store.chroma.files import COLLECTION, DATABASE, segment_files, vectors_in
-from hybrid_retriever.store.chroma.sync import POSITION, ChromaSync
-from hybrid_retriever.store.database import damaged
-from hybrid_retriever.store.log import Log
+from hybrid_retriever.store.chroma.files import COLLECTION, DATABASE, copy_files, vectors_in
+from hybrid_retriever.store.chroma.sync import POSITION
+from hybrid_retriever.store.log import FILE, damaged
 from hybrid_retriever.store.manifest import Manifest
 from hybrid_retriever.store.sqlite import address
 from hybrid_retriever.support.arrays import BATCH, Array, hash_text, unit
 from hybrid_retriever.support.erasing import erase
-from hybrid_retriever.support.locks import Lock
-from hybrid_retriever.types.documents import Row
+from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import StoreError
 
 _KILLED, _REPAIRING = "hybrid-retriever.busy", "torn-vectors"
@@ -61,83 +58,51 @@ def is_needed(folder: Path) -> bool:
     return bool(names)
 
 
-def migrate(folder: Path) -> None:
-    """Create the folder's log from its Chroma collection, and remove format 1's own files."""
-    damage: list[str] = []
-    made = to_log(folder, folder / log.FILE, damage)
-    chroma = ChromaSync(folder, made, Lock())
-    with closing(made.database), closing(chroma), suppress(StoreError):
-        chroma.rebuild() if damage else chroma.adopt()
-    erase(leftovers(folder))
-
-
 def leftovers(folder: Path) -> list[Path]:
     """Return what format 1 or an interrupted migration has left in the folder."""
     return [path for pattern in _LEFTOVERS for path in folder.glob(pattern)]
 
 
-def to_log(folder: Path, path: Path | None, damage: list[str] | None = None) -> Log:
-    """Copy the collection into a new log at `path`, or in memory. A lost vector becomes zeros.
+@contextmanager
+def contents(folder: Path, scratch: Path | None) -> Iterator[tuple[Manifest, Iterator[list[Row]]]]:
+    """Lend the manifest and pages of the rows. A vector that is lost becomes zeros.
 
-    Each sign that Chroma's files are damaged is appended to `damage`.
+    The copies are made under `scratch`, or else in the system's temporary folder.
     """
-    damage = [] if damage is None else damage
-    damage += [name for name in (_KILLED, _REPAIRING) if (folder / name).exists()]
-    if path:
-        erase(folder.glob("migrating-*"))
-    # Chroma closes its files a moment after it is told to.
-    scratch = tempfile.TemporaryDirectory(
-        prefix="migrating-", dir=path and folder, ignore_cleanup_errors=True
-    )
-    with scratch as name:
+    if scratch:
+        erase(scratch.glob("migrating-*"))
+    # Chroma closes its files a moment after it is told to, so the clean-up may fail.
+    with tempfile.TemporaryDirectory("", "migrating-", scratch, ignore_cleanup_errors=True) as name:
         texts, whole = Path(name, "texts"), Path(name, "whole")
-        texts.mkdir()
-        for file in folder.glob(f"{DATABASE}*"):
-            shutil.copyfile(file, texts / file.name)
-        with closing(sqlite3.connect(texts / DATABASE)) as database, database:
-            damage += ["a write was not applied"] * database.execute(_UNAPPLIED).rowcount
-        shutil.copytree(texts, whole)
-        for file in segment_files(folder):
-            (whole / file.parent.name).mkdir(exist_ok=True)
-            shutil.copyfile(file, whole / file.parent.name / file.name)
+        copy_files(folder, whole)
+        with closing(sqlite3.connect(whole / DATABASE)) as database, database:
+            is_damaged = database.execute(_UNAPPLIED).rowcount > 0
+        is_damaged |= (folder / _KILLED).exists() or (folder / _REPAIRING).exists()
+        texts.mkdir()  # This copy has no vector files, so they cannot crash its reader.
+        shutil.copyfile(whole / DATABASE, texts / DATABASE)
         # If this file is cut short, Chroma scales vectors by whatever is in memory. Padding it with
         # zeros makes those vectors zero, so that they count as lost.
-        for lengths in whole.glob("*/length.bin") if damage else ():
+        for lengths in whole.glob("*/length.bin") if is_damaged else ():
             os.truncate(lengths, lengths.stat().st_size + (whole / DATABASE).stat().st_size)
         vectors, _ = vectors_in(whole)
         with closing(Client(texts)) as client:
             rows = ChromaRows(client.api.get_collection(COLLECTION, None))
-            if POSITION in (rows.collection.metadata or {}):  # Later formats write this key.
-                raise damaged(folder / log.FILE, "it is missing")
-            manifest = manifest_in(rows.collection.metadata or {}) or Manifest()
-            lost = [id_ for id_ in rows.ids() if id_ not in vectors]
-            damage += lost
-            manifest = replace(manifest, lost_vectors=bool(lost))
-            return Log.create(
-                path, manifest.to_json(), _rows(folder, rows, vectors, manifest, damage)
-            )
+            if POSITION in (metadata := rows.collection.metadata or {}):  # Later formats write it.
+                raise damaged(folder / FILE, "it is missing")
+            ids, manifest = rows.ids(), manifest_in(metadata) or Manifest()
+            has_lost = not vectors.keys() >= set(ids)
+            cached = _cached_vectors(folder / "cache") if is_damaged or has_lost else {}
+            zeros = np.zeros(manifest.model.dimension if manifest.model else 1, np.float32)
 
+            def row(document: Document) -> Row:
+                own = vectors.get(document.id, zeros)
+                kept = cached.get((document.id, document.digest), own)
+                # The cache's vectors are cut to length one, so Chroma's stand if both agree.
+                agree = kept is own or np.ptp(unit(np.array([own, kept])), axis=0).max() <= 1e-4
+                return Row(document, (own if agree else kept)[None])
 
-def _rows(
-    folder: Path,
-    rows: ChromaRows,
-    vectors: dict[str, Array],
-    manifest: Manifest,
-    damage: list[str],
-) -> Iterator[list[Row]]:
-    cached = _cached_vectors(folder / "cache") if damage else {}
-    lost = np.zeros(manifest.model.dimension if manifest.model else 1, np.float32)
-    for batch in batched(rows.ids(), BATCH):
-        page = []
-        for document in rows.get(batch).values():
-            vector, kept = (
-                vectors.get(document.id, lost),
-                cached.get((document.id, document.digest)),
-            )
-            if kept is not None and np.ptp(unit(np.array([vector, kept])), axis=0).max() > 1e-4:
-                vector = kept
-            page.append(Row(document, vector[None]))
-        yield page
+            pages = (list(map(row, rows.get(batch).values())) for batch in batched(ids, BATCH))
+            yield replace(manifest, lost_vectors=has_lost), pages
 
 
 def _cached_vectors(cache: Path) -> dict[tuple[str, int], Array]:

@@ -67,7 +67,7 @@ class Manifest:
                 "this release reads. Upgrade hybrid-retriever."
             )
         if stored.pop("format") == 1:  # Format 1 also stored a language that was only detected.
-            del stored["language_age"]
+            stored.pop("language_age", None)
             stored["language"] = stored["language"] if stored.pop("language_given") else None
         return cls(**{**stored, "model": stored["model"] and ModelIdentity(**stored["model"])})
 

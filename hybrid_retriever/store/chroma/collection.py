@@ -70,20 +70,21 @@ class ChromaRows(ChromaRequests):
             self.quotas.check(row.document, metadata := self.quotas.fitted(metadata))
         return metadata
 
-    def upsert(self, written: Sequence[Row], times: bool, replacing: bool = True) -> None:
-        """Add or replace rows. Without `replacing`, they are known to be new, which is faster."""
+    def upsert(self, written: Sequence[Row], times: bool, alone: bool = False) -> None:
+        """Add or replace rows. `alone` says that no other client can add the same ids meanwhile."""
         metadatas = {row.document.id: self._metadata(row, times) for row in written}
-        later = {}
+        later, are_new = {}, alone
         # Chroma merges new metadata into the old, so each old key has to be removed with None.
-        for old in self.replies(list(metadatas) if replacing else [], ["metadatas"]):
+        for old in self.replies(list(metadatas), ["metadatas"]):
             for id_, keys in zip(old["ids"], old["metadatas"], strict=True):
+                are_new = False
                 gone = dict.fromkeys((keys or {}).keys() - metadatas[id_].keys())
                 if self.quotas and len(gone) + len(metadatas[id_]) > self.quotas.metadata_keys:
                     later[id_] = gone
                 else:
                     metadatas[id_] |= gone
         self.write(
-            self.collection.upsert,
+            self.collection.add if are_new else self.collection.upsert,  # `add` is faster.
             ids=list(metadatas),
             embeddings=[row.vectors[0] for row in written],
             documents=[row.document.text for row in written],

@@ -18,6 +18,7 @@ from xxhash import xxh3_64
 
 from hybrid_retriever.store.sqlite import WAIT_SECONDS, address, signature
 from hybrid_retriever.support.arrays import Array
+from hybrid_retriever.support.erasing import erase
 from hybrid_retriever.types.errors import StoreError
 
 COLLECTION = "hybrid-retriever"
@@ -56,11 +57,6 @@ with open(sys.argv[3], "wb") as out:
         save(ids[start : start + 4096])
 """
 _STOPPED_FROM_OUTSIDE = (-2, -9, -15)
-
-
-def segment_files(folder: Path) -> list[Path]:
-    """List the vector files of all collections in the folder."""
-    return sorted(folder.glob(f"{_SEGMENT}/*"))
 
 
 class VectorFiles:
@@ -108,9 +104,23 @@ class VectorFiles:
         return self._hashed[1]
 
 
-def _connect(folder: Path) -> closing[sqlite3.Connection]:
-    path = address(folder / DATABASE)
+def _connect(folder: Path, options: str = "mode=rw") -> closing[sqlite3.Connection]:
+    path = address(folder / DATABASE, options)
     return closing(sqlite3.connect(path, timeout=WAIT_SECONDS, isolation_level=None, uri=True))
+
+
+def is_sound(folder: Path, check_rows: bool) -> bool:
+    """Whether Chroma's database can be believed. Call this before Chroma opens it.
+
+    A writer that is killed leaves a journal, which SQLite would apply even to a backup that has
+    been restored since. A read-only connection fails on such a journal instead. `check_rows` also
+    compares the rows with their indexes, which hold every id, text and value a second time.
+    """
+    tables = ("embeddings", "embedding_metadata") if check_rows else ("collections",)
+    with suppress(sqlite3.DatabaseError), _connect(folder, "mode=ro") as database:
+        checks = (database.execute(f"PRAGMA integrity_check({table})") for table in tables)
+        return all(check.fetchall() == [("ok",)] for check in checks)
+    return False
 
 
 def holds_others(folder: Path) -> bool:
@@ -145,18 +155,21 @@ def clear(folder: Path, keep_others: bool) -> None:
                 else:  # A reset works even on a damaged file.
                     database.setconfig(sqlite3.SQLITE_DBCONFIG_RESET_DATABASE)
                 database.execute("VACUUM")
-        for segment in _unused_segments(folder):
-            shutil.rmtree(segment, ignore_errors=True)  # One that is open is removed next time.
+        erase(_unused_segments(folder))  # One that stays open is removed next time.
     except sqlite3.Error as error:
         raise StoreError(f"Could not empty {folder / DATABASE}: {error}.") from error
 
 
+def copy_files(folder: Path, target: Path) -> None:
+    """Copy Chroma's database and the vector files of all its collections."""
+    for file in [*folder.glob(f"{DATABASE}*"), *folder.glob(f"{_SEGMENT}/*")]:
+        (copy := target / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+
+
 def set_aside(folder: Path) -> None:
     """Empty files that Chroma cannot open, but keep a copy: they may hold others' collections."""
-    aside = folder / f"{_SET_ASIDE}{secrets.token_hex(4)}"
-    for file in [*folder.glob(f"{DATABASE}*"), *segment_files(folder)]:
-        (copy := aside / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    copy_files(folder, folder / f"{_SET_ASIDE}{secrets.token_hex(4)}")
     clear(folder, keep_others=False)
 
 

@@ -9,9 +9,8 @@ changed its vector files, because an outdated client leaves a graph that crashes
 import json
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from hybrid_retriever.store.chroma import files as chroma_files
 from hybrid_retriever.store.chroma.client import Client
 from hybrid_retriever.store.chroma.collection import MANIFEST, ChromaRows
 from hybrid_retriever.store.chroma.files import COLLECTION, DATABASE, VectorFiles
+from hybrid_retriever.store.database import Database
 from hybrid_retriever.store.log import Commit, Log
 from hybrid_retriever.store.rows import RESERVED
 from hybrid_retriever.support.arrays import BATCH, Array
@@ -33,7 +33,7 @@ from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import StoreError
 
 POSITION = RESERVED + "position"
-_UNKNOWN = '[""]'
+_GRAPH = {"hnsw": {"space": "cosine"}}
 # Chroma never reclaims space, so it is rebuilt when this share of the log's weight is dead in it.
 _BLOAT, _SLACK = 0.6, 50_000
 # With less free space than this, a failure to open Chroma is put down to a full disk.
@@ -60,70 +60,38 @@ class Position(NamedTuple):
 class ChromaSync:
     """Copies the log to Chroma. The caller must hold both the folder's lock and `writer`."""
 
-    def __init__(self, folder: Path, log: Log, writer: Lock) -> None:
-        self.folder, self._log, self._writer = folder, log, writer
+    def __init__(self, folder: Path, database: Database, writer: Lock) -> None:
+        self.folder, self._database, self._writer = folder, database, writer
         self._client: Client | None = None
         self._rows: ChromaRows | None = None
         self._position: Position | None = None
+        """It is None if the collection has to be rebuilt."""
         self._last_state: object = None
         """What `_current_state` was after our last write."""
         self._vector_files, self.last_used = VectorFiles(folder), 0.0
 
     def catch_up(self) -> ChromaRows:
         """Bring the collection up to the log, by a rebuild if need be."""
-        return self._replayed() or self.rebuild()
-
-    def is_bloated(self) -> bool:
-        """Whether so much of the collection is dead rows that a rebuild is due."""
-        last, built = self._log.transaction(self._log.last_commit), self._position
-        return bool(built and last.discarded - built.discarded > _BLOAT * last.weight + _SLACK)
+        return self._run(self._replay) or self.rebuild()
 
     def rebuild(self) -> ChromaRows:
         """Empty the collection, and copy the whole log into it."""
-        # The log is read through first, so that damage to it cannot cost the only other copy.
-        self._log.transaction(lambda: sum(1 for _ in self._log.since(0)))
-        try:
-            self._rows = rows = self._emptied()
-            self._copy(rows, None)
-        except BaseException:
-            self.close()
-            raise
-        return rows
+        return self._run(self._rebuild)
 
-    def adopt(self) -> None:
-        """Record that the collection, as it stands, is a copy of the whole log."""
-        self._open()
-        if self._rows:
-            last = self._log.transaction(self._log.last_commit)
-            self._set_position(self._rows, self._reached(last, last.discarded))
+    def is_bloated(self) -> bool:
+        """Whether so much of the collection is dead rows that a rebuild is due."""
+        last, built = self._database.read(Log.last_commit), self._position
+        return bool(built and last.discarded - built.discarded > _BLOAT * last.weight + _SLACK)
 
-    def _replayed(self) -> ChromaRows | None:
-        """Copy the new commits. Return None if the collection needs a rebuild instead."""
+    def _run[T](self, work: Callable[[Log], T]) -> T:
         self.last_used = time.monotonic()
         try:
-            # A client never sees the vectors that another has written.
-            if self._rows is None or self._current_state() != self._last_state:
-                self._open()
-            with suppress(StoreError):
-                if self._rows and self._position and self._advance(self._rows, self._position):
-                    return self._rows
+            return self._database.read(work)
         except BaseException:
             self.close()
             raise
-        return None
 
-    def _advance(self, rows: ChromaRows, at: Position) -> bool:
-        log = self._log
-        last, is_past, is_behind = log.transaction(
-            lambda: (log.last_commit(), log.descends_from(at.head, at.id), log.has_since(at.head))
-        )
-        if not is_past or (is_behind and not self._is_as_left(at)):
-            return False
-        if is_behind:
-            self._copy(rows, at)
-        elif at.id != last.id:  # Only the manifest has changed.
-            self._set_position(rows, at._replace(id=last.id, head=last.head))
-        return True
+    # Opening
 
     def _current_state(self) -> object:
         """Return a value that changes when another process writes, or the files are replaced."""
@@ -132,10 +100,12 @@ class ChromaSync:
             return now and ((self.folder / DATABASE).stat().st_ino, now.id, now.metadata[POSITION])
         return None
 
-    def _open(self) -> None:
+    def _open(self, check_rows: bool = False) -> None:
+        """Open the collection if there is one, and read its position if its files look sound."""
         self.close()
         if not (self.folder / DATABASE).exists():
             return
+        is_sound = chroma_files.is_sound(self.folder, check_rows)
         try:
             api = self._connected()
             names = [collection.name for collection in api.list_collections()]
@@ -145,16 +115,17 @@ class ChromaSync:
                 raise StoreError(f"The disk of {self.folder} is full.") from error
             chroma_files.set_aside(self.folder)
             return
-        if COLLECTION in names:
-            self._rows = ChromaRows(api.get_collection(COLLECTION, None))
-            with suppress(KeyError, TypeError, ValueError):
-                position = Position(*json.loads(self._rows.collection.metadata[POSITION]))
-                self._position = position if self._is_readable(position) else None
-            if self._position:
-                with suppress(StoreError):  # This read makes Chroma write its vector files now.
-                    self._rows.call(self._rows.collection.get, limit=1, include=["embeddings"])
-                self._vector_files.blank_unsaved()
-            self._last_state = self._current_state()
+        if COLLECTION not in names:
+            return
+        self._rows = rows = ChromaRows(api.get_collection(COLLECTION, None))
+        self._last_state = self._current_state()
+        with suppress(KeyError, TypeError, ValueError):
+            position = Position(*json.loads(rows.collection.metadata[POSITION]))
+            self._position = position if is_sound and self._is_readable(position) else None
+        if self._position:
+            with suppress(StoreError):  # This read makes Chroma write its vector files now.
+                rows.call(rows.collection.get, limit=1, include=["embeddings"])
+            self._vector_files.blank_unsaved()
 
     def _connected(self) -> Any:
         if self._client is None:
@@ -162,66 +133,84 @@ class ChromaSync:
             self._client = Client(self.folder)
         return self._client.api
 
-    def _is_as_left(self, position: Position) -> bool:
-        return self._vector_files.checksum() == position.checksum
-
     def _is_readable(self, position: Position) -> bool:
         """Whether Chroma can read its vector files. Changed ones may be damaged, so we try it."""
         now, left = self._vector_files.sizes(), position.sizes
         if any(now.get(name, size) < size for name, size in left.items() if name.endswith(".bin")):
             return False
-        return self._is_as_left(position) or chroma_files.vectors_in(self.folder)[1]
+        is_as_left = self._vector_files.checksum() == position.checksum
+        return is_as_left or chroma_files.vectors_in(self.folder)[1]
 
-    def _emptied(self) -> ChromaRows:
+    # From the log to Chroma
+
+    def _replay(self, log: Log) -> ChromaRows | None:
+        """Copy the new commits. Return None if the collection needs a rebuild instead."""
+        if self._rows is None or self._current_state() != self._last_state:
+            self._open()  # A client never sees the vectors that another has written.
+        rows, at, last = self._rows, self._position, log.last_commit()
+        if not (rows and at and log.descends_from(at.head, at.id)):
+            return None
+        try:
+            if log.has_since(at.head):
+                if self._vector_files.checksum() != at.checksum:
+                    return None
+                self._copy(log, rows, at)
+            elif at.id != last.id:  # Only the manifest has changed.
+                self._set_position(log, rows, at._replace(id=last.id, head=last.head))
+        except StoreError:
+            return None
+        return rows
+
+    def _rebuild(self, log: Log) -> ChromaRows:
+        for _ in log.since(0):
+            pass  # Damage to the log must show before the only other copy is emptied.
         if self._rows is None:
             self._open()
-        shared = chroma_files.holds_others(self.folder)
-        if shared and self._rows:
+        is_shared = chroma_files.holds_others(self.folder)
+        if is_shared and self._rows:
             self._rows.call(self._connected().delete_collection, name=COLLECTION)
         self.close()
-        chroma_files.clear(self.folder, keep_others=shared)
+        chroma_files.clear(self.folder, keep_others=is_shared)
         api = self._connected()
         try:
-            space = {"hnsw": {"space": "cosine"}}
-            made = api.create_collection(COLLECTION, configuration=space, embedding_function=None)
+            made = api.create_collection(COLLECTION, configuration=_GRAPH, embedding_function=None)
         except Exception as error:
             raise StoreError(f"Chroma could not write to {self.folder}: {error}.") from error
-        return ChromaRows(made)
+        self._rows = rows = ChromaRows(made)
+        self._copy(log, rows, None)
+        return rows
 
-    def _copy(self, rows: ChromaRows, start: Position | None) -> None:
+    def _copy(self, log: Log, rows: ChromaRows, start: Position | None) -> None:
         """Copy the commits after `start`, or the whole log."""
-        last, since = self._log.transaction(self._log.last_commit), start.head if start else 0
+        last, since = log.last_commit(), start.head if start else 0
 
-        def copy() -> None:
-            with progress(min(last.head - since, last.size), "Writing to Chroma") as bar:
-                for written, gone in self._log.since(since):
-                    rows.delete(gone if start else [])
-                    rows.upsert(written, times=True, replacing=bool(start))
-                    bar.update(len(written))
+        def reach(at: Commit | Position) -> None:
+            (files := self._vector_files).blank_unsaved()
+            built = (start or last).discarded
+            position = Position(at.id, at.head, built, files.sizes(), files.checksum())
+            self._set_position(log, rows, position)
 
-        self._position = None
-        self._write_metadata(rows, _UNKNOWN)
+        self._set_position(log, rows, None)
         try:
-            self._log.transaction(copy)
+            with progress(min(last.head - since, last.size), "Writing to Chroma") as bar:
+                for written, deleted in log.since(since):
+                    rows.delete(deleted if start else [])
+                    rows.upsert(written, times=True, alone=True)
+                    bar.update(len(written))
         except KeyboardInterrupt:  # It arrives between Chroma's calls, so no file is damaged.
             if start:
-                self._set_position(rows, self._reached(start, start.discarded))
+                reach(start)
             raise
-        self._set_position(rows, self._reached(last, (start or last).discarded))
+        reach(last)
 
-    def _reached(self, at: Commit | Position, discarded: int) -> Position:
-        """Return the position of this commit, with the vector files as they are now."""
-        (files := self._vector_files).blank_unsaved()
-        return Position(at.id, at.head, discarded, files.sizes(), files.checksum())
-
-    def _set_position(self, rows: ChromaRows, position: Position) -> None:
-        self._write_metadata(rows, encoded := json.dumps(position))
+    def _set_position(self, log: Log, rows: ChromaRows, position: Position | None) -> None:
+        self._position, encoded = None, json.dumps(position or [""])
+        ours = {MANIFEST: log.state().manifest, POSITION: encoded}
+        rows.call(rows.collection.modify, metadata=(rows.collection.metadata or {}) | ours)
         self._position = position
         self._last_state = (self.folder / DATABASE).stat().st_ino, rows.collection.id, encoded
 
-    def _write_metadata(self, rows: ChromaRows, position: str) -> None:
-        ours = {MANIFEST: self._log.transaction(self._log.state).manifest, POSITION: position}
-        rows.call(rows.collection.modify, metadata=(rows.collection.metadata or {}) | ours)
+    # From Chroma to the log, which only `refresh` asks for
 
     def edits(self) -> Iterator[tuple[list[Row], list[str]]]:
         """Yield pages of the rows that other tools have written, and of the ids they deleted.
@@ -229,10 +218,10 @@ class ChromaSync:
         A document whose text is unchanged keeps the log's vectors. A new vector that cannot be read
         comes as zeros. If anything is amiss, the next `catch_up` rebuilds the collection.
         """
-        self.close()
-        if (rows := self._replayed()) is None:
+        self._run(lambda log: self._open(check_rows=True))
+        if not (self._position and (rows := self._run(self._replay))):
             return
-        missing = set(self._log.transaction(self._log.ids))
+        missing = set(self._database.read(Log.ids))
         try:
             for batch in batched(rows.ids(), BATCH):
                 found = rows.get(batch)
@@ -244,7 +233,7 @@ class ChromaSync:
             yield [], sorted(missing)
 
     def _edited(self, rows: ChromaRows, found: dict[str, Document]) -> list[Row]:
-        stored = self._log.transaction(partial(self._log.rows, list(found)))
+        stored = self._database.read(lambda log: log.rows(list(found)))
         ours = {r.document.id: r for r in stored if r.document.text == found[r.document.id].text}
         vectors = _vectors(rows, list(found))
         if len(vectors) < len(found) or not all(_agree(vectors[i], ours[i]) for i in ours):
@@ -257,6 +246,8 @@ class ChromaSync:
             for id_, document in found.items()
         )
         return [row for row in edited if not is_same(row, ours.get(row.document.id))]
+
+    # Closing
 
     @property
     def idle(self) -> int:
