@@ -88,6 +88,17 @@ def test_any_other_index_is_added_to(tmp_path, target):
     assert contents(tmp_path) == {"n0": "note n0", "n1": "note n1"}
 
 
+def test_a_backup_stays_one_when_the_model_of_its_vectors_becomes_known(tmp_path):
+    texts, backup = ["red kettle", "blue sofa"], tmp_path / "backup"
+    with HybridIndex(tmp_path / "kb", False) as index:
+        index.add(texts, ["a", "b"], vectors=WordEmbedder().embed_documents(texts))
+        index.copy_to(backup)
+    with opened(tmp_path / "kb") as index:
+        index.delete(["a"])
+        index.copy_to(backup)
+    assert contents(backup) == {"b": "blue sofa"}
+
+
 def test_an_interrupted_backup_leaves_the_last_one_whole(tmp_path, monkeypatch):
     pages = copying._pages
 

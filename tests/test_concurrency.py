@@ -75,6 +75,16 @@ def test_searches_during_writes_are_never_torn(tmp_path):
             assert all(seen in (at, at + 1) for at, seen in enumerate(future.result()))
 
 
+def test_threads_that_share_a_log_in_memory_each_get_their_own_rows(index):
+    names = index.add([f"note {n}" for n in range(64)], [f"n{n}" for n in range(64)])
+
+    def read(name):
+        return {document.id for _ in range(100) for document in index.get([name])}
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(read, names)) == [{name} for name in names]
+
+
 async def test_async_searches_leave_the_loop_free():
     released, loop = threading.Event(), asyncio.get_running_loop()
 

@@ -27,7 +27,7 @@ class Cache:
         self._folder = folder and folder / "cache"
 
     def save(self, name: str, stamp: str, arrays: Mapping[str, Array]) -> bool:
-        """Whether it was written. A full or read-only disk only costs time at the next open."""
+        """Keep the arrays, and return whether that worked. A failure only costs time later."""
         if self._folder is None:
             return False
         listed = {key: [array.dtype.str, array.shape] for key, array in arrays.items()}
@@ -57,14 +57,17 @@ class Cache:
         return True
 
     def discard(self, name: str) -> None:
+        """Remove the arrays of this name, if that is possible."""
         if self._folder:
             with suppress(OSError):
                 (self._folder / f"{name}.arrays").unlink()
 
     def files(self) -> list[Path]:
+        """List everything in the cache's folder."""
         return list(self._folder.glob("*")) if self._folder else []
 
     def load(self, name: str, stamp: str) -> dict[str, Array] | None:
+        """Return the arrays of this name, if they are whole and were saved with this stamp."""
         if self._folder is None:
             return None
         try:

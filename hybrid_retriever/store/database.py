@@ -37,6 +37,14 @@ def replaced(path: Path | None) -> StoreError:
     )
 
 
+class _SharedConnection(sqlite3.Connection):
+    """A connection that several threads read through at once."""
+
+    def execute(self, statement: str, arguments: Any = (), /) -> sqlite3.Cursor:
+        # Python caches a prepared statement by its text, and two threads must not run the same one.
+        return super().execute(f"/* thread {threading.get_ident()} */ {statement}", arguments)
+
+
 class Database:
     """A pool of connections to one log.
 
@@ -49,8 +57,8 @@ class Database:
         self._idle: list[Connection] = []
         self._busy: dict[int, Any] = {}
         if path is None:
-            self._memory = sqlite3.connect(
-                ":memory:", isolation_level=None, check_same_thread=False, cached_statements=0
+            self._memory = _SharedConnection(
+                ":memory:", isolation_level=None, check_same_thread=False
             )
             if image:
                 # Bytes 18 and 19 of a file's header ask for a WAL, which memory cannot have.

@@ -4,7 +4,7 @@ import json
 import secrets
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -119,7 +119,8 @@ class Log:
 
     def commit_id(self) -> str:
         """Read the last commit's id, which is the quickest way to see if anything has changed."""
-        return str(self._only("SELECT mark FROM state")[0])
+        rows = self.connection.execute("SELECT mark FROM state").fetchall()
+        return rows[0][0] if rows else ""
 
     def last_commit(self) -> Commit:
         """Read the last commit."""
@@ -163,9 +164,10 @@ class Log:
 
     def _with_ids(self, columns: str, ids: Sequence[str]) -> list[Any]:
         entries: list[Any] = []
-        for batch in batched(ids, BATCH):
-            among = f"id IN ({'?,' * (len(batch) - 1)}?) AND text IS NOT NULL"
-            statement = f"SELECT {columns} FROM documents WHERE {among}"
+        for batch in batched(dict.fromkeys(ids), BATCH):
+            # A join is quicker than `id IN (...)`, for which SQLite first sorts the ids.
+            wanted = f"(VALUES {'(?),' * (len(batch) - 1)}(?)) CROSS JOIN documents ON id = column1"
+            statement = f"SELECT {columns} FROM {wanted} WHERE text IS NOT NULL"
             entries += self.connection.execute(statement, batch)
         return entries
 
@@ -200,7 +202,7 @@ class Log:
             "INSERT OR REPLACE INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             ((sequence, *entry) for sequence, entry in enumerate(entries, last.head + 1)),
         )
-        new = self._only(f"SELECT total({WEIGHT}) FROM documents WHERE sequence > {last.head}")[0]
+        [(new,)] = self.run(f"SELECT total({WEIGHT}) FROM documents WHERE sequence > ?", last.head)
         size, weight = last.size + len(rows) - len(old), last.weight + int(new) - sum(old)
         self.record(Commit(last.head + len(entries), "", size, weight, last.discarded + sum(old)))
         self._forget_before(last.head - last.size - _EXTRA_HISTORY)
@@ -208,9 +210,13 @@ class Log:
 
     def set_manifest(self, manifest: Manifest) -> None:
         """Store the manifest, as a commit of its own if it has changed."""
-        if (text := manifest.to_json()) != self.state().manifest:
-            self.run("UPDATE state SET manifest = ?, copy_of = ''", text)
+        text, before = manifest.to_json(), self.manifest()
+        if text != before.to_json():
+            self.run("UPDATE state SET manifest = ?", text)
             self._record_next()
+            # Merely opening a backup may find out which model made its vectors.
+            if replace(manifest, model=before.model).to_json() != before.to_json():
+                self.set_copy_of("")
 
     def set_copy_of(self, name: str) -> None:
         """Record which index this one is an exact backup of; "" stands for none."""

@@ -65,35 +65,33 @@ class VectorFiles:
     They count only once Chroma has first saved them, at about 1,000 rows. It reads none before.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._segments: list[str] = []
+    def __init__(self, index: Path) -> None:
+        self._index = index
+        self._segment: Path | None = None
         self._hashed: tuple[object, str] = None, ""
 
-    def _files(self, saved: bool) -> list[Path]:
-        if not self._segments:
-            with suppress(sqlite3.DatabaseError), _connect(self._folder) as database:
-                self._segments = [id_ for (id_,) in database.execute(_OUR_VECTORS, [COLLECTION])]
-        segments = (self._folder / id_ for id_ in self._segments)
-        return sorted(f for s in segments if (s / _SAVED).exists() == saved for f in s.glob("*"))
+    def _folder(self, saved: bool) -> Path | None:
+        """Return the files' folder, if whether Chroma has saved them is as asked."""
+        if self._segment is None:
+            with suppress(sqlite3.DatabaseError), _connect(self._index) as database:
+                for (id_,) in database.execute(_OUR_VECTORS, [COLLECTION]):
+                    self._segment = self._index / id_
+        segment = self._segment
+        return segment if segment and (segment / _SAVED).exists() == saved else None
 
     def blank_unsaved(self) -> None:
         """Zero the unsaved files. Chroma fills them with unused memory, which holds old texts."""
-        for file in self._files(saved=False):
-            if file.name in _UNINITIALISED and (data := file.read_bytes()) != bytes(len(data)):
-                with file.open("r+b") as stream:
-                    stream.write(bytes(len(data)))
+        if folder := self._folder(saved=False):
+            for name in _UNINITIALISED:
+                with suppress(FileNotFoundError), (folder / name).open("r+b") as file:
+                    if (data := file.read()) != bytes(len(data)):
+                        file.seek(0)
+                        file.write(bytes(len(data)))
 
-    def sizes(self) -> dict[str, int]:
-        """Return the size of each saved file."""
-        return {
-            f"{file.parent.name}/{file.name}": file.stat().st_size
-            for file in self._files(saved=True)
-        }
-
-    def checksum(self) -> str:
-        """Hash the saved files. They are read again only when they have been written to."""
-        now = {file: signature(file) for file in self._files(saved=True)}
+    def scan(self) -> tuple[dict[str, int], str]:
+        """Return the saved files' sizes, and a hash, which is renewed only after a write."""
+        folder = self._folder(saved=True)
+        now = {file: signature(file) for file in (sorted(folder.iterdir()) if folder else ())}
         if now != self._hashed[0]:
             digest = xxh3_64()
             for file in now:
@@ -101,7 +99,8 @@ class VectorFiles:
                     while block := stream.read(2**20):
                         digest.update(block)
             self._hashed = now, digest.hexdigest()
-        return self._hashed[1]
+        sizes = {f"{file.parent.name}/{file.name}": size for file, (_, size, _) in now.items()}
+        return sizes, self._hashed[1]
 
 
 def _connect(folder: Path, options: str = "mode=rw") -> closing[sqlite3.Connection]:

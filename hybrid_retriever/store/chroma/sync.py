@@ -33,7 +33,9 @@ from hybrid_retriever.types.documents import Document, Row
 from hybrid_retriever.types.errors import StoreError
 
 POSITION = RESERVED + "position"
-_GRAPH = {"hnsw": {"space": "cosine"}}
+# Chroma looks at 100 neighbours both to insert a vector and to search. Fewer for the one and more
+# for the other halve the time to build its graph, at the same recall.
+_GRAPH = {"hnsw": {"space": "cosine", "ef_construction": 40, "ef_search": 200}}
 # Chroma never reclaims space, so it is rebuilt when this share of the log's weight is dead in it.
 _BLOAT, _SLACK = 0.6, 50_000
 # With less free space than this, a failure to open Chroma is put down to a full disk.
@@ -135,11 +137,10 @@ class ChromaSync:
 
     def _is_readable(self, position: Position) -> bool:
         """Whether Chroma can read its vector files. Changed ones may be damaged, so we try it."""
-        now, left = self._vector_files.sizes(), position.sizes
+        (now, checksum), left = self._vector_files.scan(), position.sizes
         if any(now.get(name, size) < size for name, size in left.items() if name.endswith(".bin")):
             return False
-        is_as_left = self._vector_files.checksum() == position.checksum
-        return is_as_left or chroma_files.vectors_in(self.folder)[1]
+        return checksum == position.checksum or chroma_files.vectors_in(self.folder)[1]
 
     # From the log to Chroma
 
@@ -152,7 +153,7 @@ class ChromaSync:
             return None
         try:
             if log.has_since(at.head):
-                if self._vector_files.checksum() != at.checksum:
+                if self._vector_files.scan() != (at.sizes, at.checksum):
                     return None
                 self._copy(log, rows, at)
             elif at.id != last.id:  # Only the manifest has changed.
@@ -185,9 +186,10 @@ class ChromaSync:
         last, since = log.last_commit(), start.head if start else 0
 
         def reach(at: Commit | Position) -> None:
-            (files := self._vector_files).blank_unsaved()
-            built = (start or last).discarded
-            position = Position(at.id, at.head, built, files.sizes(), files.checksum())
+            self._vector_files.blank_unsaved()
+            position = Position(
+                at.id, at.head, (start or last).discarded, *self._vector_files.scan()
+            )
             self._set_position(log, rows, position)
 
         self._set_position(log, rows, None)
