@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 MODEL = "ibm-granite/granite-embedding-30m-english"
+COLLECTION = "documents"
 FP32 = {"model_kwargs": {"dtype": "float32"}}
 
 
@@ -49,7 +50,7 @@ def langchain(folder):
     from langchain_huggingface import HuggingFaceEmbeddings
 
     model = HuggingFaceEmbeddings(model_name=MODEL, model_kwargs=FP32)
-    store, texts = Chroma("hybrid-retriever", model, str(folder / "chroma")), []
+    store, texts = Chroma(COLLECTION, model, str(folder / "chroma")), []
     while page := store.get(include=["documents"], limit=25_000, offset=len(texts))["documents"]:
         texts += page
     children = [BM25Retriever.from_texts(texts, k=10), store.as_retriever(search_kwargs={"k": 10})]
@@ -66,7 +67,7 @@ def llamaindex(folder):
     from llama_index.retrievers.bm25 import BM25Retriever
     from llama_index.vector_stores.chroma import ChromaVectorStore
 
-    collection = chromadb.PersistentClient(folder / "chroma").get_collection("hybrid-retriever")
+    collection = chromadb.PersistentClient(folder / "chroma").get_collection(COLLECTION)
     model = HuggingFaceEmbedding(MODEL, cache_folder=HF_HUB_CACHE, **FP32)
     index = VectorStoreIndex.from_vector_store(ChromaVectorStore(collection), model)
     children = [

@@ -11,6 +11,7 @@ from llama_index.retrievers.bm25 import BM25Retriever as LlamaBM25
 import langchain_hybrid_retriever as for_langchain
 from benchmarks import corpora, peers
 from benchmarks.common import CACHE
+from benchmarks.first_answer import COLLECTION
 from benchmarks.peers import K
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.support.arrays import hash_text
@@ -20,7 +21,7 @@ LARGE = 50_000
 
 
 def build(texts, size, cached):
-    """Our folder, a copy of its Chroma collection for the peers, and their own indexes."""
+    """Our folder, and the peers' own indexes. Their Chroma collection has Chroma's defaults."""
     folder = CACHE / f"speed-{size}-{hash_text(''.join(texts)):016x}"
     grown = corpora.Grown(texts, size, cached)
     documents = corpora.numbered(grown.texts)
@@ -32,7 +33,7 @@ def build(texts, size, cached):
         for name, rows in (layouts | {"plain": documents} if size <= LARGE else layouts).items():
             with HybridIndex(folder / name, cached.model_name) as index:
                 index.add_documents(rows, vectors)
-        shutil.copytree(folder / "ours", folder / "chroma", ignore=shutil.ignore_patterns("cache"))
+        peers.llamaindex_collection(documents, grown, folder / "chroma", COLLECTION)[0].close()
         LlamaBM25.from_defaults(nodes=nodes, similarity_top_k=K).persist(str(folder / "bm25s"))
         peers.lancedb_table(documents, grown, folder / "lance")
         (folder / "done").touch()
@@ -60,26 +61,23 @@ class Stores:
             index.calibrate()
         quiet = Settings(anonymized_telemetry=False)
         self._client = chromadb.PersistentClient(self.folder / "chroma", quiet)
-        chroma = self._client, self._client.get_collection("hybrid-retriever")
+        chroma = self._client, self._client.get_collection(COLLECTION)
         self._embeddings = embeddings = peers.LangChainEmbeddings(cached)
         keyword = LlamaBM25.from_persist_dir(str(self.folder / "bm25s"))
-        self.children = {
-            "LlamaIndex": peers.llamaindex_children(
-                None, peers.LlamaEmbedding(inner=embeddings), chroma, keyword=keyword
-            ),
-        }
+        llama = peers.LlamaEmbedding(inner=embeddings)
+        children = peers.llamaindex_children(None, llama, chroma, keyword=keyword)
         table = lancedb.connect(self.folder / "lance").open_table("documents")
         self.nearest = {
             "Chroma": lambda vector: chroma[1].query([vector], n_results=K)["ids"][0],
             "LanceDB": lambda vector: table.search(vector).limit(K).to_arrow()["id"].to_pylist(),
         }
         self._peers = {
-            "LlamaIndex": peers.llamaindex(self.children["LlamaIndex"]),
+            "LlamaIndex": peers.llamaindex(children),
             "LanceDB": peers.lance(table, embeddings),
         }
         if size <= LARGE:  # Beyond that, LangChain's ensemble takes about a second for a query.
-            self.children["LangChain"] = peers.langchain_children(documents, embeddings, chroma)
-            self._peers["LangChain"] = peers.langchain(self.children["LangChain"])
+            children = peers.langchain_children(documents, embeddings, chroma)
+            self._peers["LangChain"] = peers.langchain(children)
 
     def systems(self, with_model):
         self._embeddings.query = (self._model if with_model else self.cached).embed_query

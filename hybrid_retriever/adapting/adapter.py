@@ -23,8 +23,6 @@ from hybrid_retriever.support.checks import check_query
 from hybrid_retriever.types.results import Hit, Result
 
 _INDEX_ONLY = IndexOptions.__annotations__.keys() - SearchOptions.__annotations__.keys()
-# An index has the request for a call without options ready, so these are not passed to it.
-_USUAL = {"abstain": True, "mode": "hybrid", "offset": 0}
 # This cannot be an argument, as a user's override need not pass arguments on.
 _retrieving: ContextVar[tuple[int, ...]] = ContextVar("retrieving", default=())
 
@@ -64,9 +62,8 @@ class Adapter:
         self, index: HybridIndex | None, k: Any, where: Where | None, **options: Any
     ) -> Request:
         """Check a search's settings. Those that are None are the index's own."""
-        given = {name: value for name, value in options.items() if value is not _USUAL.get(name)}
         make = Request().but if index is None else index.request
-        return self._guarded(make(k, where, **given))
+        return self._guarded(make(k, where, **options))
 
     def _guarded(self, request: Request) -> Request:
         """If a subclass may hide hits, return a request that tells nothing of other documents."""
