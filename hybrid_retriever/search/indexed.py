@@ -83,7 +83,7 @@ class IndexSource:
         def by_meaning(variant: Variant) -> Ranking:
             nonlocal query
             if variant.embed:
-                query = variant = replace(variant, vector=variant.embed())
+                query = variant = replace(variant, vector=unit(variant.embed()))
             return dense.rank(view, calibration, variant, depth)
 
         legs, rankings, weights = {LEXICAL: by_words, DENSE: by_meaning}, [], []
