@@ -9,11 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from hybrid_retriever.types import explain
 from hybrid_retriever.types.results import Hit, Result
-
-REFUSAL = explain.refusal(Result())
-"""The reply to a query that the documents do not cover, without a reason."""
 
 
 @dataclass
