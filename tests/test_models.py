@@ -29,6 +29,16 @@ def test_each_model_agrees_with_sentence_transformers(name):
     assert Model(name).documents(TEXTS[:1]) == pytest.approx(ours[:1], abs=1e-5)
 
 
+def test_a_question_after_a_long_paste_is_heard(help_index):
+    log = "".join(f"worker {n} idle, queue empty, retry in {n * 7} ms\n" for n in range(120))
+    asked = {"returns": "Can I have my money back?", "password": "How do I reset my password?"}
+    queries, options = [log + question for question in asked.values()], {"mode": "dense"}
+    alone = [help_index.search(query, 8, abstain=False, **options) for query in queries]
+    assert help_index.search_many(queries, 8, abstain=False, **options) == alone
+    first, second = ({hit.id: hit.votes["dense"].score for hit in result} for result in alone)
+    assert first["returns"] > second["returns"] and second["password"] > first["password"]
+
+
 def test_the_reranker_agrees_with_sentence_transformers():
     from sentence_transformers import CrossEncoder
 

@@ -190,7 +190,7 @@ def loading(name: str, load: Callable[[], Any]) -> Any:
 def _load(name: str) -> _Calls:
     if name in catalogue.MODELS and name != catalogue.RERANKER:
         model = loading(name, lambda: encoder.load(name))
-        return _Calls(model.embed, model.embed, model.overruns, model.prepared)
+        return _Calls(model.embed, model.embed_queries, model.overruns, model.prepared)
     library = require("sentence_transformers", "sentence-transformers")
     return _sentence_transformer(loading(name, lambda: library.SentenceTransformer(name)), name)
 

@@ -25,6 +25,8 @@ _BUILD = 1
 # The int8 model's relative error may reach this, which is twice what quantisation usually costs.
 _LARGEST_ERROR = 0.12
 _MOST_THREADS_FOR_ONE_TEXT = 4
+# The characters that are embedded from the start and from the end of a long query.
+_QUERY_HEAD, _QUERY_TAIL = 600, 200
 
 
 class Encoder:
@@ -100,10 +102,25 @@ class Encoder:
         """Returns a unit vector for each text."""
         return unit(self.outputs([(text,) for text in texts]))
 
-    def prepared(self, text: str) -> Callable[[], Array]:
-        """Tokenises a text now, and returns a function that embeds it mostly outside the GIL."""
-        run = self._prepare((text,), alone=True)
+    def embed_queries(self, texts: Sequence[str]) -> Array:
+        """Returns a unit vector for each query."""
+        return self.embed(list(map(_ends, texts)))
+
+    def prepared(self, query: str) -> Callable[[], Array]:
+        """Tokenises a query now, and returns a function that embeds it mostly outside the GIL."""
+        run = self._prepare((_ends(query),), alone=True)
         return lambda: unit(run())
+
+
+def _ends(query: str) -> str:
+    """A pasted query without its middle.
+
+    People put their question before or after what they paste, and a traceback ends in its error.
+    The middle drowns those, and takes most of the time.
+    """
+    if len(text := query.strip()) <= _QUERY_HEAD + _QUERY_TAIL:
+        return query
+    return f"{text[:_QUERY_HEAD]}\n{text[-_QUERY_TAIL:]}"
 
 
 def _cached_folder(name: str, precision: str) -> Path:
