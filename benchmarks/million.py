@@ -15,7 +15,6 @@ from benchmarks import corpora
 from benchmarks.common import CACHE, CachedEmbedder, Table
 from benchmarks.timing import in_turns, new_process, seconds
 from hybrid_retriever import HybridIndex
-from hybrid_retriever.store.logged import LoggedStore
 from hybrid_retriever.support.arrays import unit
 
 CHARACTERS, K = 300, 10
@@ -71,15 +70,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+", type=Path, metavar="SET_DIR", help="text and queries")
     parser.add_argument("--sizes", nargs="+", type=int, default=[20_000, 1_000_000])
-    parser.add_argument("--without-chroma", action="store_true", help="skip Chroma's slow copy")
     parser.add_argument("--build-only", action="store_true")
     options = parser.parse_args()
-    if options.without_chroma:
-        LoggedStore._sync_chroma = lambda self: None
     (texts, pool), cached = corpora.real(options.sets), CachedEmbedder()
     texts, queries = [text for text in texts if len(text) > CHARACTERS], pool[:320]
     vectors = dict(zip(queries, cached.embed_queries(queries), strict=True))
-    folders = {n: CACHE / f"million-{n}{'-log' * options.without_chroma}" for n in options.sizes}
+    folders = {n: CACHE / f"million-{n}" for n in options.sizes}
     built = [build(folder, texts, cached, size) for size, folder in folders.items()]
     if options.build_only:
         return

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks import peers
-from benchmarks.common import Table, cached, ndcg
+from benchmarks.common import Table, build_index, cached, ndcg
 from benchmarks.quality import PEERS, peer_systems
 from benchmarks.timing import in_turns
 from hybrid_retriever import HybridIndex, Rerank
@@ -34,8 +34,11 @@ def measure(path, model, count):
     def ours(settings, query):
         return [hit.id for hit in index.search(query, 10, **settings)]
 
-    with HybridIndex(embedder=catalogue.ENGLISH) as index:
-        index.add_documents(documents)
+    with (
+        build_index(documents, cached(catalogue.ENGLISH)) as built,
+        HybridIndex(embedder=catalogue.ENGLISH) as index,
+    ):
+        built.copy_to(index)  # The documents' vectors are cached, and the queries' are not.
         systems = dict(zip(PEERS, theirs, strict=True))
         systems |= {name: partial(ours, settings) for name, settings in OURS.items()}
         times = in_turns({n: partial(remembered, n, s) for n, s in systems.items()}, queries)
