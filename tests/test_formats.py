@@ -134,6 +134,19 @@ def test_a_format_1_folder_that_one_row_had_made_unopenable(tmp_path):
     assert check_large(tmp_path) == []
 
 
+def test_format_1_is_copied_again_if_its_files_change_meanwhile(tmp_path, monkeypatch):
+    unpack("1-large", tmp_path)
+    journal, copy = tmp_path / "chroma.sqlite3-journal", shutil.copyfile
+    journal.touch()
+
+    def while_chroma_ends_a_transaction(*files):
+        journal.unlink(missing_ok=True)
+        return copy(*files)
+
+    monkeypatch.setattr(shutil, "copyfile", while_chroma_ends_a_transaction)
+    assert check_large(tmp_path) == []
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_older_format_is_searched_on_a_read_only_mount(tmp_path, version):
     unpack(version, tmp_path / "kb")

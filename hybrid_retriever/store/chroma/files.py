@@ -19,6 +19,7 @@ from xxhash import xxh3_64
 from hybrid_retriever.store.sqlite import WAIT_SECONDS, address, signature
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.support.erasing import erase
+from hybrid_retriever.support.retries import retrying
 from hybrid_retriever.types.errors import StoreError
 
 COLLECTION = "hybrid-retriever"
@@ -160,10 +161,26 @@ def clear(folder: Path, keep_others: bool) -> None:
 
 
 def copy_files(folder: Path, target: Path) -> None:
-    """Copy Chroma's database and the vector files of all its collections."""
-    for file in [*folder.glob(f"{DATABASE}*"), *folder.glob(f"{_SEGMENT}/*")]:
-        (copy := target / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    """Copy Chroma's database and the vector files of all its collections, as of one moment.
+
+    A client goes on writing for a moment after it is closed, so a copy may have to be repeated.
+    """
+
+    def listed() -> dict[Path, object]:
+        files = [*folder.glob(f"{DATABASE}*"), *folder.glob(f"{_SEGMENT}/*")]
+        return {file: signature(file) for file in files}
+
+    def copy() -> None:
+        shutil.rmtree(target, ignore_errors=True)
+        with suppress(FileNotFoundError):
+            for file in (before := listed()):
+                (own := target / file.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, own)
+            if listed() == before:
+                return
+        raise StoreError(f"Another program is writing to Chroma in {folder}. Close it first.")
+
+    retrying(copy, lambda error: isinstance(error, StoreError))
 
 
 def set_aside(folder: Path) -> None:
