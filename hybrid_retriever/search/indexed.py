@@ -82,7 +82,7 @@ class IndexSource:
 
         def by_meaning(variant: Variant) -> Ranking:
             nonlocal query
-            if variant.embed:
+            if variant.embed:  # `unit` rounds its last digits as `_with_vectors` would.
                 query = variant = replace(variant, vector=unit(variant.embed()))
             return dense.rank(view, calibration, variant, depth)
 
