@@ -154,12 +154,15 @@ class Cluster:
         """Return OpenSearch's own copies of the documents that have these keys."""
         return [hit["_source"]["kept"] for hit in self._hits(keys)]
 
-    def _hits(self, keys: Sequence[str], **options: Any) -> list[Json]:
+    def _hits(
+        self, keys: Sequence[str], preference: str | None = None, **options: Any
+    ) -> list[Json]:
         bodies = (
             {"query": {"ids": {"values": list(batch)}}, "size": len(batch), **options}
             for batch in batched(keys, _PAGE)
         )
-        return [hit for body in bodies for hit in self.search(body)["hits"]["hits"]]
+        replies = (self.search(body, preference=preference) for body in bodies)
+        return [hit for reply in replies for hit in reply["hits"]["hits"]]
 
     def get_metadata(self, key: str) -> Any:
         """Return the value that `set_metadata` stored under this key, or None."""
@@ -182,13 +185,16 @@ class Cluster:
                 if _status(error) not in _NOT_OFFERED:
                     raise
                 self._may_refresh = False
-        self._await(versions, written={key for key, body in changes.items() if body is not None})
+        written = {key for key, body in changes.items() if body is not None}
+        # Each copy of a shard refreshes at its own time, and a search may go to any of them.
+        for copy in ("_primary_first", "_replica_first"):
+            self._await(versions, written, copy)
 
-    def _await(self, versions: Mapping[str, int], written: set[str]) -> None:
+    def _await(self, versions: Mapping[str, int], written: set[str], copy: str) -> None:
         """Wait until the changes are visible, on a service or role that lacks `_refresh`."""
         waiting, deadline = list(versions), time.monotonic() + self._seconds
         while True:
-            hits = self._hits(waiting, version=True, _source=False)
+            hits = self._hits(waiting, copy, version=True, _source=False)
             seen = {hit["_id"]: hit["_version"] for hit in hits}
             waiting = [k for k in waiting if (seen[k] < versions[k] if k in seen else k in written)]
             if not waiting:
