@@ -139,6 +139,9 @@ def test_compact_erases_deleted_and_replaced_text(tmp_path, beside):
     if beside == "a user's collection":
         with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
             client.create_collection("theirs").add(["x"], [[1.0]], [{"tags": ["a"]}], ["own words"])
+        # Chroma fills a new collection's file with whatever the process had in unused memory.
+        for file in tmp_path.glob("*/data_level0.bin"):
+            file.write_bytes(SECRETS[0].encode().ljust(file.stat().st_size))
     elif beside == "a set-aside copy":
         with (tmp_path / "chroma.sqlite3").open("r+b") as file:
             file.write(b"damage")
@@ -157,6 +160,22 @@ def test_compact_erases_deleted_and_replaced_text(tmp_path, beside):
             theirs = client.get_collection("theirs")
             found = theirs.query([[1.0]], where_document={"$contains": "words"})
             assert found["metadatas"] == [[{"tags": ["a"]}]]
+
+
+@pytest.mark.parametrize("rows", [9, 10, 25])
+def test_compact_keeps_a_users_vectors_whether_or_not_chroma_has_saved_them(tmp_path, rows):
+    with opened(tmp_path) as index:
+        fill(index, 3)
+    vectors = [[float(n), 1.0] for n in range(rows)]
+    with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
+        theirs = client.create_collection("theirs", configuration={"hnsw": {"sync_threshold": 10}})
+        for n, vector in enumerate(vectors):
+            theirs.add([f"{n:02}"], [vector])
+    with opened(tmp_path) as index:
+        index.compact()
+    with chromadb.PersistentClient(tmp_path, QUIET.model_copy()) as client:
+        found = client.get_collection("theirs").get(include=["embeddings"])
+        assert found["embeddings"].tolist() == vectors
 
 
 def test_chromas_new_vector_files_hold_nothing_from_our_memory(tmp_path):

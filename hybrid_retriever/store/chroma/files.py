@@ -35,6 +35,13 @@ WHERE name = ? AND scope = 'VECTOR'
 _OTHERS = """
 SELECT 1 FROM collections WHERE name != ? OR database_id != '00000000-0000-0000-0000-000000000000'
 """
+# Chroma first saves a collection's vectors when its queue reaches this threshold.
+_NOT_YET_DUE = """
+SELECT segments.id FROM segments JOIN collections ON collection = collections.id
+WHERE scope = 'VECTOR' AND json_extract(
+    schema_str, '$.keys."#embedding".float_list.vector_index.config.hnsw.sync_threshold'
+) > (SELECT count(*) FROM embeddings_queue WHERE topic LIKE '%' || collection)
+"""
 # Deleting a collection leaves its lists' values, and its words in the full-text index.
 _LEFTOVERS = """
 DELETE FROM embedding_metadata_array WHERE id NOT IN (SELECT id FROM embeddings);
@@ -71,28 +78,23 @@ class VectorFiles:
         self._segment: Path | None = None
         self._hashed: tuple[object, str] = None, ""
 
-    def _folder(self, saved: bool) -> Path | None:
-        """Return the files' folder, if whether Chroma has saved them is as asked."""
+    def _folder(self) -> Path | None:
         if self._segment is None:
             with suppress(sqlite3.DatabaseError), _connect(self._index) as database:
                 for (id_,) in database.execute(_OUR_VECTORS, [COLLECTION]):
                     self._segment = self._index / id_
-        segment = self._segment
-        return segment if segment and (segment / _SAVED).exists() == saved else None
+        return self._segment
 
     def blank_unsaved(self) -> None:
-        """Zero the unsaved files. Chroma fills them with unused memory, which holds old texts."""
-        if folder := self._folder(saved=False):
-            for name in _UNINITIALISED:
-                with suppress(FileNotFoundError), (folder / name).open("r+b") as file:
-                    if (data := file.read()) != bytes(len(data)):
-                        file.seek(0)
-                        file.write(bytes(len(data)))
+        """Zero the files, unless Chroma has saved vectors in them."""
+        if folder := self._folder():
+            _blank_unsaved(folder)
 
     def scan(self) -> tuple[dict[str, int], str]:
         """Return the saved files' sizes, and a hash, which is renewed only after a write."""
-        folder = self._folder(saved=True)
-        now = {file: signature(file) for file in (sorted(folder.iterdir()) if folder else ())}
+        folder = self._folder()
+        files = sorted(folder.iterdir()) if folder and (folder / _SAVED).exists() else ()
+        now = {file: signature(file) for file in files}
         if now != self._hashed[0]:
             digest = xxh3_64()
             for file in now:
@@ -102,6 +104,15 @@ class VectorFiles:
             self._hashed = now, digest.hexdigest()
         sizes = {f"{file.parent.name}/{file.name}": size for file, (_, size, _) in now.items()}
         return sizes, self._hashed[1]
+
+
+def _blank_unsaved(segment: Path) -> None:
+    """Zero a collection's unsaved files: Chroma fills them with old memory, which holds texts."""
+    for name in () if (segment / _SAVED).exists() else _UNINITIALISED:
+        with suppress(FileNotFoundError), (segment / name).open("r+b") as file:
+            if (data := file.read()) != bytes(len(data)):
+                file.seek(0)
+                file.write(bytes(len(data)))
 
 
 def _connect(folder: Path, options: str = "mode=rw") -> closing[sqlite3.Connection]:
@@ -146,12 +157,16 @@ def leftovers(folder: Path) -> list[Path]:
 
 
 def clear(folder: Path, keep_others: bool) -> None:
-    """Erase everything or, with `keep_others`, what deleted collections have left."""
+    """Erase everything or, with `keep_others`, whatever the remaining collections do not need."""
     try:
         if (folder / DATABASE).exists():
             with _connect(folder) as database:
                 if keep_others:
-                    database.executescript(_LEFTOVERS)
+                    # The write lock keeps other clients from starting a save while we blank.
+                    database.executescript(f"BEGIN IMMEDIATE; {_LEFTOVERS}")
+                    for (id_,) in database.execute(_NOT_YET_DUE).fetchall():
+                        _blank_unsaved(folder / id_)
+                    database.execute("COMMIT")
                 else:  # A reset works even on a damaged file.
                     database.setconfig(sqlite3.SQLITE_DBCONFIG_RESET_DATABASE)
                 database.execute("VACUUM")
