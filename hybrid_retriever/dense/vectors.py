@@ -5,7 +5,7 @@ large corpus, binary codes choose a shortlist, and only that is scanned.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numkong
@@ -58,7 +58,7 @@ class VectorIndex(Protocol):
     def has_windows(self) -> bool: ...
     @property
     def version(self) -> int:
-        """It changes when the documents inside the filter do."""
+        """Under a filter, it changes when the documents inside the filter do."""
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
         """Ids and cosine similarities, best first, for a unit vector."""
@@ -68,7 +68,8 @@ class VectorIndex(Protocol):
 
     def ids(self, sample: int | None = None) -> list[str]: ...
     def units(self, ids: Sequence[str]) -> dict[str, Array]: ...
-    def fetch(self, ids: Sequence[str]) -> dict[str, Document]: ...
+    @property
+    def fetch(self) -> Callable[[Sequence[str]], dict[str, Document]]: ...
 
 
 def _quantize(units: Array) -> tuple[Array, Array, Array]:
@@ -164,7 +165,7 @@ class Vectors:
         run = np.arange(*self._ends.values[row : row + 2])
         return self._spans.values.take(run, 0), self._entries(run)
 
-    def wholes(self, rows: Sequence[int]) -> Array:
+    def of_documents(self, rows: Sequence[int]) -> Array:
         """A unit vector for each of these documents."""
         if not rows:
             return np.zeros((0, 0))

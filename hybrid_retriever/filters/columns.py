@@ -1,7 +1,7 @@
 """Metadata as columns, so that a filter becomes a mask over all rows at array speed."""
 
 import json
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -146,7 +146,7 @@ class Columns:
             self.columns[key].extend(rows, values)
 
     def mask(
-        self, where: Filter, size: int, rows_of: Callable[[Iterable[str]], list[int]]
+        self, where: Filter, size: int, rows_of: Callable[[Collection[str]], list[int]]
     ) -> Array:
         """Return which of `size` rows pass the filter. `rows_of` finds the rows of ids."""
         if isinstance(where, Not):

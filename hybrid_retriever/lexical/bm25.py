@@ -6,7 +6,6 @@ score = sum over the query's terms of idf * tf * (k1 + 1) / (tf + k1 * (1 - b + 
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,56 +16,7 @@ from hybrid_retriever.lexical.postings import LEAD_MARK, ROW_BITS, Gathered, Pos
 from hybrid_retriever.lexical.term_index import Scoring, idfs
 from hybrid_retriever.support.arrays import Array, Growable, hash_texts
 from hybrid_retriever.support.checks import check_number
-from hybrid_retriever.text import languages
 from hybrid_retriever.text.analyzer import Tokenizer
-from hybrid_retriever.text.terms import language_term
-
-
-class Scope:
-    """The living rows that a mask lets through. A search's statistics are theirs alone."""
-
-    def __init__(self, bm25: PostingsBM25, mask: Array | None = None) -> None:
-        self.bm25, self.mask, self.size = bm25, mask, bm25.living
-        if mask is not None:
-            self.mask = mask & bm25.alive.values
-            self.size = int(np.count_nonzero(self.mask))
-        elif bm25.living < bm25.corpus_size:
-            self.mask = bm25.alive.values
-
-    @cached_property
-    def average_length(self) -> float:
-        if self.mask is None or self.size == self.bm25.living:
-            return self.bm25.avgdl
-        total = np.einsum("i,i", self.bm25.lengths.values, self.mask, dtype=np.float64)
-        return float(total) / max(self.size, 1)
-
-    def gather(self, terms: Sequence[str]) -> Gathered:
-        """The postings of these terms in these rows."""
-        # Documents that hold nothing but stop words are not a corpus.
-        mask = self.mask if self.average_length else np.zeros(self.bm25.corpus_size, bool)
-        return self.bm25.postings.gather(hash_texts(terms), mask)
-
-    def frequencies(self, hashes: Array) -> list[int]:
-        """How many of these rows hold each of the terms with these hashes."""
-        counts = self.bm25.postings.counts(hashes)
-        if self.mask is not None and len(known := counts.nonzero()[0]):
-            counts[known] = self.bm25.postings.gather(hashes[known], self.mask).frequencies
-        return list(counts.tolist())
-
-    @cached_property
-    def languages(self) -> dict[str, int]:
-        """How many of these rows are known to be in each language. Empty if all are in English."""
-        codes, hashes = _other_languages()
-        found = {code: n for code, n in zip(codes, self.frequencies(hashes), strict=True) if n}
-        if found:
-            [found["en"]] = self.frequencies(hash_texts([language_term("en")]))
-        return found
-
-
-@cache
-def _other_languages() -> tuple[list[str], Array]:
-    codes = [code for code in languages.known() if code != "en"]
-    return codes, hash_texts(map(language_term, codes))
 
 
 class PostingsBM25(BM25):  # type: ignore[misc]
@@ -128,10 +78,11 @@ class PostingsBM25(BM25):  # type: ignore[misc]
 
     def get_scores(self, query: Sequence[str]) -> Array:
         """One score for each row, for a query given as terms."""
-        counts, scope = Counter(query), Scope(self)
-        found = scope.gather(list(counts))
-        scoring = Scoring(list(counts.values()), idfs(found.frequencies, scope.size))
-        return self.score(list(counts), found, {}, scoring, scope, np.float64)
+        # Documents that hold nothing but stop words are not a corpus.
+        counts, mask = Counter(query), self.alive.values & bool(self.avgdl)
+        found = self.postings.gather(hash_texts(counts), mask)
+        scoring = Scoring(list(counts.values()), idfs(found.frequencies, self.living))
+        return self.score(list(counts), found, {}, scoring, self.living, self.avgdl, np.float64)
 
     def get_batch_scores(self, query: Sequence[str], doc_ids: Sequence[int]) -> list[float]:
         """The scores of these rows alone."""
@@ -155,15 +106,19 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         found: Gathered,
         followers: Mapping[int, int],
         scoring: Scoring,
-        scope: Scope,
+        size: int,
+        average_length: float,
         dtype: DTypeLike = np.float32,
     ) -> Array:
-        """One score for each row. In a large corpus, the time goes with the bytes of `dtype`."""
+        """@private One score for each row, among `size` documents of this average length.
+
+        In a large corpus, the time goes with the bytes of `dtype`.
+        """
         scores = np.zeros(self.corpus_size, dtype)
         if not len(found.rows):
             return scores
         lengths = self.lengths.values.take(found.rows).astype(dtype, copy=False)
-        gains = self._saturate(found.counts, lengths, scope.average_length)
+        gains = self._saturate(found.counts, lengths, average_length)
         if scoring.lead_weight:
             gains += (found.marks >= LEAD_MARK) * np.float32(scoring.lead_weight)
         weights = list(map(operator.mul, scoring.idfs, scoring.weights, strict=True))
@@ -171,8 +126,8 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         if followers and len(places := found.adjacent(followers)):
             # A pair is one more term, seen once, with an IDF of its own.
             firsts = found.keys.take(places) >> ROW_BITS
-            pairs = idfs(np.bincount(firsts).tolist(), scope.size)
-            once = self._saturate(1.0, lengths.take(places), scope.average_length)
+            pairs = idfs(np.bincount(firsts).tolist(), size)
+            once = self._saturate(1.0, lengths.take(places), average_length)
             once *= np.array([scoring.pair_weight * idf for idf in pairs], dtype).take(firsts)
             gains[places] += once
         np.add.at(scores, found.rows, gains)

@@ -1,77 +1,94 @@
 """The `TermIndex` of postings that are in this process."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property, partial, reduce
 from itertools import accumulate, islice
 
 import numpy as np
 
-from hybrid_retriever.lexical.bm25 import Scope
+from hybrid_retriever.lexical.bm25 import PostingsBM25
+from hybrid_retriever.lexical.postings import Gathered
 from hybrid_retriever.lexical.proximity import word_matches
 from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Matches, Scoring
 from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders, run_starts
+from hybrid_retriever.support.row_ids import RowIds
+from hybrid_retriever.text import languages
+from hybrid_retriever.text.terms import language_term
 from hybrid_retriever.types.evidence import WordMatches
 
 
-class RowIds:
-    """Turns rows into ids and back, for one search.
+class LocalTerms:
+    """The postings and statistics of the living rows that `mask` lets through.
 
-    It remembers the rows that it has named, so a search needs no table of the whole corpus's ids.
+    It is valid until the next write. `ids` names the rows, and `ties` orders equal scores.
     """
 
-    def __init__(self, ids: Sequence[str], look_up: Callable[[Sequence[str]], list[int]]) -> None:
-        self._ids, self._look_up = ids, look_up
-        self._named: dict[str, int] = {}
+    def __init__(self, bm25: PostingsBM25, mask: Array | None, ids: RowIds, ties: Array) -> None:
+        self.bm25, self.ids, self.ties = bm25, ids, ties
+        self.mask, self.size, self.average_length = mask, bm25.living, bm25.avgdl
+        if mask is not None:
+            self.mask = mask & bm25.alive.values
+            self.size = int(np.count_nonzero(self.mask))
+            total = np.einsum("i,i", bm25.lengths.values, self.mask, dtype=np.float64)
+            self.average_length = float(total) / max(self.size, 1)
+        elif bm25.living < bm25.corpus_size:
+            self.mask = bm25.alive.values
 
-    def of(self, rows: Array) -> list[str]:
-        listed = rows.tolist()
-        ids = list(map(self._ids.__getitem__, listed))
-        self._named.update(zip(ids, listed, strict=True))
-        return ids
-
-    def rows(self, ids: Sequence[str]) -> list[int]:
-        try:
-            return list(map(self._named.__getitem__, ids))
-        except KeyError:
-            return self._look_up(ids)
-
-
-class LocalTerms:
-    """`ids` names the rows, and `ties` orders those with equal scores."""
-
-    def __init__(self, scope: Scope, ids: RowIds, ties: Array) -> None:
-        self.scope, self.size, self.ids, self.ties = scope, scope.size, ids, ties
-
-    @property
+    @cached_property
     def languages(self) -> dict[str, int]:
-        return self.scope.languages
+        codes, hashes = _other_languages()
+        found = {code: n for code, n in zip(codes, self.counts(hashes), strict=True) if n}
+        if found:
+            [found["en"]] = self.frequencies([language_term("en")])
+        return found
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
-        return _Lookup(self, terms, followers)
+        return _Lookup(self, terms, followers, self._gather(terms))
+
+    def _gather(self, terms: Sequence[str]) -> Gathered:
+        # Documents that hold nothing but stop words are not a corpus.
+        mask = self.mask if self.average_length else np.zeros(self.bm25.corpus_size, bool)
+        return self.bm25.postings.gather(hash_texts(terms), mask)
 
     def frequencies(self, terms: Sequence[str]) -> list[int]:
-        return self.scope.frequencies(hash_texts(terms)) if terms else []
+        return self.counts(hash_texts(terms)) if terms else []
+
+    def counts(self, hashes: Array) -> list[int]:
+        """`frequencies`, for terms that are given by their hashes."""
+        counts = self.bm25.postings.counts(hashes)
+        if self.mask is not None and len(known := counts.nonzero()[0]):
+            counts[known] = self.bm25.postings.gather(hashes[known], self.mask).frequencies
+        return list(counts.tolist())
 
     def holders(self, terms: Sequence[str]) -> list[list[str]]:
-        found = self.scope.gather(terms)
+        found = self._gather(terms)
         ids = iter(self.ids.of(found.rows))
         return [list(islice(ids, count)) for count in found.frequencies]
 
     def containing(self, fragment: str) -> list[str]:
-        return self.scope.bm25.postings.vocabulary.containing(fragment)
+        return self.bm25.postings.vocabulary.containing(fragment)
+
+
+@cache
+def _other_languages() -> tuple[list[str], Array]:
+    codes = [code for code in languages.known() if code != "en"]
+    return codes, hash_texts(map(language_term, codes))
 
 
 class _Lookup:
+    """The `Lookup` of one query. It gathers the postings once, for its scores and its features."""
+
     def __init__(
-        self, index: LocalTerms, terms: Sequence[str], followers: Mapping[int, int]
+        self, index: LocalTerms, terms: Sequence[str], followers: Mapping[int, int], found: Gathered
     ) -> None:
         self._index, self._terms, self._followers = index, terms, followers
-        self._bm25, self._found = index.scope.bm25, index.scope.gather(terms)
-        self.frequencies = self._found.frequencies
+        self._bm25, self._found, self.frequencies = index.bm25, found, found.frequencies
 
     def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
         index, found = self._index, self._found
-        scores = self._bm25.score(self._terms, found, self._followers, scoring, index.scope)
+        scores = self._bm25.score(
+            self._terms, found, self._followers, scoring, index.size, index.average_length
+        )
         order = self._bm25.orderable(scores, found)
         rows = self._ranked(leaders(order, depth, above=0.0), order, depth)
         # A list that is not full already has every document with any of the terms.

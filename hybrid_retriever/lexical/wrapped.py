@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from rank_bm25 import BM25, BM25L, BM25Okapi, BM25Plus
 
-from hybrid_retriever.lexical.bm25 import PostingsBM25, Scope
+from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.postings import Gathered
 from hybrid_retriever.lexical.term_index import Scoring
 from hybrid_retriever.support.arrays import Array
@@ -37,7 +37,8 @@ class WrappedBM25(PostingsBM25):
         found: Gathered,
         followers: Mapping[int, int],
         scoring: Scoring,
-        scope: Scope,
+        size: int,
+        average_length: float,
         dtype: DTypeLike = np.float64,
     ) -> Array:
         if type(self.original).get_scores.__module__ != BM25.__module__:  # It is a subclass's own.
@@ -45,7 +46,7 @@ class WrappedBM25(PostingsBM25):
             repeated = [term for term, count in counted for _ in range(int(count))]
             return np.asarray(self.original.get_scores(repeated), np.float64)
         theirs = Scoring(scoring.weights, [self.original.idf.get(term) or 0.0 for term in terms])
-        scores = super().score(terms, found, {}, theirs, Scope(self), dtype)
+        scores = super().score(terms, found, {}, theirs, self.living, self.avgdl, dtype)
         if isinstance(self.original, BM25Plus):  # It adds delta to documents without the term too.
             scores += self.original.delta * np.dot(theirs.idfs, theirs.weights)
         return scores

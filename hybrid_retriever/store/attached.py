@@ -98,7 +98,7 @@ class AttachedStore:
             self._snapshot = Snapshot(self._options.indexer(self.manifest))
         if scanning or count != self._seen[1]:
             ids = self._chroma.ids()
-            self._stale |= set(ids) ^ self._snapshot.row_of.keys()
+            self._stale |= set(ids) ^ self._snapshot.ids.table.keys()
             self._sync([*ids, *self._stale.difference(ids)] if scanning else self._stale)
         else:
             self._sync(self._stale)
@@ -113,7 +113,9 @@ class AttachedStore:
         with progress(len(ids), "Reading the collection") as bar:
             for batch in batched(list(ids), BATCH):
                 rows, snapshot = self._chroma.page(batch), self._snapshot
-                gone = snapshot.row_of.keys() & set(batch).difference(r.document.id for r in rows)
+                gone = snapshot.ids.table.keys() & set(batch).difference(
+                    r.document.id for r in rows
+                )
                 new = [row for row in rows if not self._is_current(row)]
                 self._needs_rebuild = True
                 snapshot.remove(gone)

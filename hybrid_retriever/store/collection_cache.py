@@ -41,7 +41,7 @@ class CollectionCache(Cache):
 
     def write_count(self, snapshot: Snapshot) -> int:
         """Return the last run's count of writes, plus the documents that have changed since."""
-        now = np.array([snapshot.digest(id_) for id_ in snapshot.row_of], np.uint64)
+        now = np.array([snapshot.digest(id_) for id_ in snapshot.ids.table], np.uint64)
         last = self.load("contents", "") or {"digests": now[:0], "age": np.array(0)}
         same = int(np.isin(now, last["digests"]).sum())
         changes = max(len(now), len(last["digests"])) - same
@@ -52,7 +52,7 @@ class CollectionCache(Cache):
 
     def save_model(self, model: ModelIdentity, snapshot: Snapshot) -> None:
         """Remember that this model made the collection's vectors, with a sample of them."""
-        units = snapshot.units(list(islice(snapshot.row_of, _SAMPLE_SIZE)))
+        units = snapshot.units(list(islice(snapshot.ids.table, _SAMPLE_SIZE)))
         noted = np.frombuffer(json.dumps([asdict(model), list(units)]).encode(), np.uint8)
         self.save("model", model.name, {"noted": noted, "units": np.array(list(units.values()))})
 

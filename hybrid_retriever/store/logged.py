@@ -129,7 +129,7 @@ class LoggedStore:
 
     def _check_none_lost(self, log: Log, ids: Sequence[str], found: Container[str]) -> None:
         """A document that the snapshot has and the log lacks must not pass for deleted."""
-        if self._snapshot.rows_of([id_ for id_ in ids if id_ not in found]):
+        if self._snapshot.ids.rows([id_ for id_ in ids if id_ not in found]):
             raise damaged(log.path, "documents are missing")
 
     @property
