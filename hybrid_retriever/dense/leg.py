@@ -73,9 +73,3 @@ def calibrated(
         strength=math.sqrt(max(lift, 0.01) / constants.FULL_MARGIN),
         dense=evidence,
     )
-
-
-def names_no_subject(query: Variant, calibration: Calibration | None) -> bool:
-    if calibration is None or query.vector is None:
-        return False
-    return calibration.follow_ups.names_no_subject(query.text, query.vector)

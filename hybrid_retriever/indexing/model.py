@@ -11,7 +11,7 @@ from hybrid_retriever.dense import calibration
 from hybrid_retriever.dense.calibration import Calibration, sample_of
 from hybrid_retriever.dense.probe_vectors import ProbeVectors
 from hybrid_retriever.models import catalogue, identity
-from hybrid_retriever.models.embedders import Model, Preparer
+from hybrid_retriever.models.embedders import Model
 from hybrid_retriever.models.identity import ModelIdentity
 from hybrid_retriever.store.base import Store
 from hybrid_retriever.store.manifest import Manifest
@@ -60,11 +60,6 @@ class IndexModel:
     def has_embedder(self) -> bool:
         """Whether there is a model, as far as is known without reading the store."""
         return self._model is not None
-
-    @property
-    def preparer(self) -> Preparer | None:
-        """What embeds a query beside the lexical leg, once a local model is loaded."""
-        return self._model.preparer if self._verified and self._model else None
 
     def _verify(self) -> None:
         with self._lock.held:

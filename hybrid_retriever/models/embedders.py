@@ -32,8 +32,6 @@ _SAMPLE = "A short sentence by which a model is known again: 12 orders, one refu
 # An async embedder's loop is waited for only this long, as it may be blocked on the index's lock.
 _PATIENCE_SECONDS = 2.0
 
-type Preparer = Callable[[str], Callable[[], Array]]
-
 # transformers corrupts models that two threads load at once.
 _loading = Lock()
 
@@ -59,7 +57,6 @@ class _Calls(NamedTuple):
     documents: Callable[[list[str]], Any]
     queries: Callable[[list[str]], Any]
     overruns: Callable[[str], bool] | None = None
-    preparer: Preparer | None = None
 
 
 class Model:
@@ -85,6 +82,8 @@ class Model:
         self._embedder: object = str(embedder) if isinstance(embedder, Path) else embedder
         self._lock = Lock()
         self._calls: _Calls | None = None
+        self.encoder: encoder.Encoder | None = None
+        """The model itself, once one of our own is loaded. Unlike others, it may run under a lock."""
         if isinstance(self._embedder, str):
             self.name = self._embedder
             # A folder may hold code, so a stored index is never allowed to point us at one.
@@ -100,19 +99,21 @@ class Model:
         library = sys.modules.get("sentence_transformers")
         return isinstance(self._embedder, (str, library.SentenceTransformer) if library else str)
 
-    @property
-    def preparer(self) -> Preparer | None:
-        """`Encoder.prepared`, if one of our own models is loaded. It may run under a lock."""
-        return self._calls.preparer if self._calls else None
-
     def __reduce__(self) -> tuple[type[Model], tuple[object, int]]:
         return type(self), (self._embedder, self.batch_size)
 
     def _loaded(self) -> _Calls:
         with self._lock.held:
             if self._calls is None:
-                self._calls = _load(self.name)
+                self._calls = self._load(self.name)
             return self._calls
+
+    def _load(self, name: str) -> _Calls:
+        if name in catalogue.MODELS and name != catalogue.RERANKER:
+            self.encoder = own = loading(name, lambda: encoder.load(name))
+            return _Calls(own.embed, own.embed_queries, own.overruns)
+        library = require("sentence_transformers", "sentence-transformers")
+        return _sentence_transformer(loading(name, lambda: library.SentenceTransformer(name)), name)
 
     def documents(self, texts: Sequence[str], batch_size: int | None = None) -> Array:
         """Returns one row for each text, embedded as a document."""
@@ -185,14 +186,6 @@ def loading(name: str, load: Callable[[], Any]) -> Any:
             f"Could not load or download the model {name!r} ({error}). Check the name and the "
             "connection to huggingface.co, or pass a local model folder or a model of your own."
         ) from error
-
-
-def _load(name: str) -> _Calls:
-    if name in catalogue.MODELS and name != catalogue.RERANKER:
-        model = loading(name, lambda: encoder.load(name))
-        return _Calls(model.embed, model.embed_queries, model.overruns, model.prepared)
-    library = require("sentence_transformers", "sentence-transformers")
-    return _sentence_transformer(loading(name, lambda: library.SentenceTransformer(name)), name)
 
 
 def _after_fork() -> None:

@@ -43,10 +43,11 @@ class IndexSource:
             return queries
         if not (self._store.size or self._store.read(None, lambda view: view.size)):
             return queries
-        (query, *others), prepare = chain.from_iterable(queries), self._model.preparer
-        if prepare and not others and query.vector is None and is_alone():
+        (query, *others), model = chain.from_iterable(queries), self._model.embedder
+        is_lone = not others and query.vector is None and is_alone()
+        if is_lone and model and (encoder := model.encoder):
             # One of our own models embeds a lone query later, while the lexical leg runs.
-            queries = [[replace(v, embed=prepare(v.text)) for v in own] for own in queries]
+            queries = [[replace(v, embed=encoder.prepared(v.text)) for v in own] for own in queries]
         else:
             queries = self._with_vectors(queries)
         self._model.keep_calibrated()
@@ -102,7 +103,9 @@ class IndexSource:
         notes = self._language_notes(query.text, rankings)
         if not calibration and uses_model and query.vector is not None and view.size:
             notes = (dense.UNCALIBRATED,) * self._model.has_embedder + notes
-        subjectless = dense.names_no_subject(query, calibration)
+        subjectless = False
+        if calibration and query.vector is not None:
+            subjectless = calibration.follow_ups.names_no_subject(query.text, query.vector)
         return LegResults(
             rankings, weights, request, subjectless, notes, query.vector, missing_from(rankings)
         )

@@ -21,7 +21,6 @@ from hybrid_retriever.search.ensemble.store_calibration import (
 )
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.support.arrays import unit
-from hybrid_retriever.types.legs import Variant
 
 
 @dataclass
@@ -99,5 +98,5 @@ def _calibrated(
     # A full list says only that the store is large.
     size = len(refs) if len(refs) < constants.DEPTH else constants.LARGE_SIZE
     ranking = leg.calibrated(text, direction, refs, cosines, calibration, calibration.levels, size)
-    subjectless = leg.names_no_subject(Variant(text, vector=direction), calibration)
+    subjectless = calibration.follow_ups.names_no_subject(text, direction)
     return ChildResult([ranking], found, subjectless=subjectless)
