@@ -22,8 +22,8 @@ from benchmarks.trials import PARAPHRASES, beir_trials, folder_trial, paraphrase
 from hybrid_retriever.fusion import abstention, constants, model
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
 from hybrid_retriever.fusion.fuse import FusedVotes
-from hybrid_retriever.search import selection
-from hybrid_retriever.search.scoring import SLOPE
+from hybrid_retriever.search.scoring import SLOPE, Candidates
+from hybrid_retriever.search.selection import Reader
 from hybrid_retriever.types.legs import Variant
 
 # Only one set could teach the first, and none the second. The vote's weight fixes the scale.
@@ -55,8 +55,7 @@ def seen(trial, queries, mode, look):
     def work(variants, documents):
         results = source.retrieve(documents, variants, request)
         fused = FusedVotes(results.rankings, request.fusion, results.weights, False)
-        read = selection.Reader(request, documents)
-        found = partial(selection.candidates_of, variants[0].text, fused, request, read)
+        found = partial(Candidates, variants[0].text, fused, Reader(request, documents))
         return look(fused, found) if fused.order and not results.subjectless else None
 
     asked = source.embedded([[Variant(query)] for query in queries], request)

@@ -146,7 +146,9 @@ class FusedVotes:
         judged = {variant: judge(own) for variant, own in legs.items()}
         self.legs, self.answerability = legs.get("", []), judged.get("")
         """The legs that were asked the user's own query, and whether that has an answer."""
-        self.mentions = list({m.identifier: m for r in self.legs for m in r.mentions}.values())
+        named = (m for ranking in self.legs for m in ranking.mentions if fusion.exact_first)
+        self.mentions = list({mention.identifier: mention for mention in named}.values())
+        """The query's identifiers and phrases, unless the fusion ignores them."""
         for ranking, weight in zip(rankings, weights, strict=True):
             scores = None if ranking.scores is None else np.asarray(ranking.scores, np.float64)
             count, variant = len(ranking.ids), ranking.variant

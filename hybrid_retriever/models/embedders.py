@@ -83,7 +83,7 @@ class Model:
         self._lock = Lock()
         self._calls: _Calls | None = None
         self.encoder: encoder.Encoder | None = None
-        """The model itself, once one of our own is loaded. Unlike others, it may run under a lock."""
+        """One of our own models, once it is loaded. Unlike others, it may run under a lock."""
         if isinstance(self._embedder, str):
             self.name = self._embedder
             # A folder may hold code, so a stored index is never allowed to point us at one.

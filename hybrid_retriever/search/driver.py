@@ -1,18 +1,18 @@
 """The way of a query, which is the same for an index, a list of documents and an ensemble.
 
-variants -> embed -> legs -> fuse, score and read the hits -> stages -> page -> cut-offs
+The steps are numbered as in docs/architecture.md.
 """
 
 import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import batched, repeat
 
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.fusion.abstention import stands_alone
-from hybrid_retriever.search import history, selection
+from hybrid_retriever.fusion.fuse import FusedVotes
+from hybrid_retriever.search import history, scoring, selection
 from hybrid_retriever.search.request import Request
 from hybrid_retriever.search.source import Documents, LegResults, Source
 from hybrid_retriever.search.staging import StageCorpus, apply_stages
@@ -34,13 +34,48 @@ def run(
     given = repeat(None, len(queries)) if vectors is None else vectors
     for batch in batched(zip(queries, given, strict=True), _EMBEDDED_TOGETHER):
         started = time.perf_counter()
+        # 1. Word each query in all the ways that are to be searched.
         asked = [_variants(source, query, vector, request) for query, vector in batch]
+        # 2. Embed the variants, before any lock is taken.
         for (query, _), variants in zip(batch, source.embedded(asked, request), strict=True):
             results.append(result := _search(source, query, variants, request))
             if _log.isEnabledFor(logging.DEBUG):
                 took, started = time.perf_counter() - started, time.perf_counter()
                 _log.debug("%d hit(s) in %.1f ms. %s", len(result), took * 1000, _reasons(result))
     return results
+
+
+def _search(source: Source, query: str, variants: list[Variant], request: Request) -> Result:
+    if not variants:
+        return Result(query, (), dict.fromkeys(source.legs(request), "the query is blank"))
+
+    def rank(documents: Documents) -> tuple[Result, LegResults]:
+        # 4. Run each leg on each variant.
+        legs = own = source.retrieve(documents, variants, request)
+        subject, settings, notes = variants[0].text, legs.request, legs.notes
+        missing = () if legs.subjectless or request.discreet else legs.missing
+        if legs.subjectless:  # A follow-up, such as "tell me more", is about the turns before it.
+            if variants[-1].is_history and not stands_alone(legs.rankings):
+                subject = variants[-1].text
+                legs = source.retrieve(documents, [replace(variants[-1], weight=1.0)], request)
+            settings = replace(legs.request, abstain=False)
+            notes += ("the query names no subject of its own, so nothing is refused",)
+        # 5. Sum the votes of the legs that do not abstain.
+        fused = FusedVotes(legs.rankings, settings.fusion, legs.weights, settings.abstain)
+        # 6. Order and score the best ids by their features.
+        reader = selection.Reader(settings, documents)
+        scored = scoring.scored_ids(subject, fused, reader)
+        # 7. Read their documents, until there are enough hits.
+        hits, abstained, remarked = selection.select(subject, legs, fused, scored, reader)
+        return Result(variants[0].text, hits, abstained, (*remarked, *notes), missing), own
+
+    # 3. Hold the documents inside the filter still, for steps 4 to 7.
+    result, legs = source.read(request.where, rank)
+    # 8. Apply the stages, then the offset and the cut-offs.
+    if request.stages:
+        corpus = StageCorpus(run, source, legs.request, legs.vector)
+        result = apply_stages(result, request, legs.request.k, corpus)
+    return selection.cut_off(selection.page(result, request.offset), request)
 
 
 def _variants(source: Source, query: str, vector: Array | None, request: Request) -> list[Variant]:
@@ -54,54 +89,19 @@ def _variants(source: Source, query: str, vector: Array | None, request: Request
     return list(found.values())
 
 
-def _search(source: Source, query: str, variants: list[Variant], request: Request) -> Result:
-    if not variants:
-        return Result(query, (), dict.fromkeys(source.legs(request), "the query is blank"))
-    result, legs = source.read(request.where, partial(_rank, source, variants, request))
-    if request.stages:
-        corpus = StageCorpus(run, source, legs.request, legs.vector)
-        result = apply_stages(result, request, legs.request.k, corpus)
-    return selection.cut_off(_page(result, request.offset), request)
-
-
-def _rank(
-    source: Source, variants: list[Variant], request: Request, documents: Documents
-) -> tuple[Result, LegResults]:
-    """Runs the legs and selects the hits, while the documents cannot change."""
-    legs = own = source.retrieve(documents, variants, request)
-    subject, notes = variants[0].text, legs.notes
-    missing = () if legs.subjectless or request.discreet else legs.missing
-    if own.subjectless:
-        notes += ("the query names no subject of its own, so nothing is refused",)
-        if variants[-1].is_history and not stands_alone(legs.rankings):
-            subject = variants[-1].text
-            legs = source.retrieve(documents, [replace(variants[-1], weight=1.0)], request)
-    request = replace(legs.request, abstain=False) if own.subjectless else legs.request
-    hits, abstained, remarked = selection.select(subject, legs, request, documents)
-    return Result(variants[0].text, hits, abstained, (*remarked, *notes), missing), own
-
-
 def listed(source: Source, query: str, request: Request) -> Result:
     """Documents that pass the filter, unranked. Of the stages, only `Pack` applies."""
     request = request.staged()
     request = replace(request, stages=tuple(s for s in request.stages if isinstance(s, Pack)))
 
     def read(documents: Documents) -> tuple[Hit, ...]:
-        found = selection.Reader(request, documents)(documents.ids()[: request.wanted])
+        found = selection.Reader(request, documents).read(documents.ids()[: request.wanted])
         return tuple(Hit(d.id, d.text, d.metadata, node=d.node) for d in found.values())
 
     result = Result(query, source.read(request.where, read))
     if request.stages:
         result = apply_stages(result, request, request.k, StageCorpus(run, source, request, None))
-    return _page(result, request.offset)
-
-
-def _page(result: Result, offset: int) -> Result:
-    if not offset:
-        return result
-    note = f"there are only {len(result)} hit(s), and offset={offset} is past them"
-    notes = (*result.notes, note) if 0 < len(result) <= offset else result.notes
-    return replace(result, hits=result.hits[offset:], notes=notes, offset=offset)
+    return selection.page(result, request.offset)
 
 
 def _reasons(result: Result) -> str:

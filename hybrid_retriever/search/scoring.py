@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from hybrid_retriever.fusion import constants, features
+from hybrid_retriever.fusion import EvidenceRRF, constants, features
 from hybrid_retriever.fusion.abstention import Answerability
-from hybrid_retriever.fusion.exactness import Precedence, Texts
+from hybrid_retriever.fusion.exactness import Precedence, precedence
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
 from hybrid_retriever.fusion.fuse import LEAST_SCORE, FusedVotes, ScoredId
 from hybrid_retriever.fusion.model import WEIGHTS, chance, weighed
-from hybrid_retriever.search.source import Documents
+from hybrid_retriever.search.selection import Reader
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import exclusions, references
 from hybrid_retriever.types.results import Ranking
@@ -24,23 +24,30 @@ SLOPE = "share of the merit"
 _QUERY = "the query"
 
 
+def scored_ids(query: str, fused: FusedVotes, reader: Reader) -> Iterator[ScoredId]:
+    """The fused ids, best first. Features need the default fusion, and a leg with evidence."""
+    if isinstance(reader.request.fusion, EvidenceRRF) and fused.answerability and fused.order:
+        return Candidates(query, fused, reader).scored(fused.answerability)
+    return fused.scored(precedence(query, fused.mentions, fused.order, reader.texts))
+
+
 class Candidates:
     """The best fused hits, with their features and merits. Later hits keep the fused order."""
 
-    def __init__(self, query: str, fused: FusedVotes, corpus: Documents, texts: Texts) -> None:
-        self._fused, self._corpus, self._texts = fused, corpus, texts
+    def __init__(self, query: str, fused: FusedVotes, reader: Reader) -> None:
+        self._fused, self._reader = fused, reader
         self.ids, totals = fused.order[: constants.CANDIDATES], fused.totals
         self._best_vote = best_vote = totals[self.ids[0]] or 1.0
         votes = [totals[id_] / best_vote for id_ in self.ids]
         self.features = {VOTE: np.array(votes)}
-        self.is_hybrid = False
+        self._is_hybrid = False
         """Whether both kinds of leg gave features. One kind alone would only skew the vote."""
         for legs in fused.variants():
             self._add_evidence(legs)
-        if len(fused.legs) > 1 and (sources := corpus.sources(self.ids)):
+        if len(fused.legs) > 1 and (sources := reader.documents.sources(self.ids)):
             self.features |= features.of_sources(votes, sources)
         if excluded := exclusions.asked(query, constants.SHORT_QUERY_WORDS):
-            held = texts(self.ids)
+            held = reader.texts(self.ids)
             mentioned = [exclusions.affirms(held.get(id_, ""), excluded) for id_ in self.ids]
             self.features[EXCLUDED] = np.array(mentioned, float)
         self._weights = np.array([WEIGHTS["order"][name] for name in self.features])
@@ -50,13 +57,20 @@ class Candidates:
         self._least: float = min(merits)
         self._references: dict[str, tuple[float, str]] = {}
         self._first: Mapping[str, float] = {}
+        # A document that holds the whole query leaves nothing for a second one to add.
+        covered = max([r.lexical.coverage for r in fused.legs if r.lexical], default=0.0)
+        if self._is_hybrid and covered < constants.ONE_HOP_COVERAGE and not reader.request.discreet:
+            self._follow_references(query)
+        if fused.mentions:
+            order = [*self.ordered(), *fused.order[constants.CANDIDATES :]]
+            self._apply(precedence(query, fused.mentions, order, reader.texts))
 
     def _add_evidence(self, legs: Sequence[tuple[Ranking, float]]) -> None:
         """A leg's features are scaled by its share of the weight, as its votes are."""
         lexical = [(r.lexical.matches, w) for r, w in legs if r.lexical and r.lexical.matches]
         dense = [(r, r.dense.headroom, w) for r, w in legs if r.dense and r.ids]
         if lexical and dense:
-            self.is_hybrid = True
+            self._is_hybrid = True
             (matches, share), (model, headroom, models_share) = lexical[0], dense[0]
             self._add(features.of_words(matches(self.ids)), share)
             if leg := self._fused.by_leg.get(model.name):
@@ -76,14 +90,17 @@ class Candidates:
         behind = self._fused.totals[self.ids[-1]] - self._fused.totals.get(id_, 0.0)
         return self._least - WEIGHTS["order"][VOTE] * behind / self._best_vote
 
-    def follow_references(self, query: str) -> None:
+    def _follow_references(self, query: str) -> None:
         """A document whose title one of the best hits names rises towards that hit. It rises
         twice as far if the query asks about that hit by its title, as in "who directed Vertigo".
         """
-        leaders = self.ordered()[: constants.REFERRERS]
-        texts, asked = self._texts(leaders), query.casefold()
+        ordered = self.ordered()
+        self._reader.read(ordered[: self._reader.request.wanted])  # This saves a later request.
+        leaders = ordered[: constants.REFERRERS]
+        texts, asked = self._reader.texts(leaders), query.casefold()
         named = {id_: references.names_in(text) for id_, text in texts.items()}
-        titled = self._corpus.titled(list({n: None for own in named.values() for n in own}))
+        names = list({name: None for own in named.values() for name in own})
+        titled = self._reader.documents.titled(names)
         for leader, own in named.items() if titled else ():
             ceiling = self.merits[leader] - 1e-6
             gain = WEIGHTS["order"][REFERENCE] * self._fused.totals[leader] / self._best_vote
@@ -97,11 +114,11 @@ class Candidates:
                         self.merits[id_] = after
                         self._references[id_] = after - before, f'{leader} names it: "{name}"'
 
-    def apply(self, precedence: Precedence) -> None:
+    def _apply(self, rules: Precedence) -> None:
         """The rules move merits too, so that scores follow the order."""
-        for holder, rival in precedence.above:
+        for holder, rival in rules.above:
             self.merits[holder] = max(self._merit(holder), self._merit(rival) + 1e-6)
-        if first := precedence.first:
+        if first := rules.first:
             self._first = first
             self.merits |= {id_: self._merit(id_) for id_ in first if id_ in self._fused.totals}
             # Each level of exactness is placed wholly above the one below it.

@@ -1,4 +1,4 @@
-"""From the legs' rankings to hits: fuse, read the best documents, and judge them by their text."""
+"""From scored ids to hits: read the documents, and drop or move hits by what their texts say."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -6,12 +6,11 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from hybrid_retriever.fusion import EvidenceRRF, constants
-from hybrid_retriever.fusion.exactness import AbsentCodes, Texts, precedence
+from hybrid_retriever.fusion import constants
+from hybrid_retriever.fusion.exactness import AbsentCodes, Texts
 from hybrid_retriever.fusion.fuse import FusedVotes, ScoredId
 from hybrid_retriever.search.passages import passage_finders
 from hybrid_retriever.search.request import Request
-from hybrid_retriever.search.scoring import Candidates
 from hybrid_retriever.search.source import Documents, LegResults
 from hybrid_retriever.stages.base import descending, weighted
 from hybrid_retriever.support.arrays import Array
@@ -21,21 +20,16 @@ from hybrid_retriever.types.results import Hit, Result
 
 
 def select(
-    query: str, legs: LegResults, request: Request, documents: Documents
+    query: str, legs: LegResults, fused: FusedVotes, scored: Iterator[ScoredId], reader: Reader
 ) -> tuple[tuple[Hit, ...], Mapping[str, str], list[str]]:
     """The hits, each leg's reason if it abstained, and notes on what was dropped."""
-    fused = FusedVotes(legs.rankings, request.fusion, legs.weights, request.abstain)
-    read, mentions = Reader(request, documents), fused.mentions * request.fusion.exact_first
-    if isinstance(request.fusion, EvidenceRRF) and fused.answerability and fused.order:
-        scored = candidates_of(query, fused, request, read).scored(fused.answerability)
-    else:
-        scored = fused.scored(precedence(query, mentions, fused.order, read.texts))
-    hits, dropped = read.hits(scored, query, legs.vector), list[Hit]()
+    request, mentions = reader.request, fused.mentions
+    hits, dropped = reader.hits(scored, query, legs.vector), list[Hit]()
     if request.abstain:  # An empty text's vector is near many queries, and answers none.
         hits = (hit for hit in hits if hit.node or hit.text.strip() or not query)
     absent = AbsentCodes(query, mentions, fused.legs) if mentions and request.abstain else None
     if absent and absent.codes:
-        hits = _admitted(hits, read.texts, absent, dropped, max(3 * request.wanted, 20))
+        hits = _admitted(hits, reader.texts, absent, dropped, max(3 * request.wanted, 20))
     # With stages, the copies of a text are kept, as a stage may prefer any one of them.
     if request.stages:
         chosen = tuple(_distinct(hits, request.wanted))
@@ -47,25 +41,20 @@ def select(
         if not chosen:
             abstained = {ranking.name: absent.reason for ranking in legs.rankings}
     if not request.abstain and len(chosen) < request.wanted:
-        taken, spare = {hit.id for hit in chosen}, documents.ids(2 * request.wanted)
+        taken, spare = {hit.id for hit in chosen}, reader.documents.ids(2 * request.wanted)
         unranked = (ScoredId(id_, 0, {}) for id_ in spare if id_ not in taken)
-        padded = [*chosen, *read.hits(unranked, query, legs.vector)]
+        padded = [*chosen, *reader.hits(unranked, query, legs.vector)]
         chosen = tuple(descending(padded[: request.wanted]))
     return chosen, abstained, notes
 
 
-def candidates_of(query: str, fused: FusedVotes, request: Request, read: Reader) -> Candidates:
-    """The best fused hits, after their references and the rules for identifiers have moved them."""
-    candidates = Candidates(query, fused, read.documents, read.texts)
-    # A document that holds the whole query leaves nothing for a second one to add.
-    covered = max([r.lexical.coverage for r in fused.legs if r.lexical], default=0.0)
-    if candidates.is_hybrid and covered < constants.ONE_HOP_COVERAGE and not request.discreet:
-        read(candidates.ordered()[: request.wanted])  # Reading these now saves a second request.
-        candidates.follow_references(query)
-    if fused.mentions:
-        order = [*candidates.ordered(), *fused.order[constants.CANDIDATES :]]
-        candidates.apply(precedence(query, fused.mentions, order, read.texts))
-    return candidates
+def page(result: Result, offset: int) -> Result:
+    """The result without its first `offset` hits."""
+    if not offset:
+        return result
+    note = f"there are only {len(result)} hit(s), and offset={offset} is past them"
+    notes = (*result.notes, note) if 0 < len(result) <= offset else result.notes
+    return replace(result, hits=result.hits[offset:], notes=notes, offset=offset)
 
 
 def cut_off(result: Result, request: Request) -> Result:
@@ -94,12 +83,13 @@ class Reader:
     """Reads each document once. The legs may lag the record, so the filter is tested again."""
 
     def __init__(self, request: Request, documents: Documents) -> None:
-        self._request, self.documents = request, documents
+        self.request, self.documents = request, documents
         self._read: dict[str, Document | None] = {}
 
-    def __call__(self, ids: Sequence[str]) -> dict[str, Document]:
+    def read(self, ids: Sequence[str]) -> dict[str, Document]:
+        """Those of the documents that exist and pass the filter."""
         if new := [id_ for id_ in ids if id_ not in self._read]:
-            found, where = self.documents.fetch(new), self._request.where
+            found, where = self.documents.fetch(new), self.request.where
             if where is not None:
                 found = {id_: document for id_, document in found.items() if document.passes(where)}
             self._read.update(zip(new, map(found.get, new), strict=True))
@@ -107,13 +97,14 @@ class Reader:
 
     def texts(self, ids: Sequence[str]) -> dict[str, str]:
         """The documents' texts, with the metadata fields that are searched."""
-        return {id_: self.documents.indexer.text_of(found) for id_, found in self(ids).items()}
+        text_of = self.documents.indexer.text_of
+        return {id_: text_of(document) for id_, document in self.read(ids).items()}
 
     def hits(self, scored: Iterator[ScoredId], query: str, vector: Array | None) -> Iterator[Hit]:
         """Reads the documents in batches that double, as few beyond the first are needed."""
-        size = self._request.wanted
+        size = self.request.wanted
         while batch := list(islice(scored, size)):
-            found = self([own.id for own in batch])
+            found = self.read([own.id for own in batch])
             finders = passage_finders(query, vector, self.documents, found)
             for id_, score, votes, exact, notes, parts in batch:
                 if d := found.get(id_):
