@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hybrid_retriever import Document
 from hybrid_retriever.dense.binary_codes import BinaryCodes
 from hybrid_retriever.dense.vectors import SCANNED_WHOLE, Vectors
-from hybrid_retriever.support.arrays import leaders, unit
+from hybrid_retriever.support.arrays import top_positions, unit
 from hybrid_retriever.types.documents import Row
 
 SIZE, COPIES, BLANK = SCANNED_WHOLE + 47_000, 9000, Document("", "")
@@ -71,10 +71,10 @@ def test_bits_are_counted_rightly_however_they_were_added(dimension):
 
 
 @given(st.lists(st.integers(0, 9), max_size=400), st.integers(1, 8), st.sampled_from([0, 1]))
-def test_the_leaders_are_found_among_many_ties(scores, depth, slack):
+def test_the_top_positions_are_found_among_many_ties(scores, depth, slack):
     least = sorted(scores)[-depth] - slack if len(scores) >= depth else 0
     expected = [at for at, score in enumerate(scores) if score >= max(least, 1)]
-    assert leaders(np.array(scores, float), depth, slack, above=0).tolist() == expected
+    assert top_positions(np.array(scores, float), depth, slack, above=0).tolist() == expected
 
 
 def test_near_copies_are_told_apart(corpus):

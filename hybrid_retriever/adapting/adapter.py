@@ -67,7 +67,7 @@ class Adapter:
 
     def _guarded(self, request: Request) -> Request:
         """If a subclass may hide hits, return a request that tells nothing of other documents."""
-        return replace(request, discreet=True) if self._overridden else request
+        return replace(request, may_hide_hits=True) if self._overridden else request
 
     def _search_source(self, query: str, request: Request, vector: Any = None) -> Result:
         """Search for one query. `vector` is the query's, if known."""

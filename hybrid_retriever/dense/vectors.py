@@ -17,9 +17,9 @@ from hybrid_retriever.support.arrays import (
     Array,
     Growable,
     best_first,
-    leaders,
     nth_highest,
     run_starts,
+    top_positions,
     unit,
 )
 from hybrid_retriever.types.documents import Document, Row
@@ -231,7 +231,7 @@ class Vectors:
             own_best = bests.take(rows.searchsorted(owners.take(kept)))
             kept = kept[rough.take(kept) > own_best - slack]
         else:
-            kept = leaders(rough, depth, slack)
+            kept = top_positions(rough, depth, slack)
         kept = kept if places is None else places.take(kept)
         exact = self._exact(kept, np.concatenate([code, rest]), step)
         rows, scores = self._by_document(exact, self._owners.values.take(kept))

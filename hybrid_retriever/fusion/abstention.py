@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.fusion.model import WEIGHTS, Judges, weighed
+from hybrid_retriever.fusion.model import WEIGHTS, Judges, weighted_sum
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.types.evidence import LEADERS, DenseEvidence, LexicalEvidence
 from hybrid_retriever.types.results import Ranking
@@ -43,7 +43,7 @@ def judge(legs: Sequence[Ranking]) -> Answerability | None:
     )
     best = None
     for judges, features in cases(legs):
-        odds = weighed(WEIGHTS["answer"][judges], features)
+        odds = weighted_sum(WEIGHTS["answer"][judges], features)
         if best is None or odds > best.odds:
             best = Answerability(judges, features, odds, conclusive)
     return best

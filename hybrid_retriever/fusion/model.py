@@ -25,10 +25,10 @@ class Weights(TypedDict):
 WEIGHTS: Weights = json.loads(files(__package__).joinpath("weights.json").read_text("utf-8"))
 
 
-def weighed(weights: Linear, features: Mapping[str, float]) -> float:
+def weighted_sum(weights: Linear, features: Mapping[str, float]) -> float:
     """A feature that is missing counts as zero."""
     return math.sumprod(weights.values(), map(features.get, weights, repeat(0.0)))
 
 
-def chance(log_odds: float) -> float:
+def sigmoid(log_odds: float) -> float:
     return (1 + math.tanh(log_odds / 2)) / 2

@@ -9,8 +9,8 @@ import numpy as np
 from hybrid_retriever.lexical.bm25 import PostingsBM25
 from hybrid_retriever.lexical.postings import Gathered
 from hybrid_retriever.lexical.proximity import word_matches
-from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Matches, Scoring
-from hybrid_retriever.support.arrays import Array, best_first, hash_texts, leaders, run_starts
+from hybrid_retriever.lexical.term_index import EXAMINED, Matches, Requirement, Scoring
+from hybrid_retriever.support.arrays import Array, best_first, hash_texts, run_starts, top_positions
 from hybrid_retriever.support.row_ids import RowIds
 from hybrid_retriever.text import languages
 from hybrid_retriever.text.terms import language_term
@@ -84,34 +84,36 @@ class _Lookup:
         self._index, self._terms, self._followers = index, terms, followers
         self._bm25, self._found, self.frequencies = index.bm25, found, found.frequencies
 
-    def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
+    def best(self, scoring: Scoring, depth: int, required: Sequence[Requirement]) -> Matches:
         index, found = self._index, self._found
         scores = self._bm25.score(
             self._terms, found, self._followers, scoring, index.size, index.average_length
         )
         order = self._bm25.orderable(scores, found)
-        rows = self._ranked(leaders(order, depth, above=0.0), order, depth)
+        rows = self._ranked(top_positions(order, depth, above=0.0), order, depth)
         # A list that is not full already has every document with any of the terms.
-        for holding in also if len(rows) >= depth else ():
-            holders = self._holders(holding)
+        for requirement in required if len(rows) >= depth else ():
+            holders = self._holders(requirement)
             if len(more := holders[order.take(holders) <= order[rows[depth - 1]]]):
                 more = more[~np.isin(more, rows)]
-                more = self._ranked(more.take(leaders(order.take(more), depth)), order, depth)
+                more = self._ranked(more.take(top_positions(order.take(more), depth)), order, depth)
                 rows = self._ranked(np.concatenate([rows, more]), order, len(order))
-        return Matches(index.ids.of(rows), scores.take(rows), self._held(rows, also))
+        return Matches(index.ids.of(rows), scores.take(rows), self._held(rows, required))
 
     def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
         rows = np.array(self._index.ids.rows(ids), np.int64)
         return word_matches(self._found, shares, rows, self._bm25.lengths.values.take(rows))
 
-    def _held(self, rows: Array, also: Sequence[Holding]) -> Array:
+    def _held(self, rows: Array, required: Sequence[Requirement]) -> Array:
         width = len(self._terms)
         if not len(rows):
             return np.zeros((0, width), bool)
         _, held = self._found.locate(rows[:EXAMINED], np.arange(width))
-        if not also:
+        if not required:
             return held
-        named = np.array([term for holding in also for group in holding for term in group])
+        named = np.array(
+            [term for requirement in required for group in requirement for term in group]
+        )
         later = np.zeros((len(rows) - len(held), width), bool)
         _, later[:, named] = self._found.locate(rows[EXAMINED:], named)
         return np.concatenate([held, later])
@@ -119,9 +121,9 @@ class _Lookup:
     def _ranked(self, rows: Array, order: Array, depth: int) -> Array:
         return rows.take(best_first(order.take(rows), self._index.ties.take(rows), depth))
 
-    def _holders(self, holding: Holding) -> Array:
+    def _holders(self, requirement: Requirement) -> Array:
         rows, ends = self._found.rows, [0, *accumulate(self.frequencies)]
-        groups = ([rows[ends[at] : ends[at + 1]] for at in group] for group in holding)
+        groups = ([rows[ends[at] : ends[at + 1]] for at in group] for group in requirement)
         return reduce(partial(np.intersect1d, assume_unique=True), map(_union, groups))
 
 

@@ -106,18 +106,20 @@ def _with_short_forms(query: ParsedQuery, index: TermIndex) -> ParsedQuery:
 
 
 def _correction(
-    word: Word, spoken_in: tuple[str, ...], index: TermIndex, glued: bool
+    word: Word, language_codes: tuple[str, ...], index: TermIndex, glued: bool
 ) -> Word | None:
     typed = word.typed.casefold()
     if not typed.isalpha() or words.is_unspaced(typed):
         return None
     near = list(
-        {term for code in {spoken_in[0], "en"} for term in terms.one_edit_away(typed, code)}
+        {term for code in {language_codes[0], "en"} for term in terms.one_edit_away(typed, code)}
     )
-    longer = _longer_words(terms.untagged(word.terms[0][0]), spoken_in[0], index) if glued else ()
+    longer = (
+        _longer_words(terms.untagged(word.terms[0][0]), language_codes[0], index) if glued else ()
+    )
     if meant := (*_commonest(near, index)[:1], *longer):
         return Word.of(word.typed, meant, "corrected")
-    if glued and (halves := _halves(typed, spoken_in, index)):
+    if glued and (halves := _halves(typed, language_codes, index)):
         return Word(word.typed, halves, tuple((half,) for half in halves), role="corrected")
     return None
 
@@ -129,10 +131,10 @@ def _longer_words(stem: str, language: str, index: TermIndex) -> Term:
     return _commonest([t for t in index.containing(stem) if anywhere or t.startswith(stem)], index)
 
 
-def _halves(typed: str, spoken_in: tuple[str, ...], index: TermIndex) -> tuple[Term, ...]:
+def _halves(typed: str, language_codes: tuple[str, ...], index: TermIndex) -> tuple[Term, ...]:
     """The two words that the corpus holds most often."""
     cuts = [
-        terms_of(typed[:at], spoken_in)[:1] + terms_of(typed[at:], spoken_in)[:1]
+        terms_of(typed[:at], language_codes)[:1] + terms_of(typed[at:], language_codes)[:1]
         for at in range(3, min(len(typed), 40) - 2)
     ]
     cuts = [cut for cut in cuts if len(cut) == 2]

@@ -11,7 +11,7 @@ from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.references import title_term
 from hybrid_retriever.types.evidence import WordMatches
 
-type Holding = Sequence[Collection[int]]
+type Requirement = Sequence[Collection[int]]
 """Groups of terms, by their numbers in a `Lookup`. A document needs one term of every group."""
 # The document that holds the most of a query is nearly always among this many best ones.
 EXAMINED = 20
@@ -55,8 +55,8 @@ class Lookup(Protocol):
     def frequencies(self) -> Sequence[int]:
         """How many documents hold each term."""
 
-    def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
-        """The `depth` best documents, and the `depth` best of those that meet each of `also`."""
+    def best(self, scoring: Scoring, depth: int, required: Sequence[Requirement]) -> Matches:
+        """The `depth` best documents, and the `depth` best that meet each of `required`."""
 
     def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
         """How these documents hold the terms, each of which has a share of the query."""

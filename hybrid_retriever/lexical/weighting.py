@@ -10,7 +10,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from hybrid_retriever.fusion import constants
-from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Scoring, TermIndex, idf
+from hybrid_retriever.lexical.term_index import EXAMINED, Requirement, Scoring, TermIndex, idf
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text.queries import Key, ParsedQuery, Term, Word
 from hybrid_retriever.text.terms import STOP, prefix_term
@@ -84,7 +84,7 @@ class WeightedQuery:
         if self.query.languages:
             pairs = constants.PAIR_WEIGHT if self.mass else constants.STOP_PAIR_WEIGHT
             scoring = Scoring(weights, idfs, constants.LEAD_WEIGHT, pairs)
-        self.matches = self._lookup.best(scoring, depth, self._holdings())
+        self.matches = self._lookup.best(scoring, depth, self._requirements())
         self.best_mass = min(max(self._held_masses().tolist(), default=0.0), self.mass)
         self.coverage = self.best_mass / self.mass if self.mass else float(bool(self.matches.ids))
 
@@ -110,14 +110,16 @@ class WeightedQuery:
         mass = sum(self.masses[at] for at in key.covers)
         return (constants.JOINED_WEIGHT if known else 1.0) * mass / self._idf[key.term]
 
-    def _holdings(self) -> list[Holding]:
+    def _requirements(self) -> list[Requirement]:
         """Documents with the query's identifiers or phrases are listed whatever they score."""
         named = [key.term for key in self._held_keys if key.identifier]
-        holdings: list[Holding] = [[[at for t in named for at in self._places(t)]]] * bool(named)
+        requirements: list[Requirement] = [[[at for t in named for at in self._places(t)]]] * bool(
+            named
+        )
         for phrase in self.query.phrases:
             if phrase.terms and all(self.frequency[term] for term in phrase.terms):
-                holdings.append([self._places(term) for term in phrase.terms])
-        return holdings
+                requirements.append([self._places(term) for term in phrase.terms])
+        return requirements
 
     def _held_masses(self) -> Array:
         """How much of the query's mass each of the best documents holds."""

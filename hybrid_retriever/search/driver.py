@@ -53,7 +53,7 @@ def _search(source: Source, query: str, variants: list[Variant], request: Reques
         # 4. Run each leg on each variant.
         legs = own = source.retrieve(documents, variants, request)
         subject, settings, notes = variants[0].text, legs.request, legs.notes
-        missing = () if legs.subjectless or request.discreet else legs.missing
+        missing = () if legs.subjectless or request.may_hide_hits else legs.missing
         if legs.subjectless:  # A follow-up, such as "tell me more", is about the turns before it.
             if variants[-1].is_history and not stands_alone(legs.rankings):
                 subject = variants[-1].text

@@ -63,7 +63,7 @@ class KeywordSearch:
                     "were given. Give the ones it was built from, in the same order."
                 )
         self._snapshot = Snapshot(indexer, scorer)
-        self._snapshot.enrol(list(self.documents.values()))
+        self._snapshot.append_metadata(list(self.documents.values()))
         self._snapshot.ties = Growable(np.arange(len(documents)))
 
     @property

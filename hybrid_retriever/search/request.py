@@ -43,7 +43,7 @@ class Request:
     history: tuple[str, ...] = ()
     """The user's last turns."""
     offset: int = 0
-    discreet: bool = False
+    may_hide_hits: bool = False
     """Whether the caller may hide some hits, so that nothing may tell of other documents."""
 
     def __post_init__(self) -> None:
@@ -83,7 +83,7 @@ class Request:
             self.min_similarity,
             self.history if history is None else user_turns(history),
             self.offset if offset is None else _check_offset(offset),
-            self.discreet,
+            self.may_hide_hits,
         )
 
     def staged(self) -> Request:

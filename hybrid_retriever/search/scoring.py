@@ -14,7 +14,7 @@ from hybrid_retriever.fusion.abstention import Answerability
 from hybrid_retriever.fusion.exactness import Precedence, precedence
 from hybrid_retriever.fusion.features import EXCLUDED, REFERENCE, VOTE
 from hybrid_retriever.fusion.fuse import LEAST_SCORE, FusedVotes, ScoredId
-from hybrid_retriever.fusion.model import WEIGHTS, chance, weighed
+from hybrid_retriever.fusion.model import WEIGHTS, sigmoid, weighted_sum
 from hybrid_retriever.search.selection import Reader
 from hybrid_retriever.support.arrays import Array
 from hybrid_retriever.text import exclusions, references
@@ -59,7 +59,11 @@ class Candidates:
         self._first: Mapping[str, float] = {}
         # A document that holds the whole query leaves nothing for a second one to add.
         covered = max([r.lexical.coverage for r in fused.legs if r.lexical], default=0.0)
-        if self._is_hybrid and covered < constants.ONE_HOP_COVERAGE and not reader.request.discreet:
+        if (
+            self._is_hybrid
+            and covered < constants.ONE_HOP_COVERAGE
+            and not reader.request.may_hide_hits
+        ):
             self._follow_references(query)
         if fused.mentions:
             order = [*self.ordered(), *fused.order[constants.CANDIDATES :]]
@@ -138,7 +142,7 @@ class Candidates:
     def query_features(self, answerability: Answerability) -> dict[str, float]:
         nearby = self.features.get("words close together")
         return answerability.features | {
-            "odds of an answer": math.log(chance(answerability.odds / 2) + 1e-3),
+            "odds of an answer": math.log(sigmoid(answerability.odds / 2) + 1e-3),
             "best vote": math.log1p(self._best_vote),
             "closest words": 0.0 if nearby is None else max(nearby.tolist()),
             "exact match": float(bool(self._first)),
@@ -153,7 +157,7 @@ class Candidates:
             self._first,
         )
         slope, names = weights[SLOPE], list(self.features)
-        shared = weighed(weights, self.query_features(answerability)) - slope * total
+        shared = weighted_sum(weights, self.query_features(answerability)) - slope * total
         # Each part is shown beside the average candidate's.
         every = self._values * (self._weights * slope)
         usual = every.sum(axis=0) / len(every)
@@ -171,7 +175,7 @@ class Candidates:
                     parts[REFERENCE], notes = slope * gain, [note]
                 if abs(rest := odds - sum(parts.values())) > 1e-6:
                     parts["exact match" if id_ in first or id_ in rows else VOTE] = rest
-                ceiling = max(min(ceiling, chance(odds)), LEAST_SCORE)
+                ceiling = max(min(ceiling, sigmoid(odds)), LEAST_SCORE)
                 votes = self._fused.votes(id_)
                 yield ScoredId(id_, ceiling, votes, first.get(id_, 0.0), tuple(notes), parts)
 

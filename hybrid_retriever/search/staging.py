@@ -61,7 +61,7 @@ class StageCorpus:
         return [document for document in found.values() if document.passes(chosen)]
 
     def neighbours(self, where: Where) -> list[Document]:
-        return [] if self.request.discreet else self.documents(where)
+        return [] if self.request.may_hide_hits else self.documents(where)
 
     def search(
         self, query: str, k: int, where: Where | None = None, abstain: bool = True

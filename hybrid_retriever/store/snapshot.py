@@ -74,9 +74,9 @@ class Snapshot:
                 )
             self.bm25.add(terms)
             self.vectors.extend(rows)
-            self.enrol(documents)
+            self.append_metadata(documents)
 
-    def enrol(self, documents: Sequence[Document]) -> None:
+    def append_metadata(self, documents: Sequence[Document]) -> None:
         """Give the next rows their ids and metadata."""
         ids = [document.id for document in documents]
         self.columns.extend(len(self.ids.by_row), (document.fields for document in documents))

@@ -59,7 +59,7 @@ def run_starts(ordered: Array) -> Array:
     return np.flatnonzero(np.concatenate([[len(ordered) > 0], ordered[1:] != ordered[:-1]]))
 
 
-def leaders(scores: Array, depth: int, slack: float = 0.0, above: float = -math.inf) -> Array:
+def top_positions(scores: Array, depth: int, slack: float = 0.0, above: float = -math.inf) -> Array:
     """The positions of the `depth` highest scores over `above`, in ascending order of position.
 
     Those within `slack` of the last, or equal to it, are included.

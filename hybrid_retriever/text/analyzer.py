@@ -46,9 +46,9 @@ class Analyzer:
         terms += [*prefixes, *abbreviations.name_terms(text)]
         return terms + ([language_term(detected)] if detected else [])
 
-    def parse(self, query: str, spoken: Mapping[str, int]) -> ParsedQuery:
-        """`spoken` counts the documents to be searched, by language."""
-        return parse_query(query, {self.language: 1} if self.language else spoken)
+    def parse(self, query: str, language_counts: Mapping[str, int]) -> ParsedQuery:
+        """`language_counts` counts the documents to be searched, by language."""
+        return parse_query(query, {self.language: 1} if self.language else language_counts)
 
 
 @cache
@@ -110,7 +110,7 @@ class CustomAnalyzer:
                 return listed
         raise TypeError(f"The analyzer {self.name} must return a list of str, not {terms!r:.80}.")
 
-    def parse(self, query: str, spoken: Mapping[str, int]) -> ParsedQuery:
+    def parse(self, query: str, language_counts: Mapping[str, int]) -> ParsedQuery:
         terms = self(query)
         # Its terms may spell a code in any way, so one that is not found is not known to be absent.
         keys = [

@@ -115,22 +115,22 @@ def detect_language(text: str) -> str | None:
     return None if (usual := SCRIPT_LANGUAGES.get(script_of(script))) == "en" else usual
 
 
-def for_query(query: str, spoken: Mapping[str, int]) -> tuple[str, ...]:
+def for_query(query: str, language_counts: Mapping[str, int]) -> tuple[str, ...]:
     """The documents' languages, led by the one that the query is most likely in.
 
     English is always among them, as it stands in for a document's language when that is unclear.
     """
-    if spoken.keys() <= {"en"}:
+    if language_counts.keys() <= {"en"}:
         return ("en",)
-    found, total = query[:500].casefold().replace("?", " ").split(), sum(spoken.values())
+    found, total = query[:500].casefold().replace("?", " ").split(), sum(language_counts.values())
     initials = "a" if query.isascii() else {word[0] for word in found}
 
     def fit(code: str) -> float:
         in_its_script = any(_writes(code, initial) for initial in initials)
         stops = len(stop_words(code).intersection(found))
-        return stops + 2 * spoken.get(code, 0) / total + 3 * in_its_script
+        return stops + 2 * language_counts.get(code, 0) / total + 3 * in_its_script
 
-    codes = sorted({*spoken, "en"})
+    codes = sorted({*language_counts, "en"})
     own = max(codes, key=fit)
     return (own, *(code for code in codes if code != own))
 

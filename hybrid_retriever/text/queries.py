@@ -74,12 +74,12 @@ class ParsedQuery(NamedTuple):
         return {form for word in self.words for term in word.terms for form in term}
 
 
-def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
+def parse_query(query: str, language_counts: Mapping[str, int]) -> ParsedQuery:
     query = normalize(query)
     if query.isupper() and len(query.split()) > 3:  # It is shouting, and not a row of acronyms.
         query = query.lower()
-    chunks, spoken_in = query.split(), languages.for_query(query, spoken)
-    by_chunk = [_words(chunk, spoken_in) for chunk in chunks]
+    chunks, language_codes = query.split(), languages.for_query(query, language_counts)
+    by_chunk = [_words(chunk, language_codes) for chunk in chunks]
     roles = {word.role for found in by_chunk for word in found}
     kept: list[Word] = []
     firsts = []
@@ -95,7 +95,7 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
     keys = [Key((i.term,), (at,), i) for at, word in enumerate(kept) for i in word.identifiers]
     spanning, quoted = [], []
     if _DIGIT_OR_QUOTE.search(query):
-        spanning, quoted = list(spans(query, spoken_in[0])), list(identifiers.phrases(query))
+        spanning, quoted = list(spans(query, language_codes[0])), list(identifiers.phrases(query))
     phrases = []
     people = (
         list(abbreviations.names_with_initials(query[:TYPED_CHARACTERS]))
@@ -121,15 +121,15 @@ def parse_query(query: str, spoken: Mapping[str, int]) -> ParsedQuery:
         keys += [shortened(term, covered(a, b), query[a:b]) for term, a, b in people]
         for phrase, start, end in quoted:
             inside = [
-                word for chunk in query[start:end].split() for word in _words(chunk, spoken_in)
+                word for chunk in query[start:end].split() for word in _words(chunk, language_codes)
             ]
             telling = [word for word in inside if word.role != "stop"] or inside
             terms = [spellings[0] for word in telling for spellings in word.parts]
             phrases.append(Phrase(phrase, terms, covered(start, end)))
     keys = keys[: identifiers.MOST_ASKED]
     if len(kept) <= _JOINED_WORDS:
-        keys += _joined(kept, spoken_in)
-    return ParsedQuery(query, kept, keys, phrases, spoken_in)
+        keys += _joined(kept, language_codes)
+    return ParsedQuery(query, kept, keys, phrases, language_codes)
 
 
 def shortened(term: Term, covers: Sequence[int], typed: str) -> Key:
@@ -137,11 +137,11 @@ def shortened(term: Term, covers: Sequence[int], typed: str) -> Key:
     return Key(term, covers, Identifier(term[0], typed, "name"), "shortened")
 
 
-def terms_of(typed: str, spoken_in: Sequence[str]) -> tuple[Term, ...]:
+def terms_of(typed: str, language_codes: Sequence[str]) -> tuple[Term, ...]:
     """A term for each spelling of a word; none if it is a stop word in the query's own language."""
-    if len(spoken_in) == 1:
-        return tuple([(term,) for term in word_terms(typed, spoken_in[0]) if term[0] != STOP])
-    each = [[t for t in word_terms(typed, code) if t[0] != STOP] for code in spoken_in]
+    if len(language_codes) == 1:
+        return tuple([(term,) for term in word_terms(typed, language_codes[0]) if term[0] != STOP])
+    each = [[t for t in word_terms(typed, code) if t[0] != STOP] for code in language_codes]
     return tuple(
         tuple(terms[min(at, len(terms) - 1)] if terms else own for terms in each)
         for at, own in enumerate(each[0])
@@ -149,9 +149,9 @@ def terms_of(typed: str, spoken_in: Sequence[str]) -> tuple[Term, ...]:
 
 
 @lru_cache(16_384)
-def _words(chunk: str, spoken_in: tuple[str, ...]) -> tuple[Word, ...]:
-    plain = spoken_in[0] == "en" and words.plain_word(chunk)
-    if plain and (terms := terms_of(plain, spoken_in)):  # This is a shortcut for most words.
+def _words(chunk: str, language_codes: tuple[str, ...]) -> tuple[Word, ...]:
+    plain = language_codes[0] == "en" and words.plain_word(chunk)
+    if plain and (terms := terms_of(plain, language_codes)):  # This is a shortcut for most words.
         return (Word.of(plain, terms[0]),)
     found: list[Word | None] = []
     for run, text in words.TOKEN.findall(chunk):
@@ -161,38 +161,38 @@ def _words(chunk: str, spoken_in: tuple[str, ...]) -> tuple[Word, ...]:
             named = (Identifier(run, run, "name"),)
             found.append(Word.of(run, (run,), "symbol")._replace(identifiers=named))
         else:
-            found.append(_word(words.compound(text), spoken_in))
+            found.append(_word(words.compound(text), language_codes))
     return tuple(word for word in found if word)
 
 
-def _word(outer: words.Compound, spoken_in: tuple[str, ...]) -> Word | None:
+def _word(outer: words.Compound, language_codes: tuple[str, ...]) -> Word | None:
     def of_whole(whole: str) -> tuple[Term, ...]:
-        return terms_of(whole, spoken_in) if whole.isalpha() else ((whole,),)
+        return terms_of(whole, language_codes) if whole.isalpha() else ((whole,),)
 
-    parts = tuple(filter(None, (terms_of(part, spoken_in) for part in outer.parts)))
+    parts = tuple(filter(None, (terms_of(part, language_codes) for part in outer.parts)))
     terms = [term for spellings in parts for term in spellings]
     is_plain = outer.parts == [outer.text] and outer.text.isalpha()
     if not is_plain:
         wholes = (term for whole in identifiers.wholes(outer) for term in of_whole(whole))
         terms += [term for term in dict.fromkeys(wholes) if term not in terms]
     if not terms:
-        stop = [word_terms(outer.text, language)[:1] for language in spoken_in]
+        stop = [word_terms(outer.text, language)[:1] for language in language_codes]
         return Word.of(outer.text, tuple(term for [term] in stop), "stop") if all(stop) else None
     named = () if is_plain else tuple(identifiers.of_compound(outer))
     whole = of_whole(outer.whole) if len(outer.parts) > 1 else ()
     whole += tuple((identifier.term,) for identifier in named[-1:])
-    own = languages.of_word(outer.text, spoken_in[0])
+    own = languages.of_word(outer.text, language_codes[0])
     minor = own not in (None, "en") and outer.text.casefold() in languages.stop_words(own)
     return Word(outer.text, tuple(terms), parts, whole, "minor" if minor else "word", named)
 
 
-def _joined(found: Sequence[Word], spoken_in: tuple[str, ...]) -> list[Key]:
+def _joined(found: Sequence[Word], language_codes: tuple[str, ...]) -> list[Key]:
     """A key for each pair of words written as one, so that "blue fern" finds "Bluefern"."""
     keys = []
     for at, (first, second) in enumerate(pairwise(found)):
         typed = first.typed + second.typed
         if first.role == second.role == "word" and typed.isalpha() and not words.is_unspaced(typed):
-            for term in terms_of(typed.lower(), spoken_in)[:1]:
+            for term in terms_of(typed.lower(), language_codes)[:1]:
                 keys.append(Key(term, (at, at + 1), None, "joined"))
     return keys
 

@@ -162,7 +162,7 @@ class EnsembleSearch:
             sizes = zip(self._sizes, asked[0], strict=True)
             k = sum(size if own.is_deep else max(size, len(own.hits.ids)) for size, own in sizes)
         # A child may hide documents, so none may be reached through a reference to its title.
-        return replace(request, fusion=fusion, k=k, discreet=True)
+        return replace(request, fusion=fusion, k=k, may_hide_hits=True)
 
     def _ask(self, query: str, request: Request) -> list[ChildResult]:
         """Return each child's result, where a failure that is skipped is an abstention."""

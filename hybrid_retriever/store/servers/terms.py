@@ -17,7 +17,7 @@ from hybrid_retriever.filters.opensearch import any_of, is_exact, to_opensearch
 from hybrid_retriever.fusion import constants
 from hybrid_retriever.lexical import proximity
 from hybrid_retriever.lexical.postings import is_searched_inside
-from hybrid_retriever.lexical.term_index import EXAMINED, Holding, Matches, Scoring, idfs
+from hybrid_retriever.lexical.term_index import EXAMINED, Matches, Requirement, Scoring, idfs
 from hybrid_retriever.store.servers.cluster import Cluster, Json
 from hybrid_retriever.support.arrays import Array, best_first, hash_text, tiebreak
 from hybrid_retriever.text import languages
@@ -208,14 +208,14 @@ class _Lookup:
         pair_idfs = idfs(counts[len(terms) :], max(index.size, *counts))
         self._pair_idf = dict(zip(self._pairs, pair_idfs, strict=True))
 
-    def best(self, scoring: Scoring, depth: int, also: Sequence[Holding]) -> Matches:
+    def best(self, scoring: Scoring, depth: int, required: Sequence[Requirement]) -> Matches:
         present = [at for at, count in enumerate(self.frequencies) if count]
         present = sorted(present, key=lambda at: -scoring.idfs[at])[:_MOST_TERMS]
         hits = self._search(present, scoring, [], depth) if present else {}
         # A list that is not full already has every document with any of the terms.
-        for holding in also if len(hits) >= depth else ():
-            if not self._lists_all(holding, hits):
-                hits |= self._search(present, scoring, holding, depth)
+        for requirement in required if len(hits) >= depth else ():
+            if not self._lists_all(requirement, hits):
+                hits |= self._search(present, scoring, requirement, depth)
         ids = list(hits)
         scores = np.maximum([hit["_score"] for hit in hits.values()], 1e-9)
         order = best_first(scores, np.array(list(map(tiebreak, ids))), len(ids))
@@ -225,16 +225,16 @@ class _Lookup:
         return Matches(
             [ids[at] for at in order.tolist()],
             scores[order],
-            held[order if also else order[:EXAMINED]],
+            held[order if required else order[:EXAMINED]],
         )
 
     def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
         return proximity.in_texts(self._index.analysed(ids), self._terms, shares)
 
-    def _lists_all(self, holding: Holding, hits: Mapping[str, Json]) -> bool:
+    def _lists_all(self, requirement: Requirement, hits: Mapping[str, Json]) -> bool:
         """Whether, for one of the groups, every document with any of its terms is among these."""
         listed = Counter(int(at) for hit in hits.values() for at in hit["matched_queries"])
-        return any(all(listed[at] >= self.frequencies[at] for at in group) for group in holding)
+        return any(all(listed[at] >= self.frequencies[at] for at in group) for group in requirement)
 
     def _term(self, at: int, **options: str) -> Json:
         field, token = self._tokens[at]
@@ -262,10 +262,10 @@ class _Lookup:
         return {"script_score": {"query": {"match_all": {}}, "script": script}}
 
     def _search(
-        self, present: list[int], scoring: Scoring, holding: Holding, depth: int
+        self, present: list[int], scoring: Scoring, requirement: Requirement, depth: int
     ) -> dict[str, Json]:
         index, size = self._index, depth
-        needed = [any_of(list(map(self._term, group))) for group in holding]
+        needed = [any_of(list(map(self._term, group))) for group in requirement]
         needed += [] if index.where is None else [to_opensearch(index.where)]
         should = any_of([self._term(at, _name=str(at)) for at in present])
         while True:
