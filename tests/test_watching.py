@@ -5,13 +5,16 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import pytest
+import watchfiles
 
 from hybrid_retriever import HybridIndex
 from hybrid_retriever.cli.main import main
 from hybrid_retriever.files.options import CallOptions
+from hybrid_retriever.serving import watching
 from hybrid_retriever.serving.watching import Watcher, follow
 from tests.waiting import until
 
@@ -33,8 +36,11 @@ def started(*roots):
 
 
 def changes(watcher):
-    until(watcher.is_stale)
-    found = watcher.scan()
+    def scan():
+        found = watcher.is_stale() and watcher.scan()
+        return found and (found.changed or found.gone) and found
+
+    found = until(scan)
     return sorted(e.relative for e in found.changed), sorted(Path(p).name for p in found.gone)
 
 
@@ -93,6 +99,42 @@ def test_odd_names_and_links_do_not_end_the_watch(docs):
         (docs / "caf\udce9.md").write_text("Herons wade.")
         assert changes(watcher) == (["caf\\xe9.md"], [])
         (docs / "a.md").write_text("Otters dive.")
+        assert changes(watcher) == (["a.md"], [])
+
+
+def test_an_edit_that_is_reported_under_an_ignored_link_is_seen_at_once(docs, monkeypatch):
+    monkeypatch.setattr(watching, "_LONG_REST_SECONDS", 1e6)
+    monkeypatch.setattr(watching, "_SHORT_REST_SECONDS", 1e6)
+    (docs / ".modules").mkdir()
+    for name in "abcdefgh":  # Which name is reported depends on the order of the folders.
+        (docs / name).mkdir()
+        (docs / ".modules" / name).symlink_to(f"../{name}")
+    with started(docs) as watcher:
+        for name in "abcdefgh":
+            (docs / name / "c.md").write_text("Herons wade.")
+            assert changes(watcher) == ([f"{name}/c.md"], [])
+
+
+@pytest.mark.parametrize("error", [PermissionError(), OSError("watch limit"), RuntimeError()])
+def test_without_a_watch_edits_are_found_by_timed_walks(docs, monkeypatch, caplog, error):
+    def watch(*folders, **options):
+        yield from ()
+        raise error
+
+    monkeypatch.setattr(watchfiles, "watch", watch)
+    monkeypatch.setattr(watching, "_LONG_REST_SECONDS", 1e6)
+    with started(docs) as watcher:
+        assert not watcher.is_stale()
+        (docs / "a.md").write_text("Otters dive deep.")
+        assert changes(watcher) == (["a.md"], [])
+    assert caplog.text.count("a watch failed") == 1
+
+
+def test_an_edit_that_the_system_never_reports_is_found(docs, monkeypatch):
+    monkeypatch.setattr(watchfiles, "watch", lambda *_, **options: (set() for _ in count()))
+    monkeypatch.setattr(watching, "_LONG_REST_SECONDS", 0.1)
+    with started(docs) as watcher:
+        (docs / "a.md").write_text("Otters dive deep.")
         assert changes(watcher) == (["a.md"], [])
 
 

@@ -1,5 +1,9 @@
-"""Watches files and folders. An event only triggers a walk, which finds what has changed."""
+"""Watches files and folders. An event only triggers a walk, which finds what has changed.
 
+Events can be lost, and a watch can fail to start, so there are also walks on a timer.
+"""
+
+import logging
 import os
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -27,6 +31,12 @@ from hybrid_retriever.types.errors import require
 POLL_SECONDS = 0.25
 """How long to rest between two calls of `Watcher.is_stale`."""
 _QUIET_MS, _LONGEST_BURST_MS = 50, 500
+# The rest before a timed walk: short after an event or without a watch, and otherwise long. Polling
+# tells times only to the second, so the short one is longer than that.
+_SHORT_REST_SECONDS, _LONG_REST_SECONDS = 1.5, 30.0
+# A walk that takes longer than this lengthens the rests in proportion.
+_QUICK_WALK_SECONDS = 0.075
+_log = logging.getLogger("hybrid_retriever.serving")
 
 type _Version = tuple[int, ...]
 
@@ -88,13 +98,15 @@ class Watcher:
         self._ignored: set[str] = set()
         self._touched: set[str] = set()
         self._deleted: set[str] = set()
+        self._next_walk, self._has_warned = 0.0, False
 
     def is_stale(self) -> bool:
         """Whether anything may have changed since the last scan. It waits for a burst to end."""
         self._take_events()
         targets = list(map(_Target.of, self._roots))
         # A folder that is made again can get its old inode, but not its old watch.
-        if targets != self._watched or not self._deleted.isdisjoint(p.real for p in targets):
+        is_moved = targets != self._watched or not self._deleted.isdisjoint(t.real for t in targets)
+        if is_moved or time.monotonic() >= self._next_walk:
             self._watch(targets)
             return True
         return bool(self._touched)
@@ -112,7 +124,8 @@ class Watcher:
                 step=_QUIET_MS,
                 rust_timeout=_QUIET_MS,
                 yield_on_timeout=True,
-                ignore_permission_denied=True,
+                # True would hide any error, and leave the remaining folders unwatched.
+                ignore_permission_denied=False,
             )
             # The generator starts to watch only when it is first advanced.
             self._take_events()
@@ -120,17 +133,17 @@ class Watcher:
     def _take_events(self) -> None:
         try:
             events = next(self._events, ()) if self._events else ()
-        except FileNotFoundError, RuntimeError:
-            # A folder went while the watch began, or a name is not Unicode. It begins again.
-            self._events, self._watched, events = None, [], ()
-        except OSError as error:
-            self._events, self._watched = None, []
-            raise OSError(
-                f"Cannot watch for changes ({error}). If the system's limit on watches is reached, "
-                "raise it or set WATCHFILES_FORCE_POLLING=1."
-            ) from error
+        except (OSError, RuntimeError) as error:  # The next timed walk starts the watch again.
+            self._events, events = None, ()
+            self._next_walk = min(self._next_walk, time.monotonic() + _SHORT_REST_SECONDS)
+            if not (self._has_warned or isinstance(error, FileNotFoundError)):
+                _log.warning("Edits may take longer to show, as a watch failed: %r", error)
+                self._has_warned = True
         for change, path in events:
-            if self._ignored.isdisjoint(self_and_parents(os.path.dirname(real := storable(path)))):
+            # The watch follows links, and may name a folder by any link that leads to it.
+            folder = real_path(Path(path).parent)
+            if self._ignored.isdisjoint(self_and_parents(folder)):
+                real = os.path.join(folder, storable(os.path.basename(path)))
                 self._touched.add(real)
                 if change == self._watchfiles.Change.deleted:
                     self._deleted.add(real)
@@ -138,6 +151,7 @@ class Watcher:
     def scan(self) -> Changes:
         """Walks the roots. A file that cannot be reached now is neither changed nor gone."""
         changes, known = Changes(), PathOptions(self._record, self._given)
+        started = time.monotonic()
         present = [root for root in self._roots if self._is_present(root, changes)]
         for root in present:
             known.add(root, root.is_dir())
@@ -158,6 +172,10 @@ class Watcher:
                 changes.gone.append(real)
             else:
                 versions[real] = ()
+        is_unwatched = _folders(self._watched) and not self._events
+        rest = _SHORT_REST_SECONDS if self._touched or is_unwatched else _LONG_REST_SECONDS
+        ended = time.monotonic()
+        self._next_walk = ended + rest * max(1, (ended - started) / _QUICK_WALK_SECONDS)
         self._versions, self._touched, self._deleted = versions, set(), set()
         self._ignore(changes.skipped)
         return changes
