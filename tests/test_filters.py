@@ -134,6 +134,7 @@ def test_a_glob_means_what_pathlibs_does(pattern, path):
     ("pattern", "value", "expected"),
     [
         ("docs/**/*.{md,txt}", "docs\\a\\b.txt", True),
+        ("docs\\{a,b}\\*.md", "docs/a/x.md", True),
         ("**/*.md", "/srv/a.md", True),
         ("./docs/*", "docs/a.md", True),
         ("*", 7, False),

@@ -105,7 +105,9 @@ class _Parser:
                     f"not {operand!r:.80}."
                 )
             pattern = checks.check_text(operand, "A $glob pattern", checks.MAX_ID_CHARACTERS)
-            return Glob(key, tuple(map(globs.segments, globs.alternatives(pattern))))
+            # A backslash is a Windows separator here, and must not escape a brace.
+            expanded = globs.alternatives(pattern.replace("\\", "/"))
+            return Glob(key, tuple(map(globs.segments, expanded)))
         if operator == "$exists":
             if not isinstance(operand, bool):
                 raise ValueError(f"$exists on {key!r} takes True or False, not {operand!r:.80}.")
