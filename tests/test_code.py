@@ -52,6 +52,33 @@ def test_a_function_is_whole_with_its_comments_and_its_names(tmp_path, suffix):
     assert second.metadata == {"headings": headings.split(), "line": line}
 
 
+@pytest.mark.parametrize(
+    ("suffix", "shape", "headings"),
+    [
+        (".h", "class TILL_API Till {\n public:\n void pay() {\n$}\n};", ["Till", "pay"]),
+        (".cc", "void Box<std::string>::put() {\n$}", ["Box<std::string>", "put"]),
+        (".rs", "static TILL: Till = Till {\n open: true,\n};", None),
+    ],
+)
+def test_names_that_a_grammar_could_mislead_about(tmp_path, suffix, shape, headings):
+    [(_, about)], _ = read(tmp_path / f"a{suffix}", shape.replace("$", BODY))
+    assert about.get("headings") == headings
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def pay():\n    pass\n" + "# old code, left out\n" * 50_000 + "y = 2",
+        "def pay():\n" + "".join(f"{' ' * n}if x:\n" for n in range(1, 600)) + " " * 600 + "y = ''",
+    ],
+    ids=["a long run of comments", "deep indentation"],
+)
+def test_code_that_would_stall_or_crash_the_parser_is_read_as_plain_text(tmp_path, source):
+    chunks, _ = read(tmp_path / "a.py", source)
+    assert "".join("".join(text.split()) for text, _ in chunks) == "".join(source.split())
+    assert "headings" not in chunks[0].metadata
+
+
 def test_tiny_neighbours_share_a_chunk(tmp_path):
     source = "class Till:\n" + "".join(
         f"    def get{n}(s):\n        return {n}\n\n" for n in range(5)

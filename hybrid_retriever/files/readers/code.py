@@ -5,13 +5,14 @@ definition is a node with a `name` and a `body`.
 """
 
 import importlib
+import math
 import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Tree
 
 from hybrid_retriever.files.blocks import Block, Part, paragraphs, shorten
 from hybrid_retriever.files.loading import File
@@ -37,6 +38,15 @@ _GRAMMARS = {
 }
 # A syntax tree takes many times the memory of its text.
 _LONGEST_PARSED = 10 * 2**20
+# Python's grammar crashes the process at about 400 levels of indentation.
+_MOST_INDENTS = 300
+# A grammar may look far ahead at every line, as Python's does in a run of comments, which takes
+# quadratic time. So it may read only this many bytes more than a few times the file's size.
+_MOST_REREAD, _READ_BYTES = 2**26, 2**12
+# In C++, a macro before a class's name makes the grammar take the class for a function.
+_EXPORT_MACRO = re.compile(
+    rb"\b(class|struct) +[A-Z][A-Z\d_]+ +(?=(?!final\b)\w+\s*(?:final\s*)?[:{])"
+)
 # Nodes that only put decorators or keywords around their last child.
 _WRAPPERS = frozenset(
     "decorated_definition export_statement template_declaration ambient_declaration".split()
@@ -46,7 +56,9 @@ _STATEMENTS = frozenset(
     "lexical_declaration variable_declaration type_declaration expression_statement".split()
 )
 _FUNCTION = re.compile(r"function|method|constructor|destructor|operator|property_declaration")
-_TYPE = re.compile(r"class|struct|interface|enum|union|trait|impl_item|record|annotation_type")
+_TYPE = re.compile(
+    r"class|struct(?!_expression)|interface|enum|union|trait|impl_item|record|annotation_type"
+)
 # Definitions that have a name but no `body` field.
 _WITHOUT_BODY = ("type_spec", "type_definition", "type_alias_declaration", "macro_definition")
 _PREAMBLE = re.compile(r"comment|decorator|attribute_item")
@@ -63,10 +75,8 @@ def read(file: File) -> Iterator[Part]:
     """Reads a source file. One in a language without a grammar here is cut at blank lines."""
     text = strip_base64(file.text())
     generated.check_code(file, text)
-    if file.kind in _GRAMMARS and len(text) <= _LONGEST_PARSED:
-        yield Part(_blocks(text, _language(*_GRAMMARS[file.kind])))
-    else:
-        yield Part(paragraphs(text))
+    tree = _parse(text, _language(*_GRAMMARS[file.kind])) if file.kind in _GRAMMARS else None
+    yield Part(_blocks(text, tree) if tree else paragraphs(text))
 
 
 @cache
@@ -74,10 +84,28 @@ def _language(module: str, function: str) -> Language:
     return Language(getattr(importlib.import_module(module), function)())
 
 
-def _blocks(text: str, language: Language) -> Iterator[Block]:
+def _parse(text: str, language: Language) -> Tree | None:
+    """Returns None for a text that would cost the parser too much memory or time."""
+    if len(text) > _LONGEST_PARSED or len(set(re.findall(r"\n[^\S\n]*", text))) > _MOST_INDENTS:
+        return None
+    data = _EXPORT_MACRO.sub(rb"\1 ", text.encode(errors="replace"))
+    allowed: float = 8 * len(data) + _MOST_REREAD
+
+    def read(start: int, _: object) -> bytes:
+        nonlocal allowed
+        allowed -= _READ_BYTES
+        return data[start : start + _READ_BYTES] if allowed > 0 else b""
+
+    tree = Parser(language).parse(read)
+    if allowed <= 0:
+        return None
+    allowed = math.inf  # A node's text is read through the same function.
+    return tree
+
+
+def _blocks(text: str, tree: Tree) -> Iterator[Block]:
     """Cuts the text into blocks. Every line is in one, even where the parser failed."""
     lines = text.split("\n")
-    tree = Parser(language).parse(text.encode(errors="replace"))
     starts = {0: _BlockStart(0, ())} | _block_starts(tree.root_node, lines)
     gap = ""
     for start, end in pairwise([*sorted(starts), len(lines)]):
@@ -164,7 +192,8 @@ def _names(node: Node | None) -> tuple[str, ...]:
         node = node.child_by_field_name("declarator") or node.named_children[0]
     while node and node.type in ("generic_type", "reference_type"):  # as in Rust's `&Till<T>`
         node = node.child_by_field_name("type") or node.named_children[0]
-    return tuple(shorten(name) for name in _text(node).split("::") if name) if node else ()
+    names = re.split(r"::(?![^<>]{0,200}>)", _text(node)) if node else []  # not in `Box<std::any>`
+    return tuple(shorten(name) for name in names if name)
 
 
 def _text(node: Node) -> str:
