@@ -54,6 +54,18 @@ def test_a_page_is_decoded_as_it_declares(tmp_path, text, charset):
     assert read(tmp_path / "a.html", page)[0][0].text == text
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "encoding"),
+    [
+        ("a.py", '# -*- coding: iso-8859-15 -*-\nPRICE = "5 € pour une œuvre"', "iso-8859-15"),
+        ("a.css", '@charset "iso-8859-2";\n/* gęślą */', "iso-8859-2"),
+        ("a.log", "8=FIX.4.2\x019=65\x0135=A\x0149=SERVER", "ascii"),
+    ],
+)
+def test_other_files_are_decoded_as_they_declare(tmp_path, name, text, encoding):
+    assert read(tmp_path / name, text.encode(encoding))[0][0].text == text
+
+
 def test_plain_text_has_underlined_and_numbered_headings(tmp_path):
     text = "Guide\n=====\n\nHello.\n\n1.1. Setting up\n\n2.5 Litres fit in.\n\n1.2. Why?\n\nSo.\n"
     chunks, _ = read(tmp_path / "a.txt.gz", gzip.compress(text.encode()))
@@ -294,6 +306,31 @@ def test_word_comments_and_page_headers_are_read_and_hidden_text_is_not(tmp_path
     document.save(tmp_path / "a.docx")
     texts = [text for text, _ in read(tmp_path / "a.docx")[0]]
     assert texts == ["Form QA-7", "Leave\n\nAsk early.\n\nComment: How early?", "Travel"]
+
+
+def test_word_keeps_a_lists_letters_and_marks_struck_text(tmp_path):
+    document, namespace = docx.Document(), docx.oxml.ns.nsdecls("w")
+    numbering = document.part.numbering_part.element
+    for id_, style in [(90, "lowerLetter"), (91, "upperRoman")]:
+        level = f'<w:start w:val="3"/><w:numFmt w:val="{style}"/><w:lvlText w:val="%1."/>'
+        look = f'<w:abstractNum {namespace} w:abstractNumId="{id_}"><w:lvl w:ilvl="0">{level}'
+        use = f'<w:num {namespace} w:numId="{id_}"><w:abstractNumId w:val="{id_}"/></w:num>'
+        numbering.insert(0, docx.oxml.parse_xml(f"{look}</w:lvl></w:abstractNum>"))
+        numbering.append(docx.oxml.parse_xml(use))
+        for text in ("Rent", "Deposit"):
+            item = document.add_paragraph(text)._p.get_or_add_pPr().get_or_add_numPr()
+            item.get_or_add_numId().val = id_
+    fee = document.add_paragraph("The fee is ")
+    fee.add_run("50").font.strike = True
+    fee.add_run("75")
+    document.save(tmp_path / "a.docx")
+    [(text, _)], _ = read(tmp_path / "a.docx")
+    assert text == "c. Rent\nd. Deposit\nIII. Rent\nIV. Deposit\n\nThe fee is ~~50~~75"
+
+
+def test_a_page_keeps_a_lists_letters_and_marks_struck_text(tmp_path):
+    page = '<ol type="i" start="9"><li>Rent<li>Fee: <del><b>50</b></del><ins>75</ins></ol>'
+    assert read(tmp_path / "a.html", page)[0][0].text == "ix. Rent\nx. Fee: ~~50~~75"
 
 
 def test_a_code_in_word_keeps_its_hyphen_and_is_no_page_number(tmp_path):

@@ -157,6 +157,16 @@ def test_cells_are_read_as_shown_and_filtered_by_value(tmp_path):
     assert [about[key] for key in ("zip", "tax", "price", "row")] == ["00004", 0.075, 1200.4, 5]
 
 
+def test_a_duration_is_read_in_hours_as_shown(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["name", "worked", "owed"])
+        sheet.write_row(
+            "A2", ["Ann", 37.5 / 24, -1.5 / 24], book.add_format({"num_format": "[h]:mm"})
+        )
+    assert read(tmp_path / "a.xlsx")[0][0].text == "name: Ann\nworked: 37:30:00\nowed: -1:30:00"
+
+
 def test_a_second_table_has_its_own_header_and_a_gap_opens_none(tmp_path):
     stock = [["item", "stock"], ["lamp", 1], [], ["desk", "TBC"], ["sofa", 2]]
     documents.workbook(tmp_path / "a.xlsx", A=[*stock, [], ["Vans"], ["van", "load"], ["red", 9]])

@@ -4,12 +4,16 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from string import ascii_lowercase
 from typing import Any
 
 _LONGEST_HEADING, _LONGEST_HEADER = 200, 400
 _PARAGRAPH = re.compile(r"(?m)^[^\S\n]*+\S.*(?:\n[^\S\n]*+\S.*)*+")
 _INDENTED = re.compile(r"\n\n[ \t]+\S")
 _LIST_OR_CODE = re.compile(r"\s|[-*•] |\d+[.)] ")
+_ROMAN_DIGITS = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+STRUCK = "~~"
+"""Markdown's mark around text that is struck out. Without it, an old price joins the new one."""
 
 type Place = dict[str, Any]
 
@@ -89,6 +93,16 @@ def table(rows: Sequence[tuple[str, Place]]) -> Iterator[Block]:
 def table_row(cells: Iterable[str]) -> str:
     """Formats cells as a row of a Markdown table."""
     return "| " + " | ".join(" ".join(cell.split()) for cell in cells) + " |"
+
+
+def list_marker(number: int, style: str) -> str:
+    """Formats an item's number, as others refer to it. `style` is how 1 looks: 1, a, A, i or I."""
+    text = str(number)
+    if style.lower() == "a" and 0 < number <= 26:
+        text = ascii_lowercase[number - 1]
+    elif style.lower() == "i" and 0 < number < 40:
+        text = "x" * (number // 10) + _ROMAN_DIGITS[number % 10]
+    return f"{text.upper() if style.isupper() else text}."
 
 
 def numbered(blocks: Iterable[Block], within: Place) -> Iterator[Block]:

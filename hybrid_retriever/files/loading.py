@@ -16,9 +16,7 @@ from hybrid_retriever.types.places import suffix_of
 MAX_FILE_BYTES = 200 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
 _SNIFFED_BYTES = 8000
-_DECLARES_ENCODING = re.compile(
-    rb"(?i)<(?:meta|\?xml)[^>]+(?:charset|encoding) ?= ?[\"']?(?!utf)\w"
-)
+_DECLARES_ENCODING = re.compile(rb"(?i)(?:@charset |(?:charset|coding) ?[=:] ?)[\"']?(?!utf)\w")
 
 
 class UnwantedError(ValueError):
@@ -49,13 +47,14 @@ class File:
         """Decodes the bytes by their byte-order mark, declaration or a guess, with LF line ends."""
         import chardet
 
-        # Rare encodings would spoil a guess, so only a page that declares one can get it.
+        # Rare encodings would spoil a guess, so only a file that declares one can get it.
         eras, whole = chardet.EncodingEra, max(len(self.data), 1)
         era = eras.ALL if _DECLARES_ENCODING.search(self.data, 0, 4096) else eras.MODERN_WEB
         guess = chardet.detect(self.data, encoding_era=era, max_bytes=whole, prefer_superset=True)
-        if guess["encoding"] is None:
+        # chardet also gives up on ASCII with many control codes, such as an export's separators.
+        if guess["encoding"] is None and not (self.data.isascii() and b"\0" not in self.data):
             raise ValueError("it is binary, not text")
-        encoding = codecs.lookup(guess["encoding"]).name
+        encoding = codecs.lookup(guess["encoding"] or "ascii").name
         text = self.data.decode(encoding, "replace")
         if not (encoding.startswith("utf-") or self.data.isascii()):
             self.notes.append(f"not UTF-8, so it was read as {encoding}")

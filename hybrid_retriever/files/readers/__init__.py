@@ -28,7 +28,7 @@ from hybrid_retriever.support import checks
 from hybrid_retriever.types import places
 
 # Raise the version when any file's chunks change, so that indexed files are read again.
-VERSION = 4
+VERSION = 5
 # A part's later chunks repeat its metadata up to these lengths: for one value, and in all.
 _LONGEST_REPEATED, _MOST_REPEATED = 1000, 8000
 

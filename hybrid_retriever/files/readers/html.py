@@ -3,10 +3,20 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
-from hybrid_retriever.files.blocks import Block, Part, heading, paragraph, shorten, table, table_row
+from hybrid_retriever.files.blocks import (
+    STRUCK,
+    Block,
+    Part,
+    heading,
+    list_marker,
+    paragraph,
+    shorten,
+    table,
+    table_row,
+)
 from hybrid_retriever.files.loading import File
 from hybrid_retriever.files.readers.embedded_data import strip_base64
 
@@ -62,6 +72,11 @@ def visible(root: Element) -> Iterator[Block]:
         element = waiting.pop()
         if element.tag in _UNSEEN or _is_hidden(element, openable) or _is_menu(element):
             element.clear(keep_tail=True)
+        elif element.tag in ("del", "s", "strike") and _size(element):
+            element.text, element.tail = (
+                STRUCK + (element.text or ""),
+                STRUCK + (element.tail or ""),
+            )
         waiting += element
     return _blocks(root)
 
@@ -137,7 +152,7 @@ def _blocks(root: Element) -> Iterator[Block]:
 
     parts: list[str] = []
     line, bullet = root.sourceline, ""
-    items: list[int | None] = []  # for each open list, its last number if it is numbered
+    items: list[Iterator[str]] = []  # for each open list, the markers of its next items
     terms: list[str] = []  # for each open definition, its term
     term = ""
 
@@ -172,15 +187,21 @@ def _blocks(root: Element) -> Iterator[Block]:
             walk.skip_subtree()
             continue
         if tag in ("ol", "ul"):
-            items.append(0 if tag == "ol" else None)
+            items.append(_markers(element))
         elif tag == "dl":
             term = ""
         elif tag == "dd":
             terms.append(term)
         elif tag == "li" and items:
-            items[-1] = None if items[-1] is None else items[-1] + 1
-            bullet = "  " * min(len(items) - 1, 8) + (f"{items[-1]}. " if items[-1] else "- ")
+            bullet = "  " * min(len(items) - 1, 8) + f"{next(items[-1])} "
         parts.append("\n" if tag == "br" else _flowing(element.text))
+
+
+def _markers(listing: Element) -> Iterator[str]:
+    start = listing.get("start", "")
+    numbers = count(int(start) if re.fullmatch(r"-?\d{1,9}", start) else 1)
+    style = listing.get("type", "1")
+    return (list_marker(number, style) if listing.tag == "ol" else "-" for number in numbers)
 
 
 def _leaf_blocks(element: Element) -> list[Block]:

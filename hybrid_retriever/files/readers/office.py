@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from hybrid_retriever.files.blocks import (
+    STRUCK,
     Block,
     Part,
     heading,
+    list_marker,
     numbered,
     paragraph,
     shorten,
@@ -19,6 +21,7 @@ from hybrid_retriever.files.readers import ooxml
 from hybrid_retriever.types.errors import require
 
 type Node = Any  # one of anydoc's blocks or inlines
+_LIST_STYLES = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_roman": "I"}
 
 
 def word(file: File) -> Iterator[Part]:
@@ -115,7 +118,8 @@ class _Converter:
 
     def _items(self, items: Node, depth: int) -> Iterator[Block]:
         for number, item in enumerate(items.items, items.start):
-            marker = item.marker_label or ("-" if items.marker == "bullet" else f"{number}.")
+            counted = list_marker(number, _LIST_STYLES.get(items.marker, "1"))
+            marker = item.marker_label or ("-" if items.marker == "bullet" else counted)
             for at, block in enumerate(self._blocks(item.blocks, depth + 1)):
                 if at:
                     yield replace(block, text=f"  {block.text}", gap="\n")
@@ -147,6 +151,8 @@ class _Converter:
 
     def _inline(self, node: Node) -> str:
         match node.kind:
+            case "text" if node.style.strike and node.text.strip():
+                return f"{STRUCK}{node.text}{STRUCK}"
             case "link":
                 return "".join(map(self._inline, node.content))
             case "image":

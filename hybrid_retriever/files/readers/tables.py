@@ -30,6 +30,8 @@ _COLUMN_NAME = re.compile(
     r"(?i)(?<![a-z])(?:id|name|title|text|question|answer|query|description|type|category|status"
     r"|notes?|comments?|label|key|value|term|definition|item|source|[qa])(?![a-z ])|_"
 )
+# Matches a duration as calamine gives it: "1 day, 13:30:00", or "PT37H30M00S" from ODS.
+_DURATION = re.compile(r"-?\d+ days?, [\d:.]+|-?PT[\d.HMS]+")
 _YEAR = re.compile(r"(19|20)\d\d")
 _PLACEHOLDER = re.compile(r"(?i)\W*(?:n/?a|tb[acd]|none|unknown|pending|varies|)\W*")
 
@@ -148,9 +150,8 @@ def _add_formats(rows: Sequence[Row], grid: Sequence[Sequence[str]]) -> bool:
         filled = [at for at, cell in enumerate(row.cells) if cell]
         for at, text in zip(filled, texts, strict=True) if len(filled) == len(texts) else ():
             if not isinstance(cell := row.cells[at], Number):
-                continue
-            # A number padded with zeros is a code, and stays text.
-            if re.fullmatch(r"0\d+", text):
+                row.cells[at] = text if _DURATION.fullmatch(cell) else cell
+            elif re.fullmatch(r"0\d+", text):  # A number padded with zeros is a code.
                 row.cells[at] = text
             elif not re.fullmatch(r"-?[\d.]+(E[-+]\d+)?", text):
                 # A format that only rounds is ignored, since it would lose digits.
