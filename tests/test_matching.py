@@ -221,3 +221,18 @@ def test_endless_tokens_give_a_linear_number_of_terms(unit):
     text = unit * (100_000 // len(unit))
     assert len(Analyzer()(text)) <= 2 * len(text)
     assert len(Analyzer().parse(text, {}).keys) <= 70
+
+
+def test_an_acronym_is_spelt_out_in_the_open_and_an_everyday_word_is_not():
+    texts = [
+        "Refunds take five days.",
+        "Refunds for late orders need genuine receipts.",
+        "Our service level agreement promises a reply within an hour.",
+    ]
+    with HybridIndex() as index:
+        index.add(texts)
+        result = index.search("how long do refunds take")
+        assert result[0].text == texts[0] and "acronym" not in str(result.explain())
+        result = index.search("what does the sla promise")
+        assert result[0].text == texts[2]
+        assert 'for "what does the service level agreement promise"' in str(result.explain())

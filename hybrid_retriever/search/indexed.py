@@ -88,6 +88,7 @@ class IndexSource:
             return dense.rank(view, calibration, variant, depth)
 
         legs, rankings, weights = {LEXICAL: by_words, DENSE: by_meaning}, [], []
+        notes: tuple[str, ...] = ()
         for variant in variants:
             reason = self._reason_to_skip(view, query, variant, calibration)
             calls = {
@@ -96,11 +97,13 @@ class IndexSource:
             found = dict(zip(calls, view.run(calls, bool(variant.embed)), strict=True))
             if len(found) == 2 and (expanded := _with_long_forms(variant.text, found, view)):
                 found[LEXICAL] = by_words(Variant(expanded))
+                if variant is variants[0] and not request.may_hide_hits:  # It quotes a document.
+                    notes += (f'{LEXICAL} spelt out an acronym, and searched for "{expanded}"',)
             for name, weight in leg_weights.items():
                 ranking = found[name] if name in found else Ranking(name, reason=reason)
                 rankings.append(for_variant(ranking, query.text, variant))
                 weights.append(weight * variant.weight)
-        notes = self._language_notes(query.text, rankings)
+        notes += self._language_notes(query.text, rankings)
         if not calibration and uses_model and query.vector is not None and view.size:
             notes = (dense.UNCALIBRATED,) * self._model.has_embedder + notes
         subjectless = False

@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterable, Iterator
 
 import regex
+import stopwordsiso
 
 from hybrid_retriever.text.languages import stop_words
 from hybrid_retriever.text.scripts import fold
 from hybrid_retriever.text.terms import STOP
 
 ACRONYM_LETTERS = range(2, 6)
+# This list is much longer than our own stop words, and has "long", "free" and "page".
+_EVERYDAY_WORDS = stopwordsiso.stopwords("en")
 _TOKEN = re.compile(r"[^\W\d_]+|[^\w\s-]")
 # About one run of words in this many starts with any given letter.
 _INITIALS = 15
@@ -46,10 +49,10 @@ def word_runs(text: str, sizes: Iterable[int]) -> Iterator[tuple[str, list[str]]
 
 
 def may_be_acronym(word: str) -> bool:
-    """In lower case, only a word of three or four letters is taken for one."""
-    return word.isalpha() and (
-        len(word) in ACRONYM_LETTERS if word.isupper() else len(word) in (3, 4)
-    )
+    """In lower case, it needs three or four letters, and must not be an everyday word."""
+    if word.isupper():
+        return word.isalpha() and len(word) in ACRONYM_LETTERS
+    return word.isalpha() and len(word) in (3, 4) and word.lower() not in _EVERYDAY_WORDS
 
 
 def long_form(acronym: str, texts: Iterable[str]) -> str | None:

@@ -35,6 +35,7 @@ class OwnChild:
         if not query.strip() and vector is None:
             return BLANK
         request = own.but(outer.depth, outer.where, abstain=own.abstain and outer.abstain)
+        request = replace(request, may_hide_hits=True)  # The ensemble may drop any of these.
         given = None if vector is None else as_vectors([vector], 1)[0]
         [variants] = source.embedded([[Variant(query, vector=given)]], request)
 
