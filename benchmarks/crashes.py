@@ -71,7 +71,7 @@ def verify(folder, acknowledged, in_flight):
         assert found in (acknowledged, in_flight)
         assert all(d.text == f"note id{d.id} step{found[d.id]}" for d in documents)
         assert {hit.id for hit in index.search("note", IDS, mode="lexical")} == found.keys()
-        units = index.store.read(None, lambda view: view.units(list(found)))
+        units = index.store.read(None, lambda view: view.unit_vectors(list(found)))
         copy = index.collection.get(include=["metadatas", "embeddings"])
         assert (
             dict(zip(copy["ids"], (row["step"] for row in copy["metadatas"]), strict=True)) == found

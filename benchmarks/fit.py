@@ -58,7 +58,7 @@ def seen(trial, queries, mode, look):
         found = partial(Candidates, variants[0].text, fused, Reader(request, documents))
         return look(fused, found) if fused.order and not results.subjectless else None
 
-    asked = source.embedded([[Variant(query)] for query in queries], request)
+    asked = source.prepare([[Variant(query)] for query in queries], request)
     return [source.read(None, partial(work, variants)) for variants in asked]
 
 

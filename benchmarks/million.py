@@ -57,7 +57,7 @@ def recall(index, queries):
 
     def measure(view):
         ids = view.ids()
-        pages = (np.array(list(view.units(page).values())) for page in batched(ids, 20_000))
+        pages = (np.array(list(view.unit_vectors(page).values())) for page in batched(ids, 20_000))
         scores = np.concatenate([page @ queries.T for page in pages]).T
         exact = ({ids[at] for at in np.argpartition(-own, K)[:K]} for own in scores)
         found = (view.nearest(query, 150)[0][:K] for query in queries)

@@ -92,7 +92,7 @@ def filter_costs(stores, queries, distinct):
 def recalls(stores, queries):
     """The share of the true ten nearest vectors that each store finds."""
     view, found = stores.given[0].store.read(None, lambda view: view), []
-    units = view.units(view.ids())
+    units = view.unit_vectors(view.ids())
     ids, units = np.array(list(units)), np.array(list(units.values()))
     ways = {"ours": lambda query: view.nearest(query, 150)[0][:K], **stores.nearest}
     for query in stores.cached.embed_queries(queries):

@@ -67,7 +67,7 @@ class VectorIndex(Protocol):
         """The unit vectors of `ids(size)`."""
 
     def ids(self, sample: int | None = None) -> list[str]: ...
-    def units(self, ids: Sequence[str]) -> dict[str, Array]: ...
+    def unit_vectors(self, ids: Sequence[str]) -> dict[str, Array]: ...
     @property
     def fetch(self) -> Callable[[Sequence[str]], dict[str, Document]]: ...
 
@@ -178,7 +178,7 @@ class Vectors:
         return unit(np.add.reduceat(self._entries(places), starts))
 
     def nearest(
-        self, query: Array, mask: Array | None, depth: int, ties: Array
+        self, query: Array, mask: Array | None, depth: int, tiebreaks: Array
     ) -> tuple[Array, Array]:
         """Rows and similarities, best first, for a unit query among the rows in `mask`."""
         if mask is not None and self.has_windows:
@@ -186,14 +186,14 @@ class Vectors:
         inside = len(self._owners.values) if mask is None else int(np.count_nonzero(mask))
         if not inside:
             return np.zeros(0, np.intp), np.zeros(0, np.float32)
-        if found := self._by_shortlist(query, mask, inside, depth, ties):
+        if found := self._by_shortlist(query, mask, inside, depth, tiebreaks):
             return found
         if mask is not None and _COPY_COST * inside < len(mask):
-            return self._best(query, mask.nonzero()[0], None, depth, ties)
-        return self._best(query, None, mask, depth, ties)
+            return self._best(query, mask.nonzero()[0], None, depth, tiebreaks)
+        return self._best(query, None, mask, depth, tiebreaks)
 
     def _by_shortlist(
-        self, query: Array, mask: Array | None, inside: int, depth: int, ties: Array
+        self, query: Array, mask: Array | None, inside: int, depth: int, tiebreaks: Array
     ) -> tuple[Array, Array] | None:
         """None if binary codes cannot single out the best of the `inside` entries in `mask`."""
         size = max(_SHORTLISTED * math.isqrt(inside), _FEWEST_SHORTLISTED, 10 * depth)
@@ -202,7 +202,7 @@ class Vectors:
         agreements = self._binary_codes.agreements(query, mask)
         while _WIDENING * size <= inside:
             shortlist, first = agreements.highest(size), agreements.highest(size // _WIDENING)
-            rows, scores = self._best(query, shortlist, None, max(depth, _CHECKED), ties)
+            rows, scores = self._best(query, shortlist, None, max(depth, _CHECKED), tiebreaks)
             expected = set(self._owners.values.take(first).tolist())
             if len(rows) >= depth and expected.issuperset(rows[:_CHECKED].tolist()):
                 return rows[:depth], scores[:depth]
@@ -210,7 +210,7 @@ class Vectors:
         return None
 
     def _best(
-        self, query: Array, places: Array | None, mask: Array | None, depth: int, ties: Array
+        self, query: Array, places: Array | None, mask: Array | None, depth: int, tiebreaks: Array
     ) -> tuple[Array, Array]:
         """The best rows among the entries at `places`, or else in `mask`, or else among all."""
         code, rest, steps = _quantize(query[None])
@@ -235,7 +235,7 @@ class Vectors:
         kept = kept if places is None else places.take(kept)
         exact = self._exact(kept, np.concatenate([code, rest]), step)
         rows, scores = self._by_document(exact, self._owners.values.take(kept))
-        order = best_first(scores, ties.take(rows), depth)
+        order = best_first(scores, tiebreaks.take(rows), depth)
         return rows.take(order), scores.take(order)
 
     def _exact(self, places: Array, query: Array, step: float) -> Array:

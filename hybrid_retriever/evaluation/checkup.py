@@ -162,4 +162,4 @@ def _absent_neighbour(index: HybridIndex, code: Identifier) -> Identifier | None
 
 
 def _is_held(index: HybridIndex, term: str) -> bool:
-    return any(index.store.read(None, lambda view: view.terms.frequencies([term])))
+    return any(index.store.read(None, lambda view: view.terms.doc_freqs([term])))

@@ -1,4 +1,7 @@
-"""The way of a write: check the whole call, then embed and store it batch by batch."""
+"""The way of a write: check the whole call, then embed and store it batch by batch.
+
+The steps are numbered as in docs/architecture.md.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,9 +60,9 @@ def write(
         if store.manifest.model is None and model.embedder:
             model.embedder.sample()
 
-    # 3. Embed what has changed, and store it.
     with progress(len(positions), "Indexing") as bar:
         for part in batched(positions, BATCH):
+            # 3. Embed what has changed.
             stored = store.rows([ids[at] for at in part])
             batch = embedding.Batch(model, list(map(row, part)), stored)
             missing = batch.missing_texts()
@@ -67,7 +70,8 @@ def write(
                 for made in embedding.embed(model, missing, batch_size):
                     batch.vectors.update(made)
                     bar.update(len(part) * len(made) / len(missing))
-            finally:  # What has been paid for is stored, even if the embedder then failed.
+            finally:
+                # 4. Store what has been paid for, even if the embedder then failed.
                 if rows := batch.complete_rows():
                     model.admit(rows, embedded_here=given is None)
                     store.put(rows, within)

@@ -1,6 +1,10 @@
 """BM25 (Robertson and Zaragoza 2009) as a `rank_bm25.BM25` on array postings.
 
-score = sum over the query's terms of idf * tf * (k1 + 1) / (tf + k1 * (1 - b + b * len / avgdl))
+    score = sum over the query's terms of idf * (saturated(tf) + a bonus if the term opens the text)
+          + sum over its word pairs that are adjacent in the text of weight * idf * saturated(1)
+    saturated(tf) = tf * (k1 + 1) / (tf + k1 * (1 - b + b * length / average length))
+
+`get_scores` is plain BM25, without the bonus and the pairs.
 """
 
 import operator
@@ -81,7 +85,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         # Documents that hold nothing but stop words are not a corpus.
         counts, mask = Counter(query), self.alive.values & bool(self.avgdl)
         found = self.postings.gather(hash_texts(counts), mask)
-        scoring = Scoring(list(counts.values()), idfs(found.frequencies, self.living))
+        scoring = Scoring(list(counts.values()), idfs(found.doc_freqs, self.living))
         return self.score(list(counts), found, {}, scoring, self.living, self.avgdl, np.float64)
 
     def get_batch_scores(self, query: Sequence[str], doc_ids: Sequence[int]) -> list[float]:
@@ -118,7 +122,7 @@ class PostingsBM25(BM25):  # type: ignore[misc]
         if not len(found.rows):
             return scores
         lengths = self.lengths.values.take(found.rows).astype(dtype, copy=False)
-        gains = self._saturate(found.counts, lengths, average_length)
+        gains = self._saturate(found.term_freqs, lengths, average_length)
         if scoring.lead_weight:
             gains += (found.marks >= LEAD_MARK) * np.float32(scoring.lead_weight)
         weights = list(map(operator.mul, scoring.idfs, scoring.weights, strict=True))

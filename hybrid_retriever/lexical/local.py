@@ -20,11 +20,13 @@ from hybrid_retriever.types.evidence import WordMatches
 class LocalTerms:
     """The postings and statistics of the living rows that `mask` lets through.
 
-    It is valid until the next write. `ids` names the rows, and `ties` orders equal scores.
+    It is valid until the next write. `ids` names the rows, and `tiebreaks` orders equal scores.
     """
 
-    def __init__(self, bm25: PostingsBM25, mask: Array | None, ids: RowIds, ties: Array) -> None:
-        self.bm25, self.ids, self.ties = bm25, ids, ties
+    def __init__(
+        self, bm25: PostingsBM25, mask: Array | None, ids: RowIds, tiebreaks: Array
+    ) -> None:
+        self.bm25, self.ids, self.tiebreaks = bm25, ids, tiebreaks
         self.mask, self.size, self.average_length = mask, bm25.living, bm25.avgdl
         if mask is not None:
             self.mask = mask & bm25.alive.values
@@ -37,9 +39,11 @@ class LocalTerms:
     @cached_property
     def languages(self) -> dict[str, int]:
         codes, hashes = _other_languages()
-        found = {code: n for code, n in zip(codes, self.counts(hashes), strict=True) if n}
+        found = {
+            code: n for code, n in zip(codes, self.doc_freqs_of_hashes(hashes), strict=True) if n
+        }
         if found:
-            [found["en"]] = self.frequencies([language_term("en")])
+            [found["en"]] = self.doc_freqs([language_term("en")])
         return found
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
@@ -50,20 +54,19 @@ class LocalTerms:
         mask = self.mask if self.average_length else np.zeros(self.bm25.corpus_size, bool)
         return self.bm25.postings.gather(hash_texts(terms), mask)
 
-    def frequencies(self, terms: Sequence[str]) -> list[int]:
-        return self.counts(hash_texts(terms)) if terms else []
+    def doc_freqs(self, terms: Sequence[str]) -> list[int]:
+        return self.doc_freqs_of_hashes(hash_texts(terms)) if terms else []
 
-    def counts(self, hashes: Array) -> list[int]:
-        """`frequencies`, for terms that are given by their hashes."""
-        counts = self.bm25.postings.counts(hashes)
+    def doc_freqs_of_hashes(self, hashes: Array) -> list[int]:
+        counts = self.bm25.postings.doc_freqs(hashes)
         if self.mask is not None and len(known := counts.nonzero()[0]):
-            counts[known] = self.bm25.postings.gather(hashes[known], self.mask).frequencies
+            counts[known] = self.bm25.postings.gather(hashes[known], self.mask).doc_freqs
         return list(counts.tolist())
 
     def holders(self, terms: Sequence[str]) -> list[list[str]]:
         found = self._gather(terms)
         ids = iter(self.ids.of(found.rows))
-        return [list(islice(ids, count)) for count in found.frequencies]
+        return [list(islice(ids, count)) for count in found.doc_freqs]
 
     def containing(self, fragment: str) -> list[str]:
         return self.bm25.postings.vocabulary.containing(fragment)
@@ -82,7 +85,7 @@ class _Lookup:
         self, index: LocalTerms, terms: Sequence[str], followers: Mapping[int, int], found: Gathered
     ) -> None:
         self._index, self._terms, self._followers = index, terms, followers
-        self._bm25, self._found, self.frequencies = index.bm25, found, found.frequencies
+        self._bm25, self._found, self.doc_freqs = index.bm25, found, found.doc_freqs
 
     def best(self, scoring: Scoring, depth: int, required: Sequence[Requirement]) -> Matches:
         index, found = self._index, self._found
@@ -119,10 +122,10 @@ class _Lookup:
         return np.concatenate([held, later])
 
     def _ranked(self, rows: Array, order: Array, depth: int) -> Array:
-        return rows.take(best_first(order.take(rows), self._index.ties.take(rows), depth))
+        return rows.take(best_first(order.take(rows), self._index.tiebreaks.take(rows), depth))
 
     def _holders(self, requirement: Requirement) -> Array:
-        rows, ends = self._found.rows, [0, *accumulate(self.frequencies)]
+        rows, ends = self._found.rows, [0, *accumulate(self.doc_freqs)]
         groups = ([rows[ends[at] : ends[at + 1]] for at in group] for group in requirement)
         return reduce(partial(np.intersect1d, assume_unique=True), map(_union, groups))
 

@@ -84,10 +84,10 @@ class Gathered(NamedTuple):
     """The postings of some terms, ordered by term, then row."""
 
     rows: Array
-    counts: Array
+    term_freqs: Array
     marks: Array
     blocks: Array
-    frequencies: list[int]
+    doc_freqs: list[int]
     """How many postings each term has."""
     hashes: Array
     keys: Array
@@ -113,7 +113,7 @@ class Gathered(NamedTuple):
 
     def spread(self, by_term: Sequence[float], dtype: DTypeLike) -> Array:
         """One value for each term, repeated for each of its postings."""
-        return np.array(by_term, dtype).repeat(self.frequencies)
+        return np.array(by_term, dtype).repeat(self.doc_freqs)
 
 
 class Postings:
@@ -126,7 +126,9 @@ class Postings:
         lengths = [np.zeros(0, np.int64)]
         for start in range(0, len(documents), BATCH):
             segment, added, terms = _index(documents[start : start + BATCH], first_row + start)
-            self.vocabulary.extend(compress(terms, (self.counts(hash_texts(terms)) == 0).tolist()))
+            self.vocabulary.extend(
+                compress(terms, (self.doc_freqs(hash_texts(terms)) == 0).tolist())
+            )
             self._append(segment)
             lengths.append(added)
         return np.concatenate(lengths)
@@ -140,25 +142,25 @@ class Postings:
 
     def gather(self, hashes: Array, mask: Array | None) -> Gathered:
         """The postings of these terms in the rows that `mask` lets through."""
-        row_parts, detail_parts, frequencies = [_NO_ROWS], [_NO_DETAILS], [0] * len(hashes)
+        row_parts, detail_parts, doc_freqs = [_NO_ROWS], [_NO_DETAILS], [0] * len(hashes)
         spans = [[side.tolist() for side in segment.spans(hashes)] for segment in self.segments]
         for term in range(len(hashes)):
             for segment, (starts, ends) in zip(self.segments, spans, strict=True):
                 if (start := starts[term]) < (end := ends[term]):
                     row_parts.append(segment.rows[start:end])
                     detail_parts.append(segment.details[:, start:end])
-                    frequencies[term] += end - start
+                    doc_freqs[term] += end - start
         rows, details = np.concatenate(row_parts, dtype=np.int64), np.concatenate(detail_parts, 1)
         if mask is not None:
             kept = mask.take(rows).nonzero()[0]
             rows, details = rows.take(kept), details.take(kept, axis=1)
-            ends = kept.searchsorted(list(accumulate(frequencies))).tolist()
-            frequencies = [end - start for start, end in pairwise([0, *ends])]
-        keys = np.arange(0, len(hashes) << ROW_BITS, 1 << ROW_BITS).repeat(frequencies)
+            ends = kept.searchsorted(list(accumulate(doc_freqs))).tolist()
+            doc_freqs = [end - start for start, end in pairwise([0, *ends])]
+        keys = np.arange(0, len(hashes) << ROW_BITS, 1 << ROW_BITS).repeat(doc_freqs)
         keys += rows
-        return Gathered(rows, details[0], details[1], details[2], frequencies, hashes, keys)
+        return Gathered(rows, details[0], details[1], details[2], doc_freqs, hashes, keys)
 
-    def counts(self, hashes: Array) -> Array:
+    def doc_freqs(self, hashes: Array) -> Array:
         """How many rows, live or not, hold each of these terms."""
         counts = np.zeros(len(hashes), np.int64)
         for segment in self.segments:
@@ -172,7 +174,7 @@ class Postings:
         for segment in self.segments:
             compact._append(segment.compacted(alive))
         terms = self.vocabulary.terms()
-        compact.vocabulary.extend(compress(terms, compact.counts(hash_texts(terms)).tolist()))
+        compact.vocabulary.extend(compress(terms, compact.doc_freqs(hash_texts(terms)).tolist()))
         return compact
 
     def to_arrays(self) -> dict[str, Array]:

@@ -95,7 +95,7 @@ def _with_short_forms(query: ParsedQuery, index: TermIndex) -> ParsedQuery:
     }
     forms.update(abbreviations.full_names(start))
     keys = []
-    for term, run in compress(forms.items(), index.frequencies(list(forms))):
+    for term, run in compress(forms.items(), index.doc_freqs(list(forms))):
         covers = [
             at
             for at, w in enumerate(query.words)
@@ -139,7 +139,7 @@ def _halves(typed: str, language_codes: tuple[str, ...], index: TermIndex) -> tu
     ]
     cuts = [cut for cut in cuts if len(cut) == 2]
     forms = list({form for cut in cuts for term in cut for form in term})
-    counts = dict(zip(forms, index.frequencies(forms), strict=True))
+    counts = dict(zip(forms, index.doc_freqs(forms), strict=True))
 
     def rarer_half(cut: tuple[Term, ...]) -> int:
         return min(sum(counts[form] for form in term) for term in cut)
@@ -149,6 +149,6 @@ def _halves(typed: str, language_codes: tuple[str, ...], index: TermIndex) -> tu
 
 def _commonest(candidates: list[str], index: TermIndex) -> Term:
     """Those that documents inside the filter hold, commonest first."""
-    counts = index.frequencies(candidates)
+    counts = index.doc_freqs(candidates)
     held = sorted(compress(zip(counts, candidates, strict=True), counts), reverse=True)
     return tuple(term for _, term in held[:_MOST_LONGER_TERMS])

@@ -1,6 +1,6 @@
 """The interface between the lexical leg and whatever holds the postings: this process or a server.
 
-The leg looks its terms up, weights them by their frequencies, and asks for the best documents.
+The leg looks its terms up, weights them by their IDF, and asks for the best documents.
 """
 
 import math
@@ -24,8 +24,8 @@ def idf(frequency: int, documents: int) -> float:
     return math.log((documents + 1) / (frequency + 0.5))
 
 
-def idfs(frequencies: Iterable[int], documents: int) -> list[float]:
-    return [idf(frequency, documents) for frequency in frequencies]
+def idfs(doc_freqs: Iterable[int], documents: int) -> list[float]:
+    return [idf(frequency, documents) for frequency in doc_freqs]
 
 
 class Scoring(NamedTuple):
@@ -52,7 +52,7 @@ class Lookup(Protocol):
     """The postings of one query's terms."""
 
     @property
-    def frequencies(self) -> Sequence[int]:
+    def doc_freqs(self) -> Sequence[int]:
         """How many documents hold each term."""
 
     def best(self, scoring: Scoring, depth: int, required: Sequence[Requirement]) -> Matches:
@@ -75,7 +75,8 @@ class TermIndex(Protocol):
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> Lookup:
         """`followers` maps a term's number to that of the term that follows it in the query."""
 
-    def frequencies(self, terms: Sequence[str]) -> list[int]: ...
+    def doc_freqs(self, terms: Sequence[str]) -> list[int]:
+        """How many documents hold each term."""
 
     def holders(self, terms: Sequence[str]) -> list[list[str]]:
         """For each of some rare terms, the ids of the documents that hold it."""
@@ -86,7 +87,7 @@ class TermIndex(Protocol):
 
 def titled(index: TermIndex, names: Sequence[str]) -> dict[str, list[str]]:
     """For each name that is the title of a few documents, their ids."""
-    counts = index.frequencies(list(map(title_term, names))) if names else []
+    counts = index.doc_freqs(list(map(title_term, names))) if names else []
     rare = [name for name, count in zip(names, counts, strict=True) if 0 < count <= _MOST_HOLDERS]
     if not (rare := rare[: EXAMINED // 2]):
         return {}

@@ -24,7 +24,10 @@ _VALUES, _REWORDINGS = ("date", "amount"), ("joined", "shortened")
 
 
 class WeightedQuery:
-    """A word may have several terms, but a document can hold no more of it than its mass."""
+    """A parsed query with its postings and IDFs. `search` runs BM25, and finds the coverage.
+
+    A word may have several terms, but a document can hold no more of it than its mass.
+    """
 
     def __init__(self, query: ParsedQuery, index: TermIndex) -> None:
         self.query, self._weights = query, _weights(query)
@@ -32,21 +35,21 @@ class WeightedQuery:
         self._forms = list(dict.fromkeys(chain.from_iterable(self._weights)))
         self._place = place = dict(zip(self._forms, range(len(self._forms)), strict=True))
         self._lookup = index.look_up(self._forms, _followers(query, place))
-        counts = self._lookup.frequencies
+        counts = self._lookup.doc_freqs
         size = max(index.size, *counts, 1)  # Other clients may have written meanwhile.
-        self.frequency: dict[Term, int] = {}
+        self.doc_freq: dict[Term, int] = {}
         self._idf: dict[Term, float] = {}
         for term in self._weights:
             if len(term) == 1:
                 count = counts[place[term[0]]]
             else:
                 count = min(sum([counts[at] for at in self._places(term)]), size)
-            self.frequency[term], self._idf[term] = count, idf(count or 1, size)
+            self.doc_freq[term], self._idf[term] = count, idf(count or 1, size)
         self.max_idf = idf(1, size)
-        self.known = [any(map(self.frequency.get, word.terms)) for word in query.words]
+        self.known = [any(map(self.doc_freq.get, word.terms)) for word in query.words]
         self.masses = list(map(self._mass, query.words, self.known, strict=True))
         self.mass = sum(self.masses)
-        self._held_keys = [key for key in query.keys if self.frequency[key.term]]
+        self._held_keys = [key for key in query.keys if self.doc_freq[key.term]]
         self.covered = {at for key in self._held_keys for at in key.covers}
         """The numbers of the words that documents hold as part of a key, such as a date."""
 
@@ -60,7 +63,7 @@ class WeightedQuery:
             return constants.UNKNOWN_GRAM * self.max_idf
         if len(word.terms) == 1:
             return self._idf[word.terms[0]]
-        if any(map(self.frequency.get, word.whole)):
+        if any(map(self.doc_freq.get, word.whole)):
             return self._of_spellings(word.whole)
         if word.identifiers:
             return self.max_idf
@@ -94,7 +97,7 @@ class WeightedQuery:
         """
         shares, total = [0.0] * len(self._forms), 0.0
         for term, weight in self._weights.items():
-            if self.frequency[term] and term[0][0] != STOP:
+            if self.doc_freq[term] and term[0][0] != STOP:
                 total += (share := min(weight, 1.0) * self._idf[term])
                 for form in term:
                     shares[self._place[form]] = share
@@ -117,7 +120,7 @@ class WeightedQuery:
             named
         )
         for phrase in self.query.phrases:
-            if phrase.terms and all(self.frequency[term] for term in phrase.terms):
+            if phrase.terms and all(self.doc_freq[term] for term in phrase.terms):
                 requirements.append([self._places(term) for term in phrase.terms])
         return requirements
 
@@ -167,12 +170,12 @@ class WeightedQuery:
 
     def _holds(self, word: Word) -> bool:
         """The parts of "well-known" stand for it, but those of "SQLite" do not."""
-        if any(map(self.frequency.get, word.whole)):
+        if any(map(self.doc_freq.get, word.whole)):
             return True
         is_name = word.identifiers or (
             len(word.parts) > 1 and word.typed.isalnum() and not word.typed[0].isdigit()
         )
-        return not is_name and all(any(map(self.frequency.get, part)) for part in word.parts)
+        return not is_name and all(any(map(self.doc_freq.get, part)) for part in word.parts)
 
     def mentions(self) -> list[Mention]:
         """The identifiers and phrases that documents hold, and the codes that none holds."""
@@ -183,7 +186,7 @@ class WeightedQuery:
             key.identifier.term: self._mention(key.identifier, key.covers, [key.term])
             for key in self.query.keys
             if key.identifier
-            and (self.frequency[key.term] or (key.identifier.kind == "code" and key in absent))
+            and (self.doc_freq[key.term] or (key.identifier.kind == "code" and key in absent))
         }
         phrases = [self._mention(p.identifier, p.covers, p.terms) for p in self.query.phrases]
         return [*found.values(), *phrases]

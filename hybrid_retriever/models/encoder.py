@@ -17,7 +17,7 @@ import platformdirs
 from hybrid_retriever.models import runtime
 from hybrid_retriever.models.catalogue import MODELS
 from hybrid_retriever.support.arrays import Array, unit
-from hybrid_retriever.support.background import cores, is_alone, on_all_cores
+from hybrid_retriever.support.background import cores, has_spare_core, on_all_cores
 from hybrid_retriever.support.locks import Lock, watch_forks
 
 # Raise this when a graph or a table changes, so that cached models are built again.
@@ -89,7 +89,7 @@ class Encoder:
 
     def outputs(self, inputs: Sequence[tuple[str, ...]]) -> Array:
         """Returns a row for each text, or for each pair of a query and a text."""
-        alone = len(inputs) == 1 and is_alone()
+        alone = len(inputs) == 1 and has_spare_core()
         # For many texts, one single-threaded run on each core beats one run spread over them all.
         return np.array(on_all_cores(lambda texts: self._prepare(texts, alone)(), inputs))
 

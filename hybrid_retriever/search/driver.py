@@ -36,8 +36,8 @@ def run(
         started = time.perf_counter()
         # 1. Word each query in all the ways that are to be searched.
         asked = [_variants(source, query, vector, request) for query, vector in batch]
-        # 2. Embed the variants, before any lock is taken.
-        for (query, _), variants in zip(batch, source.embedded(asked, request), strict=True):
+        # 2. Embed the variants and calibrate the model, before any lock is taken.
+        for (query, _), variants in zip(batch, source.prepare(asked, request), strict=True):
             results.append(result := _search(source, query, variants, request))
             if _log.isEnabledFor(logging.DEBUG):
                 took, started = time.perf_counter() - started, time.perf_counter()
@@ -60,12 +60,12 @@ def _search(source: Source, query: str, variants: list[Variant], request: Reques
                 legs = source.retrieve(documents, [replace(variants[-1], weight=1.0)], request)
             settings = replace(legs.request, abstain=False)
             notes += ("the query names no subject of its own, so nothing is refused",)
-        # 5. Sum the votes of the legs that do not abstain.
+        # 5. Judge whether the query has an answer, and sum the votes of legs that do not abstain.
         fused = FusedVotes(legs.rankings, settings.fusion, legs.weights, settings.abstain)
-        # 6. Order and score the best ids by their features.
+        # 6. Order the best ids by their features. Each gets its score as step 7 asks for it.
         reader = selection.Reader(settings, documents)
         scored = scoring.scored_ids(subject, fused, reader)
-        # 7. Read their documents, until there are enough hits.
+        # 7. Make hits until there are enough. The reader keeps what step 6 had to read.
         hits, abstained, remarked = selection.select(subject, legs, fused, scored, reader)
         return Result(variants[0].text, hits, abstained, (*remarked, *notes), missing), own
 

@@ -19,7 +19,7 @@ from hybrid_retriever.search.source import LegResults, for_variant, missing_from
 from hybrid_retriever.store.base import Store, View
 from hybrid_retriever.store.logged import LoggedStore
 from hybrid_retriever.support.arrays import unit
-from hybrid_retriever.support.background import is_alone, on_a_core
+from hybrid_retriever.support.background import has_spare_core, on_a_core
 from hybrid_retriever.text import abbreviations, languages
 from hybrid_retriever.types.legs import DENSE, LEXICAL, Variant
 from hybrid_retriever.types.results import Ranking
@@ -38,15 +38,16 @@ class IndexSource:
     def legs(self, request: Request) -> Sequence[str]:
         return LEGS if request.mode == "hybrid" else (request.mode,)
 
-    def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+    def prepare(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+        """Embed the variants, and calibrate the model on the corpus if that is due."""
         if not (any(queries) and _leg_weights(request).get(DENSE)):
             return queries
         if not (self._store.size or self._store.read(None, lambda view: view.size)):
             return queries
         (query, *others), model = chain.from_iterable(queries), self._model.embedder
-        is_lone = not others and query.vector is None and is_alone()
-        if is_lone and model and (encoder := model.encoder):
-            # One of our own models embeds a lone query later, while the lexical leg runs.
+        can_defer = not others and query.vector is None and has_spare_core()
+        if can_defer and model and (encoder := model.encoder):
+            # One of our own models embeds a single query later, while the lexical leg runs.
             queries = [[replace(v, embed=encoder.prepared(v.text)) for v in own] for own in queries]
         else:
             queries = self._with_vectors(queries)

@@ -64,7 +64,7 @@ class KeywordSearch:
                 )
         self._snapshot = Snapshot(indexer, scorer)
         self._snapshot.append_metadata(list(self.documents.values()))
-        self._snapshot.ties = Growable(np.arange(len(documents)))
+        self._snapshot.tiebreaks = Growable(np.arange(len(documents)))
 
     @property
     def bm25(self) -> PostingsBM25:
@@ -82,7 +82,7 @@ class KeywordSearch:
     def legs(self, request: Request) -> Sequence[str]:
         return (LEXICAL,)
 
-    def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+    def prepare(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         return queries
 
     def read[T](self, where: Filter | None, work: Callable[[View], T]) -> T:

@@ -43,11 +43,11 @@ class StageCorpus:
     request: Request
     vector: Array | None
 
-    def units(self, ids: Sequence[str]) -> Mapping[str, Array]:
-        return self.source.read(self.request.where, lambda documents: documents.units(ids))  # type: ignore[no-any-return]
+    def unit_vectors(self, ids: Sequence[str]) -> Mapping[str, Array]:
+        return self.source.read(self.request.where, lambda documents: documents.unit_vectors(ids))  # type: ignore[no-any-return]
 
     def vectors(self, hits: Sequence[Hit]) -> Array:
-        if not (found := self.units([hit.id for hit in hits])):
+        if not (found := self.unit_vectors([hit.id for hit in hits])):
             raise LookupError(
                 "This stage needs stored vectors, and these hits have none. "
                 "Use it with a HybridIndex, or a retriever over one."

@@ -129,7 +129,9 @@ class AttachedStore:
         id_ = row.document.id
         if self._snapshot.digest(id_) != row.document.digest:
             return False
-        return bool(np.abs(self._snapshot.units([id_])[id_] - unit(row.vectors)[0]).max() < 5e-5)
+        return bool(
+            np.abs(self._snapshot.unit_vectors([id_])[id_] - unit(row.vectors)[0]).max() < 5e-5
+        )
 
     def count(self) -> int:
         return self.read(None, lambda view: view.size)

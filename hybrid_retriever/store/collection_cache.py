@@ -52,7 +52,7 @@ class CollectionCache(Cache):
 
     def save_model(self, model: ModelIdentity, snapshot: Snapshot) -> None:
         """Remember that this model made the collection's vectors, with a sample of them."""
-        units = snapshot.units(list(islice(snapshot.ids.table, _SAMPLE_SIZE)))
+        units = snapshot.unit_vectors(list(islice(snapshot.ids.table, _SAMPLE_SIZE)))
         noted = np.frombuffer(json.dumps([asdict(model), list(units)]).encode(), np.uint8)
         self.save("model", model.name, {"noted": noted, "units": np.array(list(units.values()))})
 
@@ -61,7 +61,7 @@ class CollectionCache(Cache):
         if not (last := self.load("model", name)):
             return None
         model, ids = json.loads(last["noted"].tobytes())
-        now = snapshot.units(ids)
+        now = snapshot.unit_vectors(ids)
         pairs = [(now[i], then) for i, then in zip(ids, last["units"], strict=True) if i in now]
         same = sum(a.shape == b.shape and np.allclose(a, b, atol=1e-4) for a, b in pairs)
         return ModelIdentity(**model) if 2 * same > len(ids) else None

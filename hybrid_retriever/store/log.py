@@ -193,7 +193,7 @@ class Log:
             self.append(rows)
 
     def append(self, rows: Sequence[Row], deleted: Sequence[str] = ()) -> None:
-        """Add or replace the rows, delete the documents with the `deleted` ids, and commit."""
+        """Add or replace the rows, delete the `deleted` ids, and record that as a `Commit`."""
         if not (entries := [*map(_entry, rows), *((id_, *[None] * 7) for id_ in deleted)]):
             return
         last, ids = self.last_commit(), [entry[0] for entry in entries]

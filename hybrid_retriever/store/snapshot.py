@@ -38,7 +38,8 @@ class Snapshot:
         self.vectors, self.columns = Vectors(), Columns()
         self.ids = RowIds([], np.zeros(0, bool))
         self.digests = Growable(np.zeros(0, np.uint64))
-        self.ties = Growable(np.zeros(0, np.uint32))
+        self.tiebreaks = Growable(np.zeros(0, np.uint32))
+        """A hash of each row's id, which orders equal scores."""
         self.sources = Growable(np.zeros(0, np.uint64))
         """The hash of each row's source term, or zero."""
         self._scopes: LRUCache[Filter | None, tuple[LocalTerms, int]] = LRUCache(32)
@@ -52,7 +53,7 @@ class Snapshot:
         """The document's digest, or zero if it is not here."""
         return 0 if (row := self.ids.table.get(id_)) is None else int(self.digests.values[row])
 
-    def units(self, ids: Sequence[str]) -> dict[str, Array]:
+    def unit_vectors(self, ids: Sequence[str]) -> dict[str, Array]:
         """The unit vectors of those documents that are here."""
         rows = self.ids.rows(ids) if len(self.vectors) else []
         held = map(self.ids.by_row.__getitem__, rows)
@@ -81,7 +82,7 @@ class Snapshot:
         ids = [document.id for document in documents]
         self.columns.extend(len(self.ids.by_row), (document.fields for document in documents))
         self.digests.extend(np.array([document.digest for document in documents], np.uint64))
-        self.ties.extend(np.array([tiebreak(id_) for id_ in ids], np.uint32))
+        self.tiebreaks.extend(np.array([tiebreak(id_) for id_ in ids], np.uint32))
         sources = (source_term(document) for document in documents)
         self.sources.extend(np.array([hash_text(s) if s else 0 for s in sources], np.uint64))
         self.ids.extend(ids)
@@ -94,7 +95,7 @@ class Snapshot:
             self.vectors = self.vectors.compacted(alive)
             self.columns = self.columns.compacted(alive)
             self.digests = Growable(self.digests.values[alive])
-            self.ties = Growable(self.ties.values[alive])
+            self.tiebreaks = Growable(self.tiebreaks.values[alive])
             self.sources = Growable(self.sources.values[alive])
             self.ids = RowIds(list(compress(self.ids.by_row, alive.tolist())), alive[alive])
             self.bm25.compact()
@@ -106,7 +107,7 @@ class Snapshot:
         if scope is None:
             size = len(self.ids.by_row)
             mask = None if where is None else self.columns.mask(where, size, self.ids.rows)
-            terms = LocalTerms(self.bm25, mask, self.ids, self.ties.values)
+            terms = LocalTerms(self.bm25, mask, self.ids, self.tiebreaks.values)
             # The version is the sum of the digests, so other filters' writes do not change it.
             version = 0 if where is None else self.digests.values[terms.mask].sum()
             scope = terms, int(version)
@@ -118,7 +119,7 @@ class Snapshot:
         return {
             "ids": np.frombuffer(json.dumps(self.ids.by_row).encode(), np.uint8),
             "digests": self.digests.values,
-            "ties": self.ties.values,
+            "ties": self.tiebreaks.values,
             "sources": self.sources.values,
             "lengths": self.bm25.lengths.values,
             "alive": self.bm25.alive.values,
@@ -131,7 +132,7 @@ class Snapshot:
     def from_arrays(cls, indexer: Indexer, arrays: Mapping[str, Array]) -> Snapshot:
         snapshot, alive = cls(indexer), arrays["alive"]
         snapshot.ids = RowIds(json.loads(arrays["ids"].tobytes()), alive)
-        snapshot.digests, snapshot.ties = Growable(arrays["digests"]), Growable(arrays["ties"])
+        snapshot.digests, snapshot.tiebreaks = Growable(arrays["digests"]), Growable(arrays["ties"])
         snapshot.sources = Growable(arrays["sources"])
         snapshot.bm25.restore(Postings.from_arrays(arrays), arrays["lengths"], alive)
         snapshot.vectors, snapshot.columns = Vectors(arrays), Columns.from_arrays(arrays)
@@ -155,27 +156,29 @@ class SnapshotView:
         self.has_windows = snapshot.vectors.has_windows
 
     def _rows(self, sample: int | None) -> Array:
-        mask, ties = self.terms.mask, self._snapshot.ties.values
-        if sample and self.size > 8 * sample:  # The ties are uniform, so a cut finds the lowest.
-            low = ties < min(2 * (sample + 20) * TIES // self.size, TIES)
+        mask, tiebreaks = self.terms.mask, self._snapshot.tiebreaks.values
+        if sample and self.size > 8 * sample:
+            # A sample is the rows with the lowest tiebreaks. As hashes they are uniform, so a
+            # threshold finds a few more than are needed.
+            low = tiebreaks < min(2 * (sample + 20) * TIES // self.size, TIES)
             mask = low if mask is None else low & mask
-        rows = np.arange(len(ties)) if mask is None else mask.nonzero()[0]
+        rows = np.arange(len(tiebreaks)) if mask is None else mask.nonzero()[0]
         if sample is None:
             return rows
         if len(rows) > sample:
-            rows = rows[np.argpartition(ties[rows], sample)[:sample]]
-        return rows[np.argsort(ties[rows])]
+            rows = rows[np.argpartition(tiebreaks[rows], sample)[:sample]]
+        return rows[np.argsort(tiebreaks[rows])]
 
     def ids(self, sample: int | None = None) -> list[str]:
         return [self._ids.by_row[row] for row in self._rows(sample).tolist()]
 
-    def units(self, ids: Sequence[str]) -> dict[str, Array]:
-        return self._snapshot.units(ids)
+    def unit_vectors(self, ids: Sequence[str]) -> dict[str, Array]:
+        return self._snapshot.unit_vectors(ids)
 
     def sources(self, ids: Sequence[str]) -> Sources | None:
         keys = self._snapshot.sources.values.take(self._ids.rows(ids)).tolist()
         return sources_of(
-            keys, self.size, lambda some: self.terms.counts(np.array(some, np.uint64))
+            keys, self.size, lambda some: self.terms.doc_freqs_of_hashes(np.array(some, np.uint64))
         )
 
     def titled(self, names: Sequence[str]) -> dict[str, list[str]]:
@@ -190,8 +193,8 @@ class SnapshotView:
         return {id_: pair for id_, pair in found.items() if len(pair[0]) > 1}
 
     def nearest(self, query: Array, depth: int) -> tuple[list[str], Array]:
-        vectors, ties = self._snapshot.vectors, self._snapshot.ties.values
-        rows, scores = vectors.nearest(query, self.terms.mask, depth, ties)
+        vectors, tiebreaks = self._snapshot.vectors, self._snapshot.tiebreaks.values
+        rows, scores = vectors.nearest(query, self.terms.mask, depth, tiebreaks)
         return self._ids.of(rows), scores
 
     def run(self, legs: Mapping[str, Callable[[], Ranking]], embedding: bool) -> list[Ranking]:

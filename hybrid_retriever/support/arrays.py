@@ -80,6 +80,6 @@ def nth_highest(scores: Array, n: int) -> float:
     return float(np.sort(scores)[-n]) if len(scores) >= n else -math.inf
 
 
-def best_first(scores: Array, ties: Array, depth: int) -> Array:
-    """The positions of the `depth` highest scores, in order. `ties` orders equal ones."""
-    return np.lexsort((ties, -scores))[:depth]
+def best_first(scores: Array, tiebreaks: Array, depth: int) -> Array:
+    """The positions of the `depth` highest scores, in order. `tiebreaks` orders equal ones."""
+    return np.lexsort((tiebreaks, -scores))[:depth]

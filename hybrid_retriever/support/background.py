@@ -135,7 +135,7 @@ class _Threads:
 _threads = _Threads()
 
 
-def is_alone() -> bool:
+def has_spare_core() -> bool:
     """Whether this thread may use a second core: there is one, and no other search needs it."""
     free = _threads.cores > 1 and len(_threads.queue) <= (threading.get_ident() in _threads.queue)
     return free and threading.main_thread().is_alive()  # No thread can start during shutdown.
@@ -161,7 +161,7 @@ def on_a_core[T](work: Callable[[], T]) -> T:
 
 def side_by_side[T](first: Callable[[], T], second: Callable[[], T]) -> list[T]:
     """Run two short jobs and return both results. The spare thread takes the first, if it can."""
-    if not is_alone():
+    if not has_spare_core():
         return [first(), second()]
     _threads.offer(job := _Job(first))
     try:

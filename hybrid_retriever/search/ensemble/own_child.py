@@ -37,7 +37,7 @@ class OwnChild:
         request = own.but(outer.depth, outer.where, abstain=own.abstain and outer.abstain)
         request = replace(request, may_hide_hits=True)  # The ensemble may drop any of these.
         given = None if vector is None else as_vectors([vector], 1)[0]
-        [variants] = source.embedded([[Variant(query, vector=given)]], request)
+        [variants] = source.prepare([[Variant(query, vector=given)]], request)
 
         def search(documents: Documents) -> ChildResult:
             legs = source.retrieve(documents, variants, request)

@@ -166,7 +166,7 @@ class Pool:
         """A child may hide documents, so no reference is followed."""
         return {}
 
-    def units(self, keys: Sequence[str]) -> dict[str, Array]:
+    def unit_vectors(self, keys: Sequence[str]) -> dict[str, Array]:
         """Return the vectors of one index of ours if it found every key, and else bags of words."""
         by_source: defaultdict[Any, dict[str, str]] = defaultdict(dict)
         for _, refs, source in self._origins:
@@ -174,7 +174,7 @@ class Pool:
         for source, refs in by_source.items():
             if source and len(refs) == len(keys):
                 ids = list(refs.values())
-                if stored := source.read(self._where, methodcaller("units", ids)):
+                if stored := source.read(self._where, methodcaller("unit_vectors", ids)):
                     return {key: stored[ref] for key, ref in refs.items() if ref in stored}
         documents = self.fetch(keys)
         counts = np.zeros((len(documents), _WORD_BUCKETS), np.float32)

@@ -94,7 +94,7 @@ class EnsembleSearch:
     def legs(self, request: Request) -> Sequence[str]:
         return list(self._children)
 
-    def embedded(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
+    def prepare(self, queries: list[list[Variant]], request: Request) -> list[list[Variant]]:
         return queries
 
     def read[T](self, where: Filter | None, work: Callable[[Pool], T]) -> T:

@@ -156,7 +156,7 @@ class OpenSearchTerms:
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
         return _Lookup(self, terms, followers)
 
-    def frequencies(self, terms: Sequence[str]) -> list[int]:
+    def doc_freqs(self, terms: Sequence[str]) -> list[int]:
         return self.counts([(_field(term), _token(term)) for term in terms])
 
     def counts(self, wanted: Sequence[tuple[str, str]]) -> list[int]:
@@ -204,12 +204,12 @@ class _Lookup:
         self._tokens = [(_field(term), _token(term)) for term in terms]
         self._pairs = {at: _pair(terms[at], terms[after]) for at, after in followers.items()}
         counts = index.counts(self._tokens + [("marks", pair) for pair in self._pairs.values()])
-        self.frequencies = counts[: len(terms)]
+        self.doc_freqs = counts[: len(terms)]
         pair_idfs = idfs(counts[len(terms) :], max(index.size, *counts))
         self._pair_idf = dict(zip(self._pairs, pair_idfs, strict=True))
 
     def best(self, scoring: Scoring, depth: int, required: Sequence[Requirement]) -> Matches:
-        present = [at for at, count in enumerate(self.frequencies) if count]
+        present = [at for at, count in enumerate(self.doc_freqs) if count]
         present = sorted(present, key=lambda at: -scoring.idfs[at])[:_MOST_TERMS]
         hits = self._search(present, scoring, [], depth) if present else {}
         # A list that is not full already has every document with any of the terms.
@@ -234,7 +234,7 @@ class _Lookup:
     def _lists_all(self, requirement: Requirement, hits: Mapping[str, Json]) -> bool:
         """Whether, for one of the groups, every document with any of its terms is among these."""
         listed = Counter(int(at) for hit in hits.values() for at in hit["matched_queries"])
-        return any(all(listed[at] >= self.frequencies[at] for at in group) for group in requirement)
+        return any(all(listed[at] >= self.doc_freqs[at] for at in group) for group in requirement)
 
     def _term(self, at: int, **options: str) -> Json:
         field, token = self._tokens[at]

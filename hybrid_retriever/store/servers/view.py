@@ -140,7 +140,7 @@ class ServerView:
     def _nearest_wholes(self, query: Array, depth: int) -> tuple[list[str], Array]:
         measured = isinstance(self._measured, OpenSearchTerms)
         if self.where is not None and measured and self.size <= SMALL_SCOPE:
-            units = self.units(self.terms.statistics.sample)
+            units = self.unit_vectors(self.terms.statistics.sample)
             return neighbours.among(list(units), np.array(list(units.values())), query, depth)
 
         def scope() -> list[str]:
@@ -155,7 +155,7 @@ class ServerView:
             return self.stored_windows.of(documents) if self.stored_windows else {}
         return {}
 
-    def units(self, ids: Sequence[str]) -> dict[str, Array]:
+    def unit_vectors(self, ids: Sequence[str]) -> dict[str, Array]:
         if new := [id_ for id_ in ids if id_ not in self._units]:
             stored = self.chroma.page(new)
             self._documents |= dict.fromkeys(new) | {r.document.id: r.document for r in stored}
@@ -168,7 +168,7 @@ class ServerView:
         found = self.fetch(ids)
         keys = [(id_ in found and source_term(found[id_])) or "" for id_ in ids]
         with suppress(*self.tolerated):
-            return sources_of(keys, self.size, self.terms.frequencies)
+            return sources_of(keys, self.size, self.terms.doc_freqs)
         return None
 
     def titled(self, names: Sequence[str]) -> dict[str, list[str]]:
@@ -181,7 +181,7 @@ class ServerView:
         return [indexer.analyzer(indexer.text_of(found[i])) if i in found else [] for i in ids]
 
     def sample(self, size: int) -> Array:
-        return np.array(list(self.units(self.ids(size)).values()))
+        return np.array(list(self.unit_vectors(self.ids(size)).values()))
 
     def fetch(self, ids: Sequence[str]) -> dict[str, Document]:
         with suppress(*self.tolerated):
