@@ -127,6 +127,7 @@ def test_both_stores_keep_one_contract(pair, query, where):
                 leg: pytest.approx(vote.score, abs=1e-3) for leg, vote in ours.votes.items()
             }
             assert {leg: vote.score for leg, vote in theirs.votes.items()} == expected
+            assert theirs.parts == pytest.approx(ours.parts, abs=0.02)
 
 
 @pytest.fixture(scope="module")
@@ -424,13 +425,13 @@ def counted(monkeypatch):
 @pytest.mark.parametrize(
     "query", ["note n7", "note about group7", "note N7 group7", 'note "n7 about"']
 )
-def test_a_search_makes_four_requests(large, counted, where, query):
+def test_a_search_makes_five_requests(large, counted, where, query):
     result, requests = counted(large, where)(query)
-    assert (result[0].metadata["group"], len(requests)) == (7, 4)
+    assert (result[0].metadata["group"], len(requests)) == (7, 5)
 
 
 def test_a_search_after_a_pause_makes_three_more(large, counted):
-    assert len(counted(large)("note n7", after_a_pause=True)[1]) == 4 + 3
+    assert len(counted(large)("note n7", after_a_pause=True)[1]) == 5 + 3
 
 
 def test_common_terms_are_counted_once(large, counted):
@@ -456,7 +457,7 @@ def test_windows_cost_three_more_requests_and_another_releases_are_found(counted
     index.add([*NOTES[:300], manual], [*NOTES[:300], "manual"])
     result, requests = counted(index)("descale the copper kettle")
     assert (result[0].id, set(result[0].votes)) == ("manual", {"lexical", "dense"})
-    assert len(requests) <= 4 + 3
+    assert len(requests) <= 5 + 3
     [row] = index.store.rows(["manual"])
     other_cuts = [(row.windows[0][0], 100), (100, 900)]
     monkeypatch.setattr("hybrid_retriever.store.servers.windows.windows_of", lambda _: other_cuts)

@@ -26,7 +26,9 @@ def word_matches(found: Gathered, shares: Array, rows: Array, lengths: Array) ->
 def in_texts(
     documents: Sequence[Sequence[str]], terms: Sequence[str], shares: Array
 ) -> WordMatches:
-    """The same for documents that are given as their terms, as their postings are on a server."""
-    lengths = (postings := Postings()).add(documents)
+    """The same for documents that are given as their words, as their postings are on a server."""
+    # Other words only take up room, and as one term they are far quicker to index.
+    postings, asked = Postings(), set(terms)
+    lengths = postings.add([[word if word in asked else "" for word in own] for own in documents])
     found = postings.gather(hash_texts(terms), None)
     return word_matches(found, shares, np.arange(len(lengths)), lengths)

@@ -24,6 +24,7 @@ _MAPPINGS = {
         "length": {"type": "integer"},
         "tie": {"type": "integer"},
         "words": _TOKENS,
+        "word_order": {"type": "text", "index": False, "store": True},
         "stops": _TOKENS,
         "marks": {**_TOKENS, "norms": False},
         "vocabulary": {"type": "keyword"},
@@ -153,6 +154,12 @@ class Cluster:
     def copies(self, keys: Sequence[str]) -> list[Any]:
         """Return OpenSearch's own copies of the documents that have these keys."""
         return [hit["_source"]["kept"] for hit in self._hits(keys)]
+
+    def word_orders(self, ids: Sequence[str]) -> list[list[str]]:
+        """Return each document's stored `word_order`, which is empty if it is not there."""
+        hits = self._hits(keys := list(map(key_of, ids)), stored_fields=["word_order"])
+        found = {hit["_id"]: hit["fields"]["word_order"][0] for hit in hits if "fields" in hit}
+        return [found.get(key, "").split() for key in keys]
 
     def _hits(
         self, keys: Sequence[str], preference: str | None = None, **options: Any

@@ -56,6 +56,11 @@ def _token(term: str) -> str:
     return f"{hash_text(term):016x}"
 
 
+def _short_token(term: str) -> str:
+    """Half a token. It only has to tell a query's terms from the others of a few documents."""
+    return _token(term)[:8]
+
+
 def _field(term: str) -> str:
     return "stops" if term[:1] == STOP else "words"
 
@@ -72,6 +77,8 @@ def tokens(terms: Sequence[str]) -> Json:
     marks.update("^" + _token(term) for term in words[: constants.LEAD_TERMS])
     return {
         "words": " ".join(map(_token, words)),
+        # The features need the words' places, and analysing the best hits again is slow.
+        "word_order": " ".join(map(_short_token, words)),
         "stops": " ".join(_token(term) for term in terms if term[:1] == STOP),
         "marks": " ".join(sorted(marks)),
         "vocabulary": sorted(filter(is_searched_inside, set(words))),
@@ -137,8 +144,8 @@ def measure(cluster: Cluster, where: Filter | None) -> Statistics:
 class OpenSearchTerms:
     """The `TermIndex` of one filter.
 
-    `passing` keeps the ids whose documents in Chroma pass a filter, and `analysed` returns the
-    terms of documents.
+    `passing` keeps the ids whose documents in Chroma pass a filter, and `word_orders` returns
+    documents' words as short tokens.
     """
 
     def __init__(
@@ -147,11 +154,13 @@ class OpenSearchTerms:
         where: Filter | None,
         statistics: Statistics,
         passing: Passing,
-        analysed: Callable[[Sequence[str]], list[list[str]]],
+        word_orders: Callable[[Sequence[str]], list[list[str]]],
     ) -> None:
         self.cluster, self.where, self.passing = cluster, where, passing
-        self.statistics, self.analysed = statistics, analysed
+        self.statistics, self.word_orders = statistics, word_orders
         self.size, self.languages = statistics.size, statistics.languages
+        self._counts: dict[tuple[str, str], int] = {}
+        """The document frequencies that this search has asked for."""
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> _Lookup:
         return _Lookup(self, terms, followers)
@@ -160,11 +169,11 @@ class OpenSearchTerms:
         return self.counts([(_field(term), _token(term)) for term in terms])
 
     def counts(self, wanted: Sequence[tuple[str, str]]) -> list[int]:
-        common = self.statistics.common
-        new = [token for token in dict.fromkeys(wanted) if token not in common]
-        found = dict(zip(new, self._counted(new), strict=True))
-        common.update((token, count) for token, count in found.items() if count > SMALL_SCOPE)
-        return [found[token] if token in found else common[token] for token in wanted]
+        common, own = self.statistics.common, self._counts
+        new = [token for token in dict.fromkeys(wanted) if token not in common and token not in own]
+        own.update(zip(new, self._counted(new), strict=True))
+        common.update((token, own[token]) for token in new if own[token] > SMALL_SCOPE)
+        return [own[token] if token in own else common[token] for token in wanted]
 
     def _counted(self, wanted: Sequence[tuple[str, str]]) -> list[int]:
         if not (wanted and self.statistics.average_length):
@@ -229,7 +238,8 @@ class _Lookup:
         )
 
     def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
-        return proximity.in_texts(self._index.analysed(ids), self._terms, shares)
+        terms = list(map(_short_token, self._terms))
+        return proximity.in_texts(self._index.word_orders(ids), terms, shares)
 
     def _lists_all(self, requirement: Requirement, hits: Mapping[str, Json]) -> bool:
         """Whether, for one of the groups, every document with any of its terms is among these."""

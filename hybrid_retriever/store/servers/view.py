@@ -69,7 +69,7 @@ class ServerView:
     def _measured(self) -> OpenSearchTerms | ServerError:
         try:
             statistics = self.measure(where := self._for_opensearch)
-            return OpenSearchTerms(self.cluster, where, statistics, self._passing, self._analysed)
+            return OpenSearchTerms(self.cluster, where, statistics, self._passing, self._orders)
         except self.tolerated as error:
             return ServerError(str(error))
 
@@ -176,9 +176,13 @@ class ServerView:
             return titled(self.terms, names)
         return {}
 
-    def _analysed(self, ids: Sequence[str]) -> list[list[str]]:
-        found, indexer = self.fetch(ids), self.indexer
-        return [indexer.analyzer(indexer.text_of(found[i])) if i in found else [] for i in ids]
+    def _orders(self, ids: Sequence[str]) -> list[list[str]]:
+        """Read the candidates' words. Their documents are needed next, so they come meanwhile."""
+        asked = start(partial(self.cluster.word_orders, ids))
+        self.fetch(ids)
+        with suppress(*self.tolerated):
+            return asked.result()
+        return [[] for _ in ids]
 
     def sample(self, size: int) -> Array:
         return np.array(list(self.unit_vectors(self.ids(size)).values()))
