@@ -154,7 +154,10 @@ def measure(
     embed: Callable[[Sequence[str]], Array],
     age: int,
 ) -> Calibration | None:
-    """None for an empty index. `read` passes the index to a function; `embed` normalizes."""
+    """Calibrate a model on an index, or return None if that is empty.
+
+    `read` passes the index to a function, and `embed` returns unit vectors.
+    """
     sources = read(_sources)
     translated = [] if is_english([source.text for source in sources]) else TRANSLATED.values()
     vectors = embed([*FIXED, *translated, *(snippet(source.text) for source in sources)])

@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 100
 
 
 class FollowUpDetector:
-    """`vectors` are those of `probes.FIXED`."""
+    """Scores how like the example follow-ups a query is. `vectors` are those of `probes.FIXED`."""
 
     def __init__(self, vectors: Array) -> None:
         self._vectors = vectors

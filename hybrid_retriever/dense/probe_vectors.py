@@ -17,7 +17,10 @@ _SAME = 0.998
 
 
 class ProbeVectors:
-    """`kept` is what `to_arrays` gave in an earlier process."""
+    """Embeds the calibration's texts, each only once.
+
+    `kept` is what `to_arrays` gave in an earlier process.
+    """
 
     def __init__(self, model: Model, kept: Mapping[str, Array] | None = None) -> None:
         self._model = model

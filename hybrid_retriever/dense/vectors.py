@@ -73,7 +73,10 @@ class VectorIndex(Protocol):
 
 
 def _quantize(units: Array) -> tuple[Array, Array, Array]:
-    """Each vector is `(codes + rests / _FINE_STEPS) * scale`."""
+    """Split unit vectors into two bytes a dimension.
+
+    Each vector is `(codes + rests / _FINE_STEPS) * scale`.
+    """
     steps = units * (127 * _FINE_STEPS / np.abs(units).max(axis=1, initial=1e-30, keepdims=True))
     rounded = np.rint(steps, out=steps)
     # The scale keeps the vector's length, so that its cosine with itself is still 1.
@@ -95,7 +98,10 @@ def blended(vectors: Array) -> Array:
 
 
 class Vectors:
-    """Each document has a run of entries: one, or one for each window."""
+    """The documents' quantized vectors.
+
+    Each document has a run of entries: one, or one for each window.
+    """
 
     def __init__(self, arrays: Mapping[str, Array] | None = None) -> None:
         self._parts = {
@@ -195,7 +201,10 @@ class Vectors:
     def _by_shortlist(
         self, query: Array, mask: Array | None, inside: int, depth: int, tiebreaks: Array
     ) -> tuple[Array, Array] | None:
-        """None if binary codes cannot single out the best of the `inside` entries in `mask`."""
+        """Search only the entries that their binary codes favour.
+
+        Return None if those cannot single out the best of the `inside` entries in `mask`.
+        """
         size = max(_SHORTLISTED * math.isqrt(inside), _FEWEST_SHORTLISTED, 10 * depth)
         if self._binary_codes is None or _WIDENING * size > inside:
             return None

@@ -95,6 +95,7 @@ def _entries(root: Path, known: PathOptions, skip: Skip) -> Iterator[Entry]:
 def _below(
     root: Path, real: str, options: Options, known: PathOptions, skip: Skip
 ) -> Iterator[Entry]:
+    """Yields the wanted files under a folder in order, and passes every other path to `skip`."""
     waiting = [(root, real, options, _inherited_rules(root.resolve()))]
     while waiting:
         folder, above, inherited, rules = waiting.pop()
@@ -165,7 +166,7 @@ def _inherited_rules(folder: Path) -> list[Patterns]:
 
 
 def _is_ignored(real: str, is_folder: bool, rules: Sequence[Patterns]) -> bool:
-    """`rules` lists the deepest .gitignore first, since git lets that one decide."""
+    """Whether git ignores the path. `rules` has the deepest .gitignore first, which decides."""
     for patterns in rules:
         if (is_listed := patterns.match_path(real, is_folder)) is not None:
             return is_listed

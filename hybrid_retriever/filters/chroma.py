@@ -70,6 +70,7 @@ def _count(clause: Clause) -> int:
 
 
 def _translate(where: Filter, negated: bool, times: bool) -> Clause | None:
+    """Return a clause that passes at least what the filter does, or None to pass everything."""
     if isinstance(where, Not):
         return _translate(where.part, not negated, times)
     if isinstance(where, And | Or):

@@ -37,7 +37,10 @@ class Answerability(NamedTuple):
 
 
 def judge(legs: Sequence[Ranking]) -> Answerability | None:
-    """By the pair of legs that makes the best case. None if no leg has evidence to judge by."""
+    """Decide whether the query has an answer, by the pair of legs that makes the best case.
+
+    Return None if no leg has evidence to judge by.
+    """
     conclusive = any(
         (r.lexical and r.lexical.is_conclusive) or (r.dense and r.dense.is_conclusive) for r in legs
     )

@@ -28,6 +28,8 @@ _OPENING_CHARACTERS = 60
 
 
 class Precedence(NamedTuple):
+    """The documents that the rules for identifiers and phrases move up."""
+
     first: dict[str, float]
     """The documents that go first, each with the summed IDF of what it holds."""
     above: list[tuple[str, str]]
@@ -103,7 +105,7 @@ def _quoted(mention: Mention, texts: Texts) -> Mention:
 
 
 def _is_serial(code: Identifier) -> bool:
-    """A model may know what i18n or FY2023 stands for, but nothing of a serial number."""
+    """Whether a code is a serial number. A model may know i18n or FY2023, but none of those."""
     return bool(_SERIAL.search(code.term)) and not _YEAR.search(code.typed)
 
 
@@ -132,6 +134,7 @@ class AbsentCodes:
         return f"no document holds {' or '.join(outermost([code.typed for code in self.codes]))}"
 
     def admits(self, hit: Hit, text: str) -> bool:
+        """Whether the hit may be returned. Call it in order, as the first hit affects the rest."""
         related = {} if hit.exact else self._relatives.among(identifiers.held(text).values())
         may_be_it = (
             bool(hit.exact)
@@ -173,7 +176,10 @@ class AbsentCodes:
 
 
 def _has_its_number(text: str, code: Identifier) -> bool:
-    """As "Form 1099" has that of IRS-1099. In WARN-1099 the number is another code's."""
+    """Whether the text has the code's number on its own, as "Form 1099" has that of IRS-1099.
+
+    In WARN-1099 the number belongs to another code.
+    """
     number = re.sub(r"^\D+", "", code.term)
     alone = rf"(?<![\w.-]){number}(?![\w]|\.\d)"
     return len(number) > 2 and number.isdigit() and number in text and bool(re.search(alone, text))

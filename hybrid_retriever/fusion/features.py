@@ -30,9 +30,10 @@ class Sources(NamedTuple):
 def sources_of[Key: Hashable](
     keys: Sequence[Key], total: int, count: Callable[[list[Key]], list[int]]
 ) -> Sources | None:
-    """None if the sources cannot tell any document from another. An empty key means no source.
+    """Group documents by their sources' keys, of which an empty one means no source.
 
-    `count` gives the number of documents inside the filter for each of some keys.
+    Return None if the sources cannot tell any document from another. `count` gives the number of
+    documents inside the filter for each of some keys.
     """
     named = [key for key in keys if key]
     distinct = list(dict.fromkeys(named))
@@ -60,8 +61,10 @@ def of_meaning(ids: Sequence[str], leg: LegVotes, headroom: float) -> dict[str, 
 
 
 def of_sources(votes: Sequence[float], sources: Sources) -> dict[str, Array]:
-    """Chunks of one source support each other, as far as they are found together more often than
-    by chance. The rows of a table or a FAQ are not, so for them these features vanish.
+    """The features of how much support a hit has from other chunks of its source.
+
+    They count as far as such chunks are found together more often than by chance. The rows of a
+    table or a FAQ are not, so for them these features vanish.
     """
     keys, sizes, total = sources
     counts = Counter(keys)

@@ -14,6 +14,8 @@ type Judges = Literal["both", "words", "meaning", "words and a weak model"]
 
 
 class Weights(TypedDict):
+    """The contents of weights.json."""
+
     order: Linear
     """From a hit's features to its merit, by which hits are sorted."""
     answer: dict[Judges, Linear]

@@ -209,6 +209,7 @@ class IndexModel:
         return not size or bool(self.calibration and self.calibration.suits(size, writes))
 
     def _measure(self, budget: CallBudget) -> None:
+        """Load the stored calibration, or measure and store a new one if the corpus has drifted."""
         store, made_by = self._store, str(self._store.manifest.model)
         stamp = f"{made_by} {calibration.STAMP}"
         if self.calibration is None and (stored := store.cache.load("calibration", stamp)):

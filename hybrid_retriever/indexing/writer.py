@@ -119,7 +119,7 @@ def as_stored(documents: Sequence[Document]) -> list[Document]:
 
 
 def _derived_id(document: Document) -> str:
-    """This is part of the stored format, so it must give the same id in every release."""
+    """Hash a document's text and metadata. Ids are stored, so no release may change the result."""
     row = sorted(layout.to_row(document, times=False).items())
     return xxh3_128_hexdigest(f"{document.text}\0{row!a}".encode())
 

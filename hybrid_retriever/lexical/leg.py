@@ -44,6 +44,7 @@ def rank(index: TermIndex, analyzer: AnyAnalyzer, text: str, depth: int) -> Rank
 
 
 def _ranking(weighted: WeightedQuery, size: int, foreign: bool) -> Ranking:
+    """Turn a finished search into a `Ranking`, with what fusion needs to know of its quality."""
     query, (ids, scores, _), coverage = weighted.query, weighted.matches, weighted.coverage
     mentions = weighted.mentions()
     holds_a_code = any(m.holders and m.identifier.kind == "code" for m in mentions)

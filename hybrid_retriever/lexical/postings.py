@@ -49,7 +49,7 @@ class Segment:
 
     @classmethod
     def of(cls, terms: Array, sizes: Array, rows: Array, details: Array) -> Segment:
-        """`sizes` says how many postings each term has. Terms with none are left out."""
+        """Make a segment of the terms that have postings. `sizes` says how many each has."""
         held = sizes.nonzero()[0]
         offsets = np.concatenate([[0], sizes[held], [0]]).cumsum(dtype=np.uint32)
         return cls(np.concatenate([terms[held], _LAST_HASH]), offsets, rows, details)
@@ -117,6 +117,8 @@ class Gathered(NamedTuple):
 
 
 class Postings:
+    """The inverted index of a list of documents, which are numbered as rows."""
+
     def __init__(self) -> None:
         self.segments: list[Segment] = []
         self.vocabulary = Vocabulary()
@@ -195,6 +197,7 @@ class Postings:
 
 
 def _index(documents: Sequence[Sequence[str]], first_row: int) -> tuple[Segment, Array, list[str]]:
+    """Invert a batch of documents. Return its segment, their lengths and their distinct terms."""
     numbering: defaultdict[str, int] = defaultdict(count().__next__)
     terms = np.fromiter(map(numbering.__getitem__, chain.from_iterable(documents)), np.int64)
     hashes = hash_texts(numbering)

@@ -13,7 +13,10 @@ _WINDOWS = np.array([[1 << at | 1 << (at + 1) % BLOCKS] for at in range(BLOCKS)]
 
 
 def word_matches(found: Gathered, shares: Array, rows: Array, lengths: Array) -> WordMatches:
-    """`shares` has each gathered term's part of the query, and `lengths` has each row's length."""
+    """Measure how closely and how early these rows hold the query's terms.
+
+    `shares` has each gathered term's part of the query, and `lengths` has each row's length.
+    """
     if not len(terms := shares.nonzero()[0]) or not len(found.keys):
         return WordMatches(np.zeros(len(rows)), np.zeros(len(rows)), lengths)
     (at, held), shares = found.locate(rows, terms), shares.take(terms)

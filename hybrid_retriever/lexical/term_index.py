@@ -73,7 +73,10 @@ class TermIndex(Protocol):
         """How many documents are known to be in each language. Empty if all are in English."""
 
     def look_up(self, terms: Sequence[str], followers: Mapping[int, int]) -> Lookup:
-        """`followers` maps a term's number to that of the term that follows it in the query."""
+        """Find the postings of a query's terms.
+
+        `followers` maps a term's number to that of the term that follows it in the query.
+        """
 
     def doc_freqs(self, terms: Sequence[str]) -> list[int]:
         """How many documents hold each term."""

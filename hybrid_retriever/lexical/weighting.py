@@ -92,8 +92,10 @@ class WeightedQuery:
         self.coverage = self.best_mass / self.mass if self.mass else float(bool(self.matches.ids))
 
     def word_matches(self, ids: Sequence[str]) -> WordMatches:
-        """Call it after `search`. Words that no document holds lower every share, so that one stray
-        word of a paraphrase does not pass for a whole match.
+        """Measure how closely and how early these documents hold the query. Call `search` first.
+
+        Words that no document holds lower every share, so that one stray word of a paraphrase does
+        not pass for a whole match.
         """
         shares, total = [0.0] * len(self._forms), 0.0
         for term, weight in self._weights.items():

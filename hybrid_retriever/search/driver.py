@@ -46,6 +46,7 @@ def run(
 
 
 def _search(source: Source, query: str, variants: list[Variant], request: Request) -> Result:
+    """Take steps 3 to 8 for one query."""
     if not variants:
         return Result(query, (), dict.fromkeys(source.legs(request), "the query is blank"))
 
@@ -105,5 +106,5 @@ def listed(source: Source, query: str, request: Request) -> Result:
 
 
 def _reasons(result: Result) -> str:
-    """For the log. Lines that quote a variant are left out, as it may hold a document's words."""
+    """A result's reasons for the log, less those that quote a variant and so perhaps a document."""
     return printable("; ".join(line for line in remarks(result) if ' for "' not in line))

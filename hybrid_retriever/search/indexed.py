@@ -74,6 +74,7 @@ class IndexSource:
         return on_a_core(read) if isinstance(self._store, LoggedStore) else read()
 
     def retrieve(self, view: View, variants: Sequence[Variant], request: Request) -> LegResults:
+        """Run both legs on each variant. The first variant is the query as it was typed."""
         leg_weights, query, depth = _leg_weights(request), variants[0], request.depth
         uses_model = bool(leg_weights.get(DENSE))
         calibration = self._model.calibration if uses_model else None

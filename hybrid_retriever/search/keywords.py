@@ -25,8 +25,10 @@ from hybrid_retriever.types.results import Result
 
 
 class KeywordSearch:
-    """Hit ids are the documents' positions. `bm25` is a rank_bm25 object that was built over them
-    with `analyzer`; `texts` is what to index, if not their own text.
+    """The `Source` of a fixed list of documents. A hit's id is its document's position.
+
+    `bm25` is a rank_bm25 object that was built over them with `analyzer`. `texts` is what to index,
+    if not their own text.
     """
 
     def __init__(

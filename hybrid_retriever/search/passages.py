@@ -96,5 +96,5 @@ def _cut(text: str, start: int, end: int) -> list[Span]:
 
 
 def _spread(values: Array) -> Array:
-    """From 0 for the lowest to 1 for the highest."""
+    """Scale the values to lie between 0 for the lowest and 1 for the highest."""
     return np.asarray((values - values.min()) / (np.ptp(values) or 1.0))

@@ -70,7 +70,7 @@ class Candidates:
             self._apply(precedence(query, fused.mentions, order, reader.texts))
 
     def _add_evidence(self, legs: Sequence[tuple[Ranking, float]]) -> None:
-        """A leg's features are scaled by its share of the weight, as its votes are."""
+        """Add one variant's features, each scaled by its leg's share of the weight, as votes are."""
         lexical = [(r.lexical.matches, w) for r, w in legs if r.lexical and r.lexical.matches]
         dense = [(r, r.dense.headroom, w) for r, w in legs if r.dense and r.ids]
         if lexical and dense:
@@ -119,7 +119,7 @@ class Candidates:
                         self._references[id_] = after - before, f'{leader} names it: "{name}"'
 
     def _apply(self, rules: Precedence) -> None:
-        """The rules move merits too, so that scores follow the order."""
+        """Move merits as the rules for identifiers demand, so that scores follow the new order."""
         for holder, rival in rules.above:
             self.merits[holder] = max(self._merit(holder), self._merit(rival) + 1e-6)
         if first := rules.first:
@@ -150,7 +150,7 @@ class Candidates:
         }
 
     def scored(self, answerability: Answerability) -> Iterator[ScoredId]:
-        """Best first. A hit's parts sum to the log odds of its score."""
+        """Yield the ids with their scores, best first. A hit's parts sum to its score's log odds."""
         weights, total, first = (
             WEIGHTS["score"][answerability.judges],
             self.log_total(),

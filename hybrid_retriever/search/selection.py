@@ -58,7 +58,7 @@ def page(result: Result, offset: int) -> Result:
 
 
 def cut_off(result: Result, request: Request) -> Result:
-    """The last step of a search, so that a stricter setting can only remove hits."""
+    """Apply `min_score` and `min_similarity`. This comes last, so they can only remove hits."""
     if least := request.min_score:
         result = _without(result, lambda hit: hit.score < least, f"min_score={least:g}")
     if (floor := request.min_similarity) is not None and request.abstain:
@@ -80,7 +80,10 @@ def _without(result: Result, fails: Callable[[Hit], bool], setting: str) -> Resu
 
 
 class Reader:
-    """Reads each document once. The legs may lag the record, so the filter is tested again."""
+    """Reads a search's documents, each only once.
+
+    The legs may lag the record, so the filter is tested again.
+    """
 
     def __init__(self, request: Request, documents: Documents) -> None:
         self.request, self.documents = request, documents
@@ -128,7 +131,7 @@ def _admitted(
 
 
 def _distinct(hits: Iterable[Hit], wanted: int) -> Iterator[Hit]:
-    """Up to the `wanted`-th different text, with no more copies of one than that."""
+    """Yield hits until there are `wanted` different texts, with at most so many copies of each."""
     seen: Counter[str] = Counter()
     for hit in hits:
         seen[hit.text] += 1
@@ -145,7 +148,7 @@ def best_of(hits: Iterable[Hit], request: Request, k: int) -> tuple[Hit, ...]:
 
 
 def _copies_later(hits: Iterable[Hit]) -> Iterator[Hit]:
-    """A text that is already listed goes behind the other good hits, but not the weak ones."""
+    """Move a hit whose text is already listed behind the other good hits, but not the weak ones."""
     first: dict[str, str] = {}
     waiting: deque[Hit] = deque()
     for hit in hits:

@@ -68,6 +68,7 @@ class EmbeddingQueue:
             self._save_if_due()
 
     def _step(self) -> None:
+        """Write one batch of the queue to the index or, if the queue is empty, calibrate."""
         with self._changed:
             batch = dict(islice(self._waiting.items(), _BATCH))
         if self.index.model.is_to_be_chosen and any(batch.values()):

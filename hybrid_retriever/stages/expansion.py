@@ -77,6 +77,7 @@ class Expand(Stage):
         return [Variant(text) for text in texts[:_MOST_SYNONYM_VARIANTS]]
 
     def _paraphrased(self, query: str) -> list[Variant]:
+        """Asks a LlamaIndex LLM, a LangChain model or a plain function for other wordings."""
         writer = self._paraphrase
         if writer is None:
             return []

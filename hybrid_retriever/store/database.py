@@ -135,6 +135,7 @@ class Database:
     # The pool
 
     def _borrow(self, path: Path, me: int, writing: bool) -> Connection:
+        """Return an idle connection that is still valid, or else a new one."""
         if interrupted := self._busy.get(me):
             interrupted.close()
         self.last_used = time.monotonic()

@@ -31,7 +31,10 @@ _PARALLEL_ROWS = 8_000
 
 
 class Snapshot:
-    """Rows are only appended and marked dead, and compacted once a third of them are dead."""
+    """The postings, vectors and filter columns of all documents, by row.
+
+    Rows are only appended and marked dead, and compacted once a third of them are dead.
+    """
 
     def __init__(self, indexer: Indexer, bm25: PostingsBM25 | None = None) -> None:
         self.indexer, self.bm25 = indexer, bm25 or PostingsBM25()

@@ -49,7 +49,10 @@ def word_runs(text: str, sizes: Iterable[int]) -> Iterator[tuple[str, list[str]]
 
 
 def may_be_acronym(word: str) -> bool:
-    """In lower case, it needs three or four letters, and must not be an everyday word."""
+    """Whether a word may be an acronym.
+
+    In lower case, it needs three or four letters, and must not be an everyday word.
+    """
     if word.isupper():
         return word.isalpha() and len(word) in ACRONYM_LETTERS
     return word.isalpha() and len(word) in (3, 4) and word.lower() not in _EVERYDAY_WORDS

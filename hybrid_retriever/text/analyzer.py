@@ -47,7 +47,7 @@ class Analyzer:
         return terms + ([language_term(detected)] if detected else [])
 
     def parse(self, query: str, language_counts: Mapping[str, int]) -> ParsedQuery:
-        """`language_counts` counts the documents to be searched, by language."""
+        """Analyse a query. `language_counts` counts the documents to be searched, by language."""
         return parse_query(query, {self.language: 1} if self.language else language_counts)
 
 

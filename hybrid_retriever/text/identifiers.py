@@ -27,6 +27,7 @@ _WORD = regex.compile(r"[\p{L}\p{N}\p{M}]+")
 
 
 def identify(compound: Compound) -> Identifier | None:
+    """The code or name that a compound is, or None if it is an ordinary word or number."""
     whole, typed = compound.whole, compound.text
     if typed.startswith("-"):  # It is a command-line flag, and -v is not -V.
         return Identifier(NAME + (typed if len(typed) == 2 else typed.casefold()), typed, "name")

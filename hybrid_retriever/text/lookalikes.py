@@ -38,6 +38,7 @@ def abbreviates(short: str, long: str) -> bool:
 
 
 def relation(asked: Identifier, other: Identifier) -> Relation:
+    """How an identifier in a document is related to the one that was asked for."""
     a, b = asked.term, other.term
     numbers = _DIGITS.findall(a)
     if not numbers:

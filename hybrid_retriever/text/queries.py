@@ -29,6 +29,8 @@ TYPED_CHARACTERS = 120
 
 
 class Word(NamedTuple):
+    """One word of a query, with the terms under which documents may hold it."""
+
     typed: str
     terms: tuple[Term, ...]
     """All of the word's terms, in the order in which a document has them."""
@@ -55,12 +57,16 @@ class Key(NamedTuple):
 
 
 class Phrase(NamedTuple):
+    """A quoted phrase, with its terms and the numbers of the words that it covers."""
+
     identifier: Identifier
     terms: list[Term]
     covers: Sequence[int]
 
 
 class ParsedQuery(NamedTuple):
+    """A query's words, and the keys and phrases that span some of them."""
+
     text: str
     words: Sequence[Word]
     keys: Sequence[Key] = ()
@@ -75,6 +81,7 @@ class ParsedQuery(NamedTuple):
 
 
 def parse_query(query: str, language_counts: Mapping[str, int]) -> ParsedQuery:
+    """Analyse a query for documents in these languages, each given with its number of documents."""
     query = normalize(query)
     if query.isupper() and len(query.split()) > 3:  # It is shouting, and not a row of acronyms.
         query = query.lower()
@@ -166,6 +173,8 @@ def _words(chunk: str, language_codes: tuple[str, ...]) -> tuple[Word, ...]:
 
 
 def _word(outer: words.Compound, language_codes: tuple[str, ...]) -> Word | None:
+    """Make a word of a compound, or return None if it has no terms."""
+
     def of_whole(whole: str) -> tuple[Term, ...]:
         return terms_of(whole, language_codes) if whole.isalpha() else ((whole,),)
 

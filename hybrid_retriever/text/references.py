@@ -29,8 +29,9 @@ def _starts(words: list[str]) -> list[str]:
 
 
 def titles_of(text: str) -> list[str]:
-    """A document's title is its opening name. Nothing need mark where that ends, so each start of
-    it counts: "Ada Lovelace Ada was…" is found as "Ada Lovelace".
+    """The names under which a document can be referred to: each start of its opening name.
+
+    Nothing need mark where a title ends, so "Ada Lovelace Ada was…" is found as "Ada Lovelace".
     """
     if not (match := _NAME.match(text.lstrip("# "))):
         return []

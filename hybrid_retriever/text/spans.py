@@ -26,6 +26,8 @@ LONG_NUMBER = range(9, 20)
 
 
 class Span(NamedTuple):
+    """A term, and where the text that it stands for starts and ends."""
+
     term: str
     start: int
     end: int

@@ -73,7 +73,7 @@ def one_edit_away(word: str, language: str) -> list[str]:
 
 
 class _Stemmers(threading.local):
-    """A Snowball stemmer must not be shared between threads."""
+    """Each thread's own stemmers, as a Snowball stemmer must not be shared."""
 
     def __init__(self) -> None:
         self._by_language: dict[str, Stemmer.Stemmer] = {}

@@ -35,7 +35,7 @@ def name_of(metadata: Mapping[str, Any]) -> str:
 
 
 def suffix_of(name: str) -> str:
-    """In lower case: ".pdf" for a.PDF and for a.pdf.gz."""
+    """A file's suffix in lower case: ".pdf" for a.PDF and for a.pdf.gz."""
     return splitext(name.lower().removesuffix(".gz"))[1]
 
 
@@ -67,7 +67,7 @@ def bookkeeping(metadata: Mapping[str, Any]) -> list[str]:
 
 
 def citation(metadata: Mapping[str, Any]) -> str:
-    """As in "guide/billing.md, Refunds > Cards, line 12". It leaves out what is not known."""
+    """A chunk's place as far as it is known, as in "guide/billing.md, Refunds > Cards, line 12"."""
     headings = metadata.get(HEADINGS)
     trail = " > ".join(map(str, headings)) if isinstance(headings, list | tuple) else ""
     place = (f"{key.removesuffix('_label')} {metadata[key]}" for key in place_keys(metadata))

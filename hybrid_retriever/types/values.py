@@ -35,6 +35,7 @@ class Encoder:
         self._count = 0
 
     def encode(self, value: Any, key: str, depth: int = 0) -> Any:
+        """Return a value as JSON can hold it, with a tag for each type that JSON lacks."""
         self._count += 1
         if depth > checks.MAX_NESTING or self._count > checks.MAX_METADATA_VALUES:
             raise ValueError(

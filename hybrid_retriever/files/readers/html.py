@@ -148,6 +148,7 @@ def _size(element: Element) -> int:
 
 
 def _blocks(root: Element) -> Iterator[Block]:
+    """Yields the blocks of a tree, gathering inline text until a block's tag opens or closes."""
     from lxml import etree
 
     parts: list[str] = []

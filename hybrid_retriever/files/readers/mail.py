@@ -81,6 +81,7 @@ class _MessageReader:
         yield from self._content(mail)
 
     def _content(self, part: Any) -> Iterator[Block]:
+        """Yields the blocks of a MIME part and of the parts inside it."""
         kind = part.get_content_type()
         if kind == "message/rfc822":
             headers = self.headers(forwarded := part.get_content())

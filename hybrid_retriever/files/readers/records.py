@@ -159,6 +159,7 @@ def json_file(file: File) -> Iterator[Part]:
 def _json_records(
     values: list[tuple[int, Any]], notes: list[str], every_field: bool = False
 ) -> Iterator[Part]:
+    """Yields a part for each record, given with its line. `every_field` indexes all its fields."""
     blank = []
     quoted: dict[str, list[str]] = defaultdict(list)
     for line, value in values:

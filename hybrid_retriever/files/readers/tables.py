@@ -237,6 +237,7 @@ def _names(row: Row) -> Iterator[str]:
 
 
 def _table(rows: list[Row], notes: list[str], sheet: str | None) -> Table:
+    """Finds the header among these rows, and notes whatever had to be assumed."""
     at = partial(_place, sheet=sheet)
     start, rival = _header_place(rows[:_SAMPLED_ROWS])
     first = rows[start]

@@ -84,6 +84,7 @@ class Pool:
         return found
 
     def _merged(self, child: int, hits: Hits) -> dict[str, str]:
+        """Match a child's hits to the pool's entries by content, and return their keys by ref."""
         hashes, own_ids = hits.text_hashes(), self._ids_of_child[child]
         contents = self._values_of_id_key(hits) if self._id_key else hashes
         own_ids.update(filter(None, hits.ids.values()))

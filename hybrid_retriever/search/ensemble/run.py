@@ -111,6 +111,7 @@ class EnsembleSearch:
     def retrieve(
         self, documents: Pool, variants: Sequence[Variant], request: Request
     ) -> LegResults:
+        """Ask every child each variant, and return their rankings under the pool's keys."""
         weights, query = self._weights, variants[0].text
         asked = [self._ask(variant.text, request) for variant in variants]
         keys = iter(documents.add([pair for results in asked for pair in enumerate(results)]))

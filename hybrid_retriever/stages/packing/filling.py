@@ -95,6 +95,7 @@ class Selection:
                 yield min(ranked), self._passage(run, ranked[min(ranked)], chunks)
 
     def _passage(self, run: list[int], hit: Hit, chunks: list[Chunk]) -> Hit:
+        """Makes one hit of a run of chosen units, with a mark wherever text was left out."""
         units, first, last = self.units, self.units[run[0]], self.units[run[-1]]
         text = first.text
         for before, at in pairwise(run):

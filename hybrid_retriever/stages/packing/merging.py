@@ -163,6 +163,7 @@ def _joint(before: Chunk, after: Chunk, group: Sequence[Chunk], are_read: bool) 
 def _joint_by_lines(
     before: Chunk, after: Chunk, group: Sequence[Chunk], are_read: bool
 ) -> Joint | None:
+    """Returns how two chunks join, judging by their line numbers, or None if they do not."""
     assert before.line is not None and after.line is not None
     step, lines = after.line - before.last_line, before.text.split("\n")
     # Chunks from a user's splitter may overlap.

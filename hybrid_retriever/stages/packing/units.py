@@ -93,6 +93,7 @@ def split_units(merged: MergedText, fits: Callable[[str], bool]) -> list[Unit]:
 
 
 def _blocks(merged: MergedText) -> Iterator[tuple[Kind, int, int]]:
+    """Yields the kind and span of each piece of code, table, list item and paragraph."""
     text = merged.text
     if merged.members[0].chunk.may_be_code and not _is_prose(text):
         for start, end in pairwise([*(member.start for member in merged.members), len(text)]):

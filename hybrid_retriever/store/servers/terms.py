@@ -251,6 +251,7 @@ class _Lookup:
         return {"term": {field: {"value": token, **options}}}
 
     def _script(self, present: list[int], scoring: Scoring) -> Json:
+        """Return the query that rescores candidates with our formula."""
         terms = [
             {
                 "field": self._tokens[at][0],
@@ -274,6 +275,9 @@ class _Lookup:
     def _search(
         self, present: list[int], scoring: Scoring, requirement: Requirement, depth: int
     ) -> dict[str, Json]:
+        """Return the best hits by id. If OpenSearch cannot express all of the filter, ask for more
+        until enough pass it.
+        """
         index, size = self._index, depth
         needed = [any_of(list(map(self._term, group))) for group in requirement]
         needed += [] if index.where is None else [to_opensearch(index.where)]
