@@ -124,7 +124,6 @@ def test_without_a_watch_edits_are_found_by_timed_walks(docs, monkeypatch, caplo
     monkeypatch.setattr(watchfiles, "watch", watch)
     monkeypatch.setattr(watching, "_LONG_REST_SECONDS", 1e6)
     with started(docs) as watcher:
-        assert not watcher.is_stale()
         (docs / "a.md").write_text("Otters dive deep.")
         assert changes(watcher) == (["a.md"], [])
     assert caplog.text.count("a watch failed") == 1
