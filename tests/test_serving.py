@@ -175,7 +175,7 @@ async def test_files_are_served_inside_a_scope_and_outlast_their_folder(docs):
         assert "30 days" in await session.until("refunds", lambda text: "is missing" in text)
 
 
-async def test_a_cache_that_cannot_be_written_and_a_watch_that_fails_are_told(docs):
+async def test_it_goes_on_without_a_cache_and_without_a_watch(docs):
     Path("cache").write_text("a file is in the way")
     no_watch = """
         import watchfiles
@@ -188,6 +188,26 @@ async def test_a_cache_that_cannot_be_written_and_a_watch_that_fails_are_told(do
     """
     async with serving(docs, prelude=no_watch) as session:
         assert "30 days" in await session.until("refund", lambda text: "not be saved" in text)
+        (docs / "herons.md").write_text("Herons wade in shallow water.")
+        assert "herons.md" in await session.until("herons", lambda text: "shallow" in text)
+
+
+async def test_a_walk_that_fails_is_told(docs):
+    failing = """
+        from pathlib import Path
+        from hybrid_retriever.files import walking
+
+        def walk(*arguments, walk=walking.walk):
+            if Path("broken").exists():
+                raise OSError("the disk is gone")
+            return walk(*arguments)
+
+        walking.walk = walk
+    """
+    async with serving(docs, prelude=failing) as session:
+        await session.until("refund", lambda text: "30 days" in text)
+        Path("broken").touch()
+        (docs / "herons.md").write_text("Herons wade.")
         assert "30 days" in await session.until("refund", lambda text: "not being followed" in text)
 
 

@@ -92,7 +92,7 @@ class _Sync:
         self.to_delete: list[str] = []
 
     def run(self, roots: Sequence[Path], prune: bool) -> FileReport:
-        """Walks the roots, writes changed files in batches, and then drops the chunks of gone ones."""
+        """Walks the roots, writes changed files in batches, and drops the chunks of gone ones."""
         places = {root: [real_path(root), *self.known.former_targets(root)] for root in roots}
         self._find_indexed({place for listed in places.values() for place in listed})
         present = self._roots_to_walk(places, prune)

@@ -197,7 +197,7 @@ class FusedVotes:
         return [[(ranking, weight / total) for ranking, weight in legs] for legs in voting]
 
     def scored(self, precedence: Precedence) -> Iterator[ScoredId]:
-        """Yield the ids by their votes alone, after the rules. A score is a vote scaled to under 1."""
+        """Yield the ids by their votes alone, after the rules. Scores are votes scaled under 1."""
         order, totals, exact = self.order, self.totals, self._exact | precedence.first
         weight = sum(leg.weight for leg in self.by_leg.values())
         if precedence.above:

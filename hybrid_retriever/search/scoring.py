@@ -59,18 +59,15 @@ class Candidates:
         self._first: Mapping[str, float] = {}
         # A document that holds the whole query leaves nothing for a second one to add.
         covered = max([r.lexical.coverage for r in fused.legs if r.lexical], default=0.0)
-        if (
-            self._is_hybrid
-            and covered < constants.ONE_HOP_COVERAGE
-            and not reader.request.may_hide_hits
-        ):
+        may_follow = self._is_hybrid and not reader.request.may_hide_hits
+        if may_follow and covered < constants.ONE_HOP_COVERAGE:
             self._follow_references(query)
         if fused.mentions:
             order = [*self.ordered(), *fused.order[constants.CANDIDATES :]]
             self._apply(precedence(query, fused.mentions, order, reader.texts))
 
     def _add_evidence(self, legs: Sequence[tuple[Ranking, float]]) -> None:
-        """Add one variant's features, each scaled by its leg's share of the weight, as votes are."""
+        """Add one variant's features, each scaled by its leg's share of the weight."""
         lexical = [(r.lexical.matches, w) for r, w in legs if r.lexical and r.lexical.matches]
         dense = [(r, r.dense.headroom, w) for r, w in legs if r.dense and r.ids]
         if lexical and dense:
@@ -150,7 +147,7 @@ class Candidates:
         }
 
     def scored(self, answerability: Answerability) -> Iterator[ScoredId]:
-        """Yield the ids with their scores, best first. A hit's parts sum to its score's log odds."""
+        """Yield the scored ids, best first. A hit's parts sum to the log odds of its score."""
         weights, total, first = (
             WEIGHTS["score"][answerability.judges],
             self.log_total(),

@@ -38,7 +38,7 @@ _GRAMMARS = {
 }
 # A syntax tree takes many times the memory of its text.
 _LONGEST_PARSED = 10 * 2**20
-# Python's grammar crashes the process at about 400 levels of indentation.
+# Python's grammar crashes the process at about 500 levels of indentation.
 _MOST_INDENTS = 300
 # A grammar may look far ahead at every line, as Python's does in a run of comments, which takes
 # quadratic time. So it may read only this many bytes more than a few times the file's size.

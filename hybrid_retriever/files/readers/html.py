@@ -73,10 +73,8 @@ def visible(root: Element) -> Iterator[Block]:
         if element.tag in _UNSEEN or _is_hidden(element, openable) or _is_menu(element):
             element.clear(keep_tail=True)
         elif element.tag in ("del", "s", "strike") and _size(element):
-            element.text, element.tail = (
-                STRUCK + (element.text or ""),
-                STRUCK + (element.tail or ""),
-            )
+            element.text = STRUCK + (element.text or "")
+            element.tail = STRUCK + (element.tail or "")
         waiting += element
     return _blocks(root)
 
