@@ -66,6 +66,11 @@ def test_other_files_are_decoded_as_they_declare(tmp_path, name, text, encoding)
     assert read(tmp_path / name, text.encode(encoding))[0][0].text == text
 
 
+def test_prose_about_coding_declares_no_encoding(tmp_path):
+    text = "Colour coding: red\n5 €,Paris"
+    assert read(tmp_path / "a.txt", f"{text}\n".encode("cp1252"))[0][0].text == text
+
+
 def test_plain_text_has_underlined_and_numbered_headings(tmp_path):
     text = "Guide\n=====\n\nHello.\n\n1.1. Setting up\n\n2.5 Litres fit in.\n\n1.2. Why?\n\nSo.\n"
     chunks, _ = read(tmp_path / "a.txt.gz", gzip.compress(text.encode()))

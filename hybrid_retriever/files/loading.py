@@ -16,7 +16,11 @@ from hybrid_retriever.types.places import suffix_of
 MAX_FILE_BYTES = 200 * 2**20
 MAX_UNPACKED_BYTES = 500 * 2**20
 _SNIFFED_BYTES = 8000
-_DECLARES_ENCODING = re.compile(rb"(?i)(?:@charset |(?:charset|coding) ?[=:] ?)[\"']?(?!utf)\w")
+# How a page, a style sheet, and a script in its first two lines (PEP 263) declare an encoding.
+_DECLARES_ENCODING = re.compile(
+    rb"(?i)(?:<(?:meta|\?xml)[^>]+(?:charset|encoding) ?= ?|\A@charset "
+    rb"|\A(?:.*\n)?[ \t]*#.*coding[:=] ?)[\"']?(?!utf)\w"
+)
 
 
 class UnwantedError(ValueError):
