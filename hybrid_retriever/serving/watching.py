@@ -3,7 +3,6 @@
 Events can be lost, and a watch can fail to start, so there are also walks on a timer.
 """
 
-import logging
 import os
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -26,6 +25,7 @@ from hybrid_retriever.files.report import FileReport
 from hybrid_retriever.files.sync import root_state
 from hybrid_retriever.files.walking import Entry
 from hybrid_retriever.index import HybridIndex
+from hybrid_retriever.serving.backend import log
 from hybrid_retriever.types.errors import require
 
 POLL_SECONDS = 0.25
@@ -36,7 +36,6 @@ _QUIET_MS, _LONGEST_BURST_MS = 50, 500
 _SHORT_REST_SECONDS, _LONG_REST_SECONDS = 1.5, 30.0
 # A walk that takes longer than this lengthens the rests in proportion.
 _QUICK_WALK_SECONDS = 0.075
-_log = logging.getLogger("hybrid_retriever.serving")
 
 type _Version = tuple[int, ...]
 
@@ -137,7 +136,7 @@ class Watcher:
             self._events, events = None, ()
             self._next_walk = min(self._next_walk, time.monotonic() + _SHORT_REST_SECONDS)
             if not (self._has_warned or isinstance(error, FileNotFoundError)):
-                _log.warning("Edits may take longer to show, as a watch failed: %r", error)
+                log.warning("Edits may take longer to show, as a watch failed: %r", error)
                 self._has_warned = True
         for change, path in events:
             # The watch follows links, and may name a folder by any link that leads to it.
