@@ -32,6 +32,8 @@ _ONLY_IDS = {"stored_fields": "_none_", "docvalue_fields": ["id"]}
 _CANDIDATES = 3
 _MOST_TERMS = 256  # The rarest are kept, as OpenSearch limits a query to 1,024 clauses.
 _MOST_FOUND_INSIDE = 500
+# So much of a token is enough to tell a query's terms from the others of a few documents.
+_SHORT_TOKEN = slice(8)
 _FORMULA = """
 double norm = params.k1 * (1 - params.b + params.b * doc['length'].value / params.average);
 double score = 0;
@@ -56,11 +58,6 @@ def _token(term: str) -> str:
     return f"{hash_text(term):016x}"
 
 
-def _short_token(term: str) -> str:
-    """Half a token. It only has to tell a query's terms from the others of a few documents."""
-    return _token(term)[:8]
-
-
 def _field(term: str) -> str:
     return "stops" if term[:1] == STOP else "words"
 
@@ -72,13 +69,14 @@ def _pair(first: str, second: str) -> str:
 def tokens(terms: Sequence[str]) -> Json:
     """Return the searchable fields of a document that has these terms."""
     words = [term for term in terms if term[:1] != STOP]
+    hashed = list(map(_token, words))
     stop_pairs = [(a, b) for a, b in pairwise(terms) if a[:1] == b[:1] == STOP]
     marks = {_pair(*pair) for pair in (*pairwise(words), *stop_pairs)}
-    marks.update("^" + _token(term) for term in words[: constants.LEAD_TERMS])
+    marks.update("^" + token for token in hashed[: constants.LEAD_TERMS])
     return {
-        "words": " ".join(map(_token, words)),
+        "words": " ".join(hashed),
         # The features need the words' places, and analysing the best hits again is slow.
-        "word_order": " ".join(map(_short_token, words)),
+        "word_order": " ".join(token[_SHORT_TOKEN] for token in hashed),
         "stops": " ".join(_token(term) for term in terms if term[:1] == STOP),
         "marks": " ".join(sorted(marks)),
         "vocabulary": sorted(filter(is_searched_inside, set(words))),
@@ -209,7 +207,7 @@ class _Lookup:
     def __init__(
         self, index: OpenSearchTerms, terms: Sequence[str], followers: Mapping[int, int]
     ) -> None:
-        self._index, self._terms = index, terms
+        self._index = index
         self._tokens = [(_field(term), _token(term)) for term in terms]
         self._pairs = {at: _pair(terms[at], terms[after]) for at, after in followers.items()}
         counts = index.counts(self._tokens + [("marks", pair) for pair in self._pairs.values()])
@@ -238,7 +236,7 @@ class _Lookup:
         )
 
     def matches(self, ids: Sequence[str], shares: Array) -> WordMatches:
-        terms = list(map(_short_token, self._terms))
+        terms = [token[_SHORT_TOKEN] for _, token in self._tokens]
         return proximity.in_texts(self._index.word_orders(ids), terms, shares)
 
     def _lists_all(self, requirement: Requirement, hits: Mapping[str, Json]) -> bool:
